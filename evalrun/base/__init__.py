@@ -1,0 +1,1 @@
+"""Plumbing that every stage shares: errors, files, parsers, secrets and user code."""

@@ -1,0 +1,86 @@
+"""The exceptions that cross stages, and the wording that their messages share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class UsageError(Exception):
+    """Bad usage, config or dataset, found before any call. Each problem names its place and its fix."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = list(problems)
+
+
+class Rejected(Exception):
+    """Raised by a Python classifier to refuse its input."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a run as Ctrl-C does."""
+
+
+class Halt(Exception):
+    """Ends the run with no verdict, because every further call would fail too."""
+
+    def __init__(self, kind: str, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.kind, self.message, self.detail = kind, message, detail
+
+
+class Unusable(Exception):
+    """Leaves one example without a usable answer or score."""
+
+    def __init__(self, kind: str, message: str, traceback: str | None = None) -> None:
+        super().__init__(message)
+        self.kind, self.message, self.traceback = kind, message, traceback
+        self.latency: float | None = None
+
+
+class Problems(list[str]):
+    """Collects problems, so that the user sees them all at once."""
+
+    @contextmanager
+    def gather(self, place: str = "") -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            self.extend(f"{place}: {problem}" if place else problem for problem in error.problems)
+
+    def check(self) -> None:
+        if self:
+            raise UsageError(*dict.fromkeys(self))
+
+
+def nearest(word: str, options: Iterable[str]) -> str | None:
+    folded = {option.casefold(): option for option in options}
+    matches = get_close_matches(word.strip().casefold()[:200], folded, n=1)
+    return folded[matches[0]] if matches else None
+
+
+def suggest(word: str, options: Iterable[str]) -> str:
+    """The likely fix for a name that is not one of the options."""
+    names = list(options)
+    match = nearest(word, names)
+    return f"Did you mean '{match}'?" if match else f"Choose from: {listing(names) or '(none)'}."
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    items = [clip(str(name), 60) for name in names]
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * size:
+            return count(round(seconds / size), unit)
+    return count(round(seconds), "second")

@@ -1,0 +1,83 @@
+"""Reading text from files, and writing files atomically."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from evalrun.base.errors import UsageError
+
+MAX_DATASET_BYTES = 500_000_000
+MAX_CONFIG_BYTES = 20_000_000
+
+# What editors and spreadsheets save. Left to itself, chardet reads some plain ASCII as UTF-7 or HZ.
+ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5"),
+]
+
+
+def shown(path: Path) -> str:
+    """A path as the user would type it from here."""
+    full = Path(os.path.abspath(path))
+    return str(full.relative_to(Path.cwd()) if full.is_relative_to(Path.cwd()) else path)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            # A pipe or a device reports no size, so the read is capped too.
+            if os.fstat(file.fileno()).st_size <= limit and len(data := file.read(limit + 1)) <= limit:
+                return data
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise UsageError(f"{shown(path)}: cannot be read ({reason}). Check the path.") from None
+    raise UsageError(f"{shown(path)}: larger than the limit of {limit // 1_000_000} MB. Split the file.")
+
+
+def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
+    """The text, and the encoding it was read in."""
+    import chardet
+
+    encoding = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
+        or "utf-8"
+    )
+    try:
+        return data.decode(encoding).removeprefix("\ufeff"), encoding
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise UsageError(f"{name}:{line}: not {encoding} text. Save the file as UTF-8.") from None
+
+
+def read_text(path: Path) -> str:
+    """A config, prompt or schema file, the same whichever system saved it."""
+    return decode(read_bytes(path, MAX_CONFIG_BYTES), shown(path))[0].replace("\r\n", "\n")
+
+
+def write_atomic(path: Path, chunks: Iterable[str]) -> None:
+    path = path.resolve()  # write through a link, not over it
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        # A lone surrogate has no UTF-8 form; its backslash escape is also valid JSON.
+        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.writelines(chunks)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def home() -> Path:
+    return Path(os.environ.get("EVALRUN_HOME") or ".evalrun")
+
+
+def home_file(*parts: str) -> Path:
+    """A path in the private folder, which is created so that git ignores it."""
+    path = home().joinpath(*parts)
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
+    if not (home() / ".gitignore").exists():
+        write_atomic(home() / ".gitignore", ["*\n"])
+    return path
