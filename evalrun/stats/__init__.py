@@ -1,0 +1,1 @@
+"""Pure statistics. Nothing here knows about configs, runs or files."""
