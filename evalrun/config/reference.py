@@ -1,0 +1,12 @@
+"""The config's JSON Schema, for editors."""
+
+from evalrun.base.schemas import Schema, subschemas
+from evalrun.config.settings import Settings
+
+
+def config_schema() -> Schema:
+    schema = Settings.model_json_schema()
+    schema["properties"]["variants"]["additionalProperties"] = {"$ref": "#/$defs/ClassifierSettings"}
+    for node in subschemas(schema):
+        node.pop("title", None)  # pydantic's titles only repeat the key
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "evalrun config", **schema}
