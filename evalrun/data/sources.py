@@ -1,0 +1,91 @@
+"""Gets a dataset's bytes from a file or a URL, and hands them to the reader of their format."""
+
+import time
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from evalrun.base import secrets
+from evalrun.base.errors import Problems, UsageError
+from evalrun.base.files import MAX_DATASET_BYTES, decode, read_bytes, shown
+from evalrun.config.settings import DatasetSettings
+from evalrun.data import documents, grids
+from evalrun.data.table import Table
+
+DOWNLOAD_SECONDS = 600
+_FORMATS = {
+    **dict.fromkeys((".csv", ".tsv", "csv", "tab-separated"), "text"),
+    **dict.fromkeys((".jsonl", ".ndjson", "jsonl", "ndjson"), "lines"),
+    **dict.fromkeys((".json", "json"), "json"),
+    **dict.fromkeys((".yaml", ".yml", "yaml"), "yaml"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", "spreadsheet"), "workbook"),
+}
+
+
+def open_table(settings: DatasetSettings, folder: Path, columns: list[str], problems: Problems) -> Table:
+    """With no `columns`, every column is read. A row's problems are added as the rows are read."""
+    remote, content_type = settings.url is not None, ""
+    if settings.url is not None:
+        name, path = secrets.public_url(settings.url), urlsplit(url := secrets.expand_url(settings.url)).path
+        data, content_type = _download(url, secrets.expand_headers(settings.headers), name)
+    else:
+        path = settings.path or ""
+        name, data = shown(folder / path), read_bytes(folder / path, MAX_DATASET_BYTES)
+    kind = _FORMATS.get(PurePosixPath(path).suffix.lower())
+    kind = kind or next((kind for word, kind in _FORMATS.items() if word in content_type), None)
+    if kind == "workbook" or data.startswith(b"PK\x03\x04"):
+        return grids.read_workbook(data, name, settings.sheet, columns, problems)
+
+    text, encoding = decode(data, name, settings.encoding)
+    if kind == "yaml":
+        table = documents.read_yaml(text, name, settings.records, columns, problems, remote=remote)
+    elif kind in ("json", "lines") or (kind is None and text[:1000].lstrip().startswith(("{", "["))):
+        origin = "lines" if kind == "lines" else "url" if remote else "file"
+        table = documents.read_json(text, name, settings.records, columns, problems, kind=origin)
+    else:
+        table = grids.read_delimited(text, name, columns, problems)
+    if not encoding.lower().startswith(("utf", "ascii")) and not text.isascii():
+        table.notes.append(f"{name} was read as {encoding}. If its text looks wrong, set dataset.encoding.")
+    return table
+
+
+def _download(url: str, headers: dict[str, str], name: str) -> tuple[bytes, str]:
+    import httpx
+
+    def keep_headers_home(request: httpx.Request) -> None:
+        if (request.url.scheme, request.url.netloc) != (first.scheme, first.netloc):
+            for header in headers:
+                request.headers.pop(header, None)
+
+    too_large = UsageError(
+        f"{name}: larger than the limit of {MAX_DATASET_BYTES // 10**6} MB. Split the dataset."
+    )
+    deadline, body = time.monotonic() + DOWNLOAD_SECONDS, bytearray()
+    try:
+        first = httpx.URL(url)
+        with (
+            httpx.Client(
+                follow_redirects=True, timeout=60, event_hooks={"request": [keep_headers_home]}
+            ) as client,
+            client.stream("GET", url, headers=headers) as response,
+        ):
+            if response.status_code != 200:
+                raise UsageError(
+                    f"{name}: answered HTTP {response.status_code}. Check dataset.url and dataset.headers."
+                )
+            if "next" in response.links:
+                raise documents.more_pages(name, "a Link header")
+            if int(response.headers.get("content-length", 0)) > MAX_DATASET_BYTES:
+                raise too_large
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > MAX_DATASET_BYTES:
+                    raise too_large
+                if time.monotonic() > deadline:
+                    raise UsageError(
+                        f"{name}: took over the limit of {DOWNLOAD_SECONDS} seconds. Download it first."
+                    )
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+        raise UsageError(
+            f"{name}: cannot be fetched ({secrets.redact(str(error))}). Check dataset.url."
+        ) from None
+    return bytes(body), response.headers.get("content-type", "").lower()
