@@ -1,0 +1,93 @@
+"""Raw replies in SQLite, stored as they arrive, so that a rerun is the resume."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from evalrun.base.files import home, home_file
+
+FILE = "cache.sqlite"
+KEEP = 30 * 86400  # seconds, or the config's cache_ttl if that is longer
+_TABLE = """
+CREATE TABLE IF NOT EXISTS replies (
+    key TEXT PRIMARY KEY, body TEXT NOT NULL, latency REAL, created REAL NOT NULL, expires REAL NOT NULL);
+CREATE INDEX IF NOT EXISTS by_expiry ON replies (expires);
+"""
+
+
+class Entry(NamedTuple):
+    body: str
+    latency: float | None  # None for a reply from a batch
+    created: float
+
+
+class Cache:
+    """When off or unusable it lives in memory, so that equal requests in one run still share a call."""
+
+    def __init__(self, *, durable: bool, ttl: float, warn: Callable[[str], None]) -> None:
+        self.durable, self.keep, self.warn = durable, max(KEEP, ttl), warn
+        self._db: sqlite3.Connection | None = None
+
+    def open(self) -> sqlite3.Connection:
+        deadline = time.monotonic() + 10
+        while self._db is None:
+            db = None
+            try:
+                path = home_file(FILE) if self.durable else ":memory:"
+                db = sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
+                db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {_TABLE}")
+                db.execute("DELETE FROM replies WHERE expires < ?", (time.time(),))
+                self._db = db
+            except (sqlite3.Error, OSError) as error:
+                if db is not None:
+                    db.close()
+                # SQLite does not wait by itself when several runs switch a new file to WAL at once.
+                if "locked" in str(error) and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                else:
+                    self._give_up(error)
+        return self._db
+
+    def _give_up(self, error: Exception) -> None:
+        if not self.durable:
+            raise error
+        self.warn(
+            f"Warning: the cache {home() / FILE} cannot be used ({error}), so no replies are kept. "
+            "Check its permissions, or run `evalrun cache clear`."
+        )
+        self.close()
+        self.durable = False
+
+    def _execute(self, statement: str, values: tuple[Any, ...]) -> Any:
+        try:
+            return (self._db or self.open()).execute(statement, values).fetchone()
+        except sqlite3.Error as error:
+            self._give_up(error)
+            return self._execute(statement, values)
+
+    def get(self, key: str) -> Entry | None:
+        row = self._execute("SELECT body, latency, created FROM replies WHERE key = ?", (key,))
+        return Entry(*row) if row else None
+
+    def put(self, key: str, body: str, latency: float | None) -> Entry:
+        entry = Entry(body, latency, time.time())
+        self._execute(
+            "INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)", (key, *entry, entry.created + self.keep)
+        )
+        return entry
+
+    def close(self) -> None:
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+
+def clear() -> int:
+    """Deletes the cached replies, even from a damaged file, and returns the bytes freed."""
+    freed = 0
+    for suffix in ("", "-wal", "-shm"):
+        if (path := home() / (FILE + suffix)).exists():
+            freed += path.stat().st_size
+            path.unlink()
+    return freed
