@@ -1,0 +1,1 @@
+"""Scores in, numbers and verdicts out. Nothing here reads or writes."""
