@@ -1,0 +1,38 @@
+"""A report as JUnit XML."""
+
+from collections import Counter
+from itertools import groupby
+from xml.etree import ElementTree
+
+from evalrun.reports.blocks import plain
+from evalrun.reports.report import Check, Report
+
+OPENING = '<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="evalrun"'
+
+
+def _totals(checks: list[Check]) -> dict[str, str]:
+    states = Counter(check.state for check in checks)
+    totals = {
+        "tests": len(checks),
+        "failures": states["failure"],
+        "errors": states["error"],
+        "skipped": states["skipped"],
+    }
+    return {name: str(total) for name, total in totals.items()}
+
+
+def render(report: Report) -> str:
+    root = ElementTree.Element("testsuites", {"name": "evalrun", **_totals(report.checks)})
+    for name, group in groupby(report.checks, key=lambda check: plain(check.suite)):
+        checks = list(group)
+        suite = ElementTree.SubElement(root, "testsuite", {"name": name, **_totals(checks)})
+        for check in checks:
+            case = ElementTree.SubElement(suite, "testcase", classname=name, name=plain(check.name))
+            if check.state == "passed":
+                ElementTree.SubElement(case, "system-out").text = plain(check.message)
+            else:
+                ElementTree.SubElement(case, check.state, message=plain(check.message)).text = plain(
+                    check.message
+                )
+    ElementTree.indent(root)
+    return f"{OPENING.splitlines()[0]}\n{ElementTree.tostring(root, encoding='unicode')}\n"
