@@ -1,0 +1,26 @@
+"""The command line: options in, a report and an exit code out."""
+
+import gc
+import signal
+import sys
+from typing import NoReturn
+
+from evalrun.base.errors import Terminated
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    raise Terminated
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, _terminate)
+    # A run's records hold no cycles, and sweeping a million of them again and again would double its time.
+    gc.set_threshold(50_000, 20, 1000)
+    try:
+        from evalrun.cli.app import invoke
+
+        code = invoke(sys.argv[1:])
+    except KeyboardInterrupt as interrupt:
+        code = 143 if isinstance(interrupt, Terminated) else 130
+    gc.freeze()  # or Python sweeps them once more at exit
+    sys.exit(code)

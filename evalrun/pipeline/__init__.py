@@ -1,0 +1,1 @@
+"""Wires the stages together: config, examples, predictions, scores, measures, verdict, run."""
