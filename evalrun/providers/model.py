@@ -4,13 +4,15 @@ import asyncio
 import hashlib
 import json
 import math
+import threading
 from collections import Counter
 from concurrent.futures import Future
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from evalrun.base.errors import Unusable, UsageError, duration
 from evalrun.base.jsontext import dumps
+from evalrun.base.usercode import in_thread
 from evalrun.config.output import Output
 from evalrun.config.prompt import Render
 from evalrun.config.settings import ModelSettings
@@ -30,6 +32,22 @@ GUESSED_OUTPUT = 100  # tokens in a reply, until one is seen
 class Request(NamedTuple):
     key: str
     body: bytes
+
+
+@cache
+def _load_transport() -> None:
+    """On a thread that never ends: pyreqwest 0.15 crashes if used after its importing thread is gone."""
+    loaded = threading.Event()
+
+    def hold() -> None:
+        try:
+            import pyreqwest  # noqa: F401
+        finally:
+            loaded.set()
+        threading.Event().wait()
+
+    in_thread(hold)
+    loaded.wait()
 
 
 class Model:
@@ -95,7 +113,8 @@ class Model:
 
     @cached_property
     def client(self) -> "Client":
-        from evalrun.providers.client import Client  # a fully cached run needs no HTTP stack
+        _load_transport()  # not before now: a fully cached run needs no HTTP stack
+        from evalrun.providers.client import Client
 
         return Client(self.endpoint, self.session)
 

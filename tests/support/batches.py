@@ -1,0 +1,112 @@
+"""Both vendors' batch services. Results come back in reverse order."""
+
+import json
+import re
+import time
+from datetime import UTC, datetime
+from email import message_from_bytes
+
+from support.rules import demand
+
+
+def _lines(items):
+    return "".join(json.dumps(item) + "\n" for item in reversed(items))
+
+
+class BatchService:
+    def __init__(self, api):
+        self.api, self.jobs, self.files = api, {}, {}
+        self.hold = False  # jobs stay in progress
+        self.expires = lambda text: False
+        self.after_create = lambda reply: reply
+
+    def route(self, method, path, headers, content):
+        wire = "anthropic" if path.startswith("/v1/messages/") else "openai"
+        rest = path.removeprefix("/v1/messages").removeprefix("/v1").strip("/").split("/")
+        match method, rest:
+            case "POST", ["files"]:
+                form = message_from_bytes(f"content-type: {headers['content-type']}\n\n".encode() + content)
+                parts = {
+                    part.get_param("name", header="content-disposition"): part for part in form.get_payload()
+                }
+                demand(parts["purpose"].get_payload() == "batch", "purpose: must be batch")
+                demand(parts["file"].get_filename().endswith(".jsonl"), "file: must be .jsonl")
+                self.files[name := f"file-{len(self.files)}"] = (
+                    parts["file"].get_payload(decode=True).decode()
+                )
+                return {"id": name}
+            case "GET", ["files", name, "content"]:
+                return self.files[name]
+            case "POST", ["batches"]:
+                return self.after_create(self.state(self.create(wire, json.loads(content), headers)))
+            case "GET", ["batches"]:
+                return {"data": [self.state(name) for name in reversed(self.jobs)], "has_more": False}
+            case "GET", ["batches", name]:
+                demand(name in self.jobs, "no such batch", 404)
+                return self.state(name)
+            case "GET", ["batches", name, "results"]:
+                return _lines([self.anthropic_item(*item) for item in self.jobs[name]["items"]])
+        return demand(False, "no route", 404)
+
+    def create(self, wire, body, headers):
+        if wire == "anthropic":
+            requests = [(item["custom_id"], item["params"]) for item in body["requests"]]
+        else:
+            demand(
+                (body["endpoint"], body["completion_window"]) == ("/v1/chat/completions", "24h"), "invalid"
+            )
+            lines = [json.loads(line) for line in self.files[body["input_file_id"]].splitlines()]
+            demand(
+                all((line["method"], line["url"]) == ("POST", body["endpoint"]) for line in lines), "invalid"
+            )
+            requests = [(line["custom_id"], line["body"]) for line in lines]
+        ids = [name for name, _ in requests]
+        demand(ids and len(set(ids)) == len(ids), "custom_id: must be unique")
+        demand(all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in ids), "custom_id: invalid")
+        items = [
+            (
+                name,
+                None if self.expires(one["messages"][-1]["content"]) else self.api.reply(wire, one, headers),
+            )
+            for name, one in requests
+        ]
+        name = f"batch_{len(self.jobs)}"
+        self.jobs[name] = {
+            "wire": wire,
+            "items": items,
+            "created": time.time(),
+            "metadata": body.get("metadata"),
+        }
+        return name
+
+    def anthropic_item(self, name, reply):
+        if reply is None:
+            return {"custom_id": name, "result": {"type": "expired"}}
+        kind, key = ("succeeded", "message") if reply.status == 200 else ("errored", "error")
+        return {"custom_id": name, "result": {"type": kind, key: reply.body}}
+
+    def state(self, name):
+        job = self.jobs[name]
+        items, done = job["items"], 0 if self.hold else len(job["items"])
+        if job["wire"] == "anthropic":
+            return {
+                "id": name,
+                "created_at": datetime.fromtimestamp(job["created"], UTC).isoformat(),
+                "processing_status": "in_progress" if self.hold else "ended",
+                "request_counts": {"processing": len(items) - done, "succeeded": done},
+                "results_url": None if self.hold else f"{self.api.url}/v1/messages/batches/{name}/results",
+            }
+        state = {"id": name, "created_at": int(job["created"]), "metadata": job["metadata"]}
+        state["request_counts"] = {"total": len(items), "completed": done, "failed": 0}
+        if self.hold:
+            return {**state, "status": "in_progress"}
+        groups = {"output": [], "error": []}
+        for key, reply in items:
+            response = reply and {"status_code": reply.status, "body": reply.body}
+            error = None if reply else {"code": "batch_expired", "message": "expired before it was run"}
+            kind = "output" if reply and reply.status == 200 else "error"
+            groups[kind].append({"custom_id": key, "response": response, "error": error})
+        for kind, lines in groups.items():
+            self.files[f"{name}-{kind}"] = _lines(lines)
+            state[f"{kind}_file_id"] = f"{name}-{kind}" if lines else None
+        return {**state, "status": "completed" if all(reply for _, reply in items) else "expired"}

@@ -1,0 +1,158 @@
+"""A folder in which a test writes files and runs the real CLI."""
+
+import csv
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+from support.server import KEY
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared" / "data"
+WIRES = pytest.mark.parametrize("wire", ["anthropic", "openai"])
+AMBIENT = re.compile(r"ANTHROPIC_|OPENAI_|GITHUB_|EVALRUN_HOME|COLUMNS|FORCE_COLOR|TTY_COMPATIBLE")
+
+
+def need(found, what):
+    """Skips for want of a tool or of data, except in CI, which has them all."""
+    if not found:
+        (pytest.fail if os.environ.get("EVALRUN_TEST_ALL") else pytest.skip)(f"needs {what}")
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def rows(right=0, wrong=0, labels=("a", "b")):
+    """Each text starts with the label that the loopback model gives it, which is also its `prediction`."""
+    made = []
+    for index in range(right + wrong):
+        answer = labels[(index + (index >= right)) % len(labels)]
+        label = labels[index % len(labels)]
+        made.append({"id": str(index), "text": f"{answer} row {index}", "label": label, "prediction": answer})
+    return made
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+    data: dict | None = None
+
+    @property
+    def said(self):
+        """All output, unwrapped."""
+        return " ".join(f"{self.out} {self.err}".split())
+
+    @property
+    def last(self):
+        return self.out.splitlines()[-1]
+
+    @property
+    def values(self):
+        return {name: measure["value"] for name, measure in self.data["metrics"].items()}
+
+    @property
+    def errors(self):
+        return [example["error"] for example in self.data["examples"] if example["error"]]
+
+    def refused(self, *phrases):
+        assert self.code == 2, self.said
+        assert "Traceback" not in self.said
+        for phrase in phrases:
+            assert phrase in self.said, self.said
+        return True
+
+
+class Project:
+    def __init__(self, folder, api):
+        self.folder, self.api = folder, api
+        self.env = {name: value for name, value in os.environ.items() if not AMBIENT.match(name)}
+        self.env |= {"ANTHROPIC_BASE_URL": api.url, "OPENAI_BASE_URL": f"{api.url}/v1", "PYTHONUTF8": "1"}
+        self.env |= {"ANTHROPIC_API_KEY": KEY, "OPENAI_API_KEY": KEY}
+
+    def write(self, name, content):
+        if isinstance(content, list) and name.endswith(".csv"):
+            writer = csv.DictWriter(buffer := io.StringIO(), content[0])
+            writer.writeheader()
+            writer.writerows(content)
+            content = buffer.getvalue()
+        elif isinstance(content, list) and name.endswith(".jsonl"):
+            content = "".join(json.dumps(row) + "\n" for row in content)
+        elif isinstance(content, dict | list):
+            content = (
+                yaml.safe_dump(content, sort_keys=False) if name.endswith(".yaml") else json.dumps(content)
+            )
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def read(self, name):
+        return (self.folder / name).read_text("utf-8-sig")
+
+    def setup(self, data=None, provider="recorded", *, file="data.csv", name="evalrun.yaml", **sections):
+        """Writes a dataset and a config for it. A key set to None is left out."""
+        if data is not None:
+            self.write(file, data)
+        own = {"recorded": {"output": "prediction"}, "python": {"function": "user.py:classify"}, "local": {}}
+        classifier = {
+            "provider": provider,
+            **own.get(provider, {"model": "m", "price": {"input": 1, "output": 10}}),
+        }
+        classifier |= {} if "schema" in sections.get("classifier", ()) else {"labels": ["a", "b"]}
+        config = {"dataset": {"path": file, "id": "id"}, "classifier": classifier}
+        for section, keys in sections.items():
+            merged = {**config[section], **keys} if section in config else keys
+            unset = [key for key in merged if merged[key] is None] if isinstance(merged, dict) else []
+            config[section] = {key: merged[key] for key in merged if key not in unset} if unset else merged
+        self.write(name, config)
+        return self
+
+    def start(self, *arguments, **env):
+        merged = {name: value for name, value in (self.env | env).items() if value is not None}
+        command = [sys.executable, "-m", "evalrun", *map(str, arguments)]
+        pipes = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "encoding": "utf-8",
+            "errors": "replace",
+        }
+        return subprocess.Popen(command, cwd=self.folder, env=merged, **pipes)
+
+    def finish(self, process):
+        try:
+            out, err = process.communicate(timeout=240)
+        finally:
+            process.kill()
+        assert "evalrun crashed" not in err and process.returncode in (0, 1, 2, 3, 130, 143, -9), err
+        return Outcome(process.returncode, out, err)
+
+    def cli(self, *arguments, **env):
+        return self.finish(self.start(*arguments, **env))
+
+    def json(self, *arguments, to="out.json", **env):
+        (self.folder / to).unlink(missing_ok=True)
+        outcome = self.cli(*arguments, "--json", to, **env)
+        outcome.data = json.loads(self.read(to)) if (self.folder / to).exists() else None
+        return outcome
+
+    def run(self, *arguments, **options):
+        return self.json("run", *arguments, **options)
+
+    def everything_stored(self):
+        return b"".join(path.read_bytes() for path in self.folder.rglob("*") if path.is_file())

@@ -1,0 +1,163 @@
+"""Both model APIs on loopback. A test sets `answer`, a function from a call to what the model says."""
+
+import json
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from support import rules
+from support.batches import BatchService
+
+KEY = "sk-test-0123456789abcdef"
+DROP = object()  # close the connection without a reply
+
+
+@dataclass
+class Call:
+    wire: str
+    body: dict
+    headers: dict = field(default_factory=dict)
+    path: str = ""
+    time: float = field(default_factory=time.monotonic)
+
+    @property
+    def text(self):
+        return self.body["messages"][-1]["content"]
+
+
+@dataclass
+class Raw:
+    """An HTTP reply as it is. A `body` that is a generator is sent piece by piece."""
+
+    status: int
+    body: object = ""
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Said:
+    """A model's reply. `stop` is done, cut or refused, or a vendor's own word."""
+
+    text: str | None
+    stop: str = "done"
+    thinking: str | None = None
+    tokens: list | None = None
+
+
+def failure(status, message="failed", headers=None, **error):
+    return Raw(status, {"type": "error", "error": {"message": message, **error}}, headers or {})
+
+
+def envelope(wire, said):
+    if not isinstance(said, Said):
+        said = Said(json.dumps(said if isinstance(said, dict) else {"label": said}))
+    if wire == "anthropic":
+        blocks = [{"type": "thinking", "thinking": said.thinking, "signature": "x"}] if said.thinking else []
+        blocks += [{"type": "text", "text": said.text}] if said.text is not None else []
+        stop = {"done": "end_turn", "cut": "max_tokens", "refused": "refusal"}.get(said.stop, said.stop)
+        usage = {"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": None}
+        return {
+            "type": "message",
+            "role": "assistant",
+            "content": blocks,
+            "stop_reason": stop,
+            "usage": usage,
+        }
+    message = {"role": "assistant", "content": said.text, "reasoning": said.thinking, "refusal": None}
+    finish = {"done": "stop", "cut": "length", "refused": "content_filter"}.get(said.stop, said.stop)
+    choice = {
+        "message": message,
+        "finish_reason": finish,
+        "logprobs": said.tokens and {"content": said.tokens},
+    }
+    return {
+        "choices": [choice],
+        "usage": {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110},
+    }
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def do_POST(self):
+        content = self.rfile.read(int(self.headers.get("content-length", 0)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        try:
+            reply = self.server.route(self.command, self.path, headers, content)
+        except rules.Refused as refusal:
+            reply = failure(refusal.status, str(refusal), type="invalid_request_error")
+        if reply is DROP:
+            self.close_connection = True
+            return
+        self.send_response(reply.status)
+        for name, value in reply.headers.items():
+            self.send_header(name, value)
+        pieces = reply.body
+        if hasattr(pieces, "__next__"):
+            self.send_header("connection", "close")
+        else:
+            text = pieces if isinstance(pieces, str | bytes) else json.dumps(pieces)
+            pieces = [text.encode() if isinstance(text, str) else text]
+            self.send_header("content-length", str(len(pieces[0])))
+        self.end_headers()
+        for piece in pieces:
+            self.wfile.write(piece)
+
+    do_GET = do_POST
+
+
+class Api(ThreadingHTTPServer):
+    request_queue_size = 512
+
+    def __init__(self, tls=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.answer = lambda call: call.text.split()[0]  # the tests' rows start with the label to give
+        self.key = KEY
+        self.calls, self.pages, self.requests = [], {}, []
+        self.released = threading.Event()  # what a reply that hangs waits for
+        self.batches = BatchService(self)
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def handle_error(self, request, address):
+        pass  # a client that hangs up is part of the tests
+
+    def __exit__(self, *args):
+        self.released.set()
+        self.shutdown()
+        self.socket.close()
+
+    @property
+    def texts(self):
+        return [call.text for call in self.calls]
+
+    def route(self, method, path, headers, content):
+        self.requests.append((method, path, headers))
+        bare = path.partition("?")[0]
+        if bare in self.pages:
+            return self.pages[bare]
+        given = headers.get("authorization", "").removeprefix("Bearer ") or headers.get("x-api-key")
+        rules.demand(self.key is None or given == self.key, f"Incorrect API key provided: {given}", 401)
+        if "/batches" in bare or "/files" in bare:
+            reply = self.batches.route(method, bare, headers, content)
+            return reply if reply is DROP or isinstance(reply, Raw) else Raw(200, reply)
+        rules.demand(
+            method == "POST" and bare.endswith(("/v1/messages", "/v1/chat/completions")), "no route", 404
+        )
+        rules.demand(headers.get("content-type") == "application/json", "content-type: must be JSON")
+        return self.reply(
+            "anthropic" if bare.endswith("messages") else "openai", json.loads(content), headers, path
+        )
+
+    def reply(self, wire, body, headers, path=""):
+        getattr(rules, wire)(body, headers)
+        self.calls.append(call := Call(wire, body, headers, path))
+        said = self.answer(call)
+        return said if said is DROP or isinstance(said, Raw) else Raw(200, envelope(wire, said))

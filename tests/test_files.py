@@ -1,0 +1,271 @@
+"""Files as people save them give the same result as clean ones, or a message that names the cause."""
+
+import codecs
+import io
+import json
+
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.project import rows
+from support.server import Raw
+
+import evalrun
+from evalrun import UsageError
+
+TEXTS = [" Café, très bon; déjà vu ", 'He said "no"\nand left', "NA", "042", "Größe: 10 € für Möbel"]
+CLEAN = [[text, "ab"[at % 2]] for at, text in enumerate(TEXTS)]
+
+
+def delimited(separator=",", end="\n", header=("text", "label"), lines=CLEAN):
+    quoted = (['"' + cell.replace('"', '""') + '"' for cell in line] for line in lines)
+    return "".join(separator.join(line) + end for line in [header, *quoted])
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, lines in sheets.items():
+        sheet = book.create_sheet(name)
+        for line in lines:
+            sheet.append(line)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def load(project, name, content, classifier=None, **dataset):
+    project.write(name, content)
+    classifier = classifier or {"labels": ["a", "b"]}
+    return evalrun.run(
+        {"dataset": {"path": name, **dataset}, "classifier": classifier}, classifier=lambda **_: "a"
+    )
+
+
+def table(run):
+    return [[result.input["text"], result.expected["label"]] for result in run.examples]
+
+
+RECORDS = [{"text": text, "label": label} for text, label in CLEAN]
+LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
+SAVED = {
+    "plain.csv": delimited(),
+    "bom.csv": codecs.BOM_UTF8 + delimited(end="\r\n").encode(),
+    "semicolons.csv": delimited(";"),
+    "tabs.tsv": delimited("\t"),
+    "utf16.txt": delimited("\t", "\r\n").encode("utf-16"),
+    "windows.csv": delimited(";", "\r\n").encode("cp1252"),
+    "blank-rows.csv": delimited(end="\n\n,\n"),
+    "title.csv": "Export, 2026; final\n\n" + delimited(";"),
+    "hint.csv": "sep=;\n" + delimited(";"),
+    "case.csv": delimited(
+        header=(" Text", "LABEL "), lines=[[text, f" {label.upper()}"] for text, label in CLEAN]
+    ),
+    "plain.jsonl": LINES,
+    "bom.jsonl": codecs.BOM_UTF8 + LINES.replace("}\n", "}\r\n\r\n").encode(),
+    "list.json": RECORDS,
+    "list.yaml": RECORDS,
+    "book.xlsx": workbook(Notes=[["about"]], Data=[["Title"], [], ["Text", "Label"], *CLEAN]),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_way_of_saving_gives_the_same_rows(project, name):
+    assert table(load(project, name, SAVED[name])) == CLEAN
+
+
+def test_the_report_names_an_encoding_that_is_not_unicode(project):
+    text = "id,text,label,prediction\n1,Доставка опоздала на целую неделю,a,a\n"
+    project.setup(text.encode("cp1251"))
+    assert "read as" in project.run().said
+    ran = project.run("--set", "dataset.encoding=cp1251")
+    assert ran.data["examples"][0]["input"]["text"].startswith("Доставка")
+
+
+def test_a_late_accent_is_seen(project):
+    lines = [[f"plain row number {at}", "a"] for at in range(12_000)] + CLEAN
+    project.write("late.csv", delimited(lines=lines).encode("cp1252"))
+    config = {
+        "dataset": {"path": "late.csv"},
+        "classifier": {"provider": "recorded", "output": "label", "labels": ["a", "b"]},
+    }
+    assert table(evalrun.run(config))[-5:] == CLEAN
+
+
+def test_a_byte_order_mark_on_the_config_and_the_prompt(project, api):
+    project.write("prompt.txt", codecs.BOM_UTF8 + b"{{ text }}\r\nok")
+    project.setup(rows(1), "openai", classifier={"prompt_file": "prompt.txt"})
+    project.write("evalrun.yaml", codecs.BOM_UTF8 + project.read("evalrun.yaml").encode())
+    assert project.run().code == 0 and api.texts == ["a row 0\nok"]
+
+
+def test_odd_but_valid_text(project):
+    assert table(load(project, "d.jsonl", '{"text": "a\u2028b", "label": "a"}\n')) == [["a\u2028b", "a"]]
+    assert table(load(project, "d.csv", f"text,label\n{'x' * 200_000},a\n")) == [["x" * 200_000, "a"]]
+    assert table(load(project, "d.yaml", "- {text: 010, label: a}\n- {text: no, label: b}")) == [
+        ["010", "a"],
+        ["no", "b"],
+    ]
+
+
+@pytest.mark.parametrize("name", ["d.xlsx", "d.jsonl"])
+def test_labels_stored_as_numbers_or_booleans(project, name):
+    lines = [["x", 1], ["y", 2.0], ["z", True]]
+    content = (
+        workbook(S=[["text", "label"], *lines])
+        if name == "d.xlsx"
+        else [{"text": a, "label": b} for a, b in lines]
+    )
+    assert [
+        label for _, label in table(load(project, name, content, {"labels": ["1", "2", "true", "a"]}))
+    ] == ["1", "2", "true"]
+
+
+def test_decimal_commas(project):
+    def prices(*cells):
+        content = "text;price\n" + "".join(f"t;{cell}\n" for cell in cells)
+        run = load(
+            project,
+            "d.csv",
+            content,
+            {"schema": {"properties": {"price": {"type": "number"}}}},
+            expected="price",
+        )
+        return [result.expected["price"] for result in run.examples]
+
+    assert prices("0,5", "1.234,5", "1,250") == [0.5, 1234.5, 1.25]
+    with pytest.raises(UsageError, match=r"d.csv:2: '1,250' could be a decimal or a thousands mark"):
+        prices("1,250")
+
+
+BOMB = "a: &a [x,x,x,x,x,x,x,x,x]\n" + "".join(
+    f"{b}: &{b} [{','.join(['*' + a] * 9)}]\n" for a, b in zip("abcdefghi", "bcdefghij", strict=True)
+)
+BAD = {
+    "cells.csv": ("id,text,label\n1,cheap, sturdy,a\n", "cells.csv:2: 4 cells, but the header has 3"),
+    "ids.csv": ("id,text,label\n7,x,a\n8,y,a\n7,z,b\n", "ids.csv:4: the id '7' is also at ids.csv:2"),
+    "quote.csv": ('id,text,label\n1,"open,a\n2,y,b\n', "quote.csv:2: a quote is not closed"),
+    "column.csv": ("id,txt,label\n1,x,a\n", "Did you mean 'txt'?"),
+    "twice.csv": ("id,text,label,label\n1,x,a,b\n", "2 columns are named 'label'"),
+    "blank.csv": ("id,text,label\n1,x,a\n2,y,\n", "blank.csv:3: has no label"),
+    "line.jsonl": ('{"id": 1, "text": "x", "label": "a"}\n{"id": 2,\n', "line.jsonl:2: not valid JSON"),
+    "key.jsonl": ('{"id": 1, "text": "x", "label": "a", "label": "b"}\n', "written twice"),
+    "deep.json": ("[" * 100_000, "nested"),
+    "bomb.yaml": (BOMB, "aliases expand past the limit"),
+    "cell.csv": (f"id,text,label\n1,{'x' * 10_000_001},a\n", "over the limit"),
+    "sheets.xlsx": (workbook(A=[["id", "text", "label"]], B=[["id", "text", "label"]]), "dataset.sheet"),
+    "broken.xlsx": (b"PK\x03\x04 nothing more", "cannot be opened"),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_bad_file_is_named_with_its_place(project, name):
+    assert project.setup(BAD[name][0], "openai", file=name).run().refused(name, BAD[name][1])
+
+
+def test_a_file_over_the_limit_is_refused_unread(project):
+    with project.setup("").write("data.csv", "").open("wb") as file:
+        file.truncate(501_000_000)
+    assert project.run().refused("500 MB")
+
+
+def test_a_sheet_can_be_named(project):
+    content = workbook(Old=[["text", "label"], ["x", "a"]], New=[["text", "label"], ["y", "b"]])
+    assert table(load(project, "d.xlsx", content, sheet="New")) == [["y", "b"]]
+
+
+def test_ids_are_derived_from_the_input_and_duplicates_numbered(project):
+    first, other, again = (
+        result.id for result in load(project, "d.csv", "text,label\nx,a\ny,a\nx,a\n").examples
+    )
+    assert again == f"{first}-2" and load(project, "d.csv", "text,label\ny,b\n").examples[0].id == other
+
+
+def test_a_dataset_from_a_url(project, api):
+    api.pages["/rows"] = Raw(200, {"data": rows(3, 1), "total": 4, "next": None})
+    dataset = {
+        "path": None,
+        "url": api.url + "/rows?token=${T}",
+        "records": "data",
+        "headers": {"x-auth": "${T}"},
+    }
+    ran = project.setup(dataset=dataset).run(T="url-secret-99")
+    assert ran.values["accuracy"] == 0.75 and api.requests[0][2]["x-auth"] == "url-secret-99"
+    assert b"url-secret-99" not in project.everything_stored()
+
+
+@pytest.mark.parametrize(
+    ("more", "headers"),
+    [
+        ({"has_more": True}, {}),
+        ({"meta": {"next_cursor": "x"}}, {}),
+        ({"total": 9}, {}),
+        ({}, {"link": '</rows?p=2>; rel="next"'}),
+    ],
+)
+def test_a_url_with_more_pages_is_refused(project, api, more, headers):
+    api.pages["/rows"] = Raw(200, {"data": rows(3), **more}, headers)
+    assert (
+        project.setup(dataset={"path": None, "url": f"{api.url}/rows", "records": "data"})
+        .run()
+        .refused("more pages")
+    )
+
+
+PIECES = [
+    *(char.encode() for char in '",;\t\n\r{}[]:-&*#!|> \0é'),
+    b"\xff",
+    b"text",
+    b"label",
+    b"null",
+    b"1e999",
+    b"\\ud800",
+]
+EDITS = st.lists(
+    st.tuples(st.integers(0, 5000), st.integers(0, 6), st.sampled_from([b"", *PIECES])),
+    min_size=1,
+    max_size=4,
+)
+
+
+def mutated(content, edits):
+    for at, cut, piece in edits:
+        at %= len(content) + 1
+        content = content[:at] + piece + content[at + cut :]
+    return content
+
+
+@pytest.mark.parametrize(
+    "name", ["plain.csv", "tabs.tsv", "utf16.txt", "plain.jsonl", "list.json", "list.yaml", "book.xlsx"]
+)
+@given(edits=EDITS)
+def test_a_damaged_dataset_loads_or_raises_our_own_error(project, name, edits):
+    try:
+        run = load(project, name, mutated(project.write(name, SAVED[name]).read_bytes(), edits))
+    except UsageError as error:
+        assert all(name in problem for problem in error.problems)
+    else:
+        assert {label for _, label in table(run)} <= {"a", "b"}
+
+
+@given(edits=EDITS)
+def test_a_damaged_config_runs_or_raises_our_own_error(project, edits):
+    schema = {"properties": {"label": {"type": "string", "enum": ["a", "b"]}}, "required": ["label"]}
+    sections = {
+        "thresholds": {"recall": {"min": 0.5}},
+        "evaluators": {"default": {"type": "levenshtein"}},
+        "metrics": ["mcc"],
+    }
+    project.setup(rows(4), classifier={"schema": schema}, **sections)
+    project.write("evalrun.yaml", mutated(project.read("evalrun.yaml").encode(), edits))
+    try:
+        assert evalrun.run("evalrun.yaml").counts["planned"] == 4
+    except UsageError as error:
+        assert error.problems
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@given(texts=st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1, max_size=4))
+def test_input_text_arrives_unaltered(project, separator, texts):
+    lines = [[text, "a"] for text in texts]
+    assert table(load(project, "d.csv", delimited(separator, lines=lines))) == lines

@@ -1,0 +1,109 @@
+"""The holdout's rows are not called, shown or exported unless asked for."""
+
+import pytest
+from support.project import ROOT, rows
+from support.server import Said, failure
+
+FILES = ["--html", "o.html", "--csv", "o.csv", "--junit", "o.xml", "--markdown", "o.md", "--json", "o.json"]
+SCHEMA = {
+    "type": "object",
+    "properties": {"label": {"enum": ["a", "b"]}, "why": {"type": "string"}},
+    "required": ["label"],
+}
+
+
+@pytest.fixture
+def guarded(project, api):
+    def answer(call):
+        faults = {"31": Said(call.text), "32": failure(400, call.text)}
+        return faults.get(call.text.split()[2]) or {"label": call.text[0], "why": f"It says {call.text}"}
+
+    api.answer = answer
+    data = [row | {"split": "dev"} for row in rows(30)]
+    data += [row | {"text": f"{row['text']} SEALED", "split": "holdout"} for row in rows(36, 4)[30:]]
+    variants = {"other": {"system": "Other."}}
+    return project.setup(
+        data[::-1],
+        "openai",
+        dataset={"split_column": "split"},
+        classifier={"schema": SCHEMA},
+        variants=variants,
+    )
+
+
+def everything(project, *arguments, files=FILES, code=0):
+    ran = project.cli(*arguments, *files, GITHUB_ACTIONS="true", GITHUB_STEP_SUMMARY="o.summary")
+    assert ran.code == code, ran.said
+    return ran.said + "".join(path.read_text() for path in project.folder.glob("o.*"))
+
+
+def test_default_commands_neither_send_nor_print_holdout_text(guarded, api):
+    for arguments in (["run"], ["sweep"], ["run", "--dry-run"], ["sweep", "--dry-run"]):
+        assert "SEALED" not in everything(guarded, *arguments)
+    assert "SEALED" not in everything(guarded, "check", files=[])
+    assert len(api.calls) == 60 and not any("SEALED" in text for text in api.texts)
+
+
+def test_a_holdout_run_conceals_its_rows_everywhere_until_revealed(guarded):
+    commands = [
+        ["run", "--split", "holdout", "--dry-run"],
+        ["run", "--split", "holdout", "--traceback"],
+        ["run", "--split", "holdout", "--against", "last"],
+        ["show", "last", "--failed"],
+        ["compare", "last~1", "last"],
+        ["rescore", "last", "evalrun.yaml"],
+        ["sweep", "--split", "holdout"],
+    ]
+    for arguments in commands:
+        assert "SEALED" not in everything(guarded, *arguments), arguments
+    assert "It says b row 36 SEALED" in everything(guarded, "show", "last", "--reveal")
+
+
+def test_an_api_error_that_stops_a_holdout_run_is_concealed(guarded, api):
+    api.answer = lambda call: failure(403, call.text)
+    assert "SEALED" not in everything(guarded, "run", "--split", "holdout", code=3)
+
+
+def test_concealed_files_still_compare_and_merge(guarded):
+    whole = guarded.run("--split", "holdout", to="whole.json")
+    for number in (1, 2):
+        guarded.run("--split", "holdout", "--shard", f"{number}/2", to=f"{number}.json")
+    assert guarded.json("merge", "1.json", "2.json").data["details"] == whole.data["details"]
+    assert guarded.run("--split", "holdout", "--against", "whole.json").data["comparison"]["paired"] == 10
+    assert guarded.cli("rescore", "whole.json").refused(whole.data["id"])
+
+
+def test_the_gap_to_dev_and_the_classifiers_tried(guarded):
+    guarded.run()
+    ran = guarded.run("--split", "holdout")
+    assert "Gap to dev: accuracy -0.600" in ran.said and "1 different classifier tried" in ran.said
+    assert guarded.run("--split", "holdout", "--set", "thresholds.accuracy=0.1").data["holdout"]["tried"] == 1
+    guarded.cli("cache", "clear")
+    assert guarded.run("--split", "holdout", "--variant", "other").data["holdout"] == {
+        "tried": 2,
+        "dev": None,
+    }
+
+
+def test_a_format_1_holdout_record_still_counts(guarded):
+    guarded.write(".evalrun/holdout.jsonl", (ROOT / "tests/stored/holdout-format-1.jsonl").read_text())
+    assert guarded.run("--split", "holdout", "--model", "new").data["holdout"]["tried"] == 2
+
+
+def test_a_few_shot_example_in_the_holdout_is_refused(guarded, api):
+    guarded.write("shots.csv", "text,label\nA row 30  sealed,a\n")
+    ran = guarded.run("--set", "classifier.examples=shots.csv")
+    assert ran.refused("shots.csv:2", "holdout") and "sealed" not in ran.said.lower() and not api.requests
+
+
+def test_no_row_moves_when_the_file_grows_or_is_reordered(project):
+    def held(data):
+        ran = project.setup(data, dataset={"holdout": 0.2}).run("--split", "holdout")
+        return {example["id"] for example in ran.data["examples"]}
+
+    small = held(rows(500))
+    twins = [row | {"id": f"twin{row['id']}", "text": row["text"].upper()} for row in rows(500)]
+    large = held([*rows(900)[::-1], *twins])
+    assert 70 < len(small) < 130
+    assert {name for name in large if name.isdigit() and int(name) < 500} == small
+    assert {name[4:] for name in large if name.startswith("twin")} == small

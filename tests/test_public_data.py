@@ -1,0 +1,143 @@
+"""Public datasets and recorded replies, from a folder beside the checkout. Skipped where it is absent."""
+
+import copy
+import csv
+import json
+
+import pytest
+from support.project import SHARED, need
+from support.server import Raw
+
+import evalrun
+
+
+@pytest.fixture(autouse=True)
+def _present():
+    need(SHARED.is_dir(), "the public datasets")
+
+
+def read_csv(name):
+    with (SHARED / name).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_lines(name):
+    return [json.loads(line) for line in (SHARED / name).read_text("utf-8").split("\n") if line]
+
+
+def tweets(project, name, provider):
+    data = read_csv(name)
+    # Some tweets repeat with different predictions, so each request carries its row's id.
+    predictions = {row["id"]: row["prediction"] for row in data}
+    project.api.answer = lambda call: predictions[call.text.split()[0]]
+    classifier = {"labels": sorted({row["label"] for row in data}), "prompt": "{{ id }} {{ text }}"}
+    return project.setup(
+        None, provider, file=str(SHARED / name), dataset={"input": ["id", "text"]}, classifier=classifier
+    )
+
+
+@pytest.mark.parametrize("provider", ["recorded", "anthropic", "openai"])
+@pytest.mark.parametrize("name", ["tweeteval-sentiment.csv", "tweeteval-emotion.csv"])
+def test_tweeteval_gives_the_reference_scores(project, name, provider):
+    wanted, values = (
+        json.loads((SHARED / "reference-scores.json").read_text())[name],
+        tweets(project, name, provider).run().values,
+    )
+    assert {measure: values[measure] for measure in wanted} == pytest.approx(wanted, abs=1e-9)
+
+
+def test_eight_shards_merge_to_exactly_the_whole(project):
+    whole = tweets(project, "tweeteval-sentiment.csv", "recorded").run()
+    for number in range(1, 9):
+        project.cli("run", "--shard", f"{number}/8", "--json", f"{number}.json")
+    assert (
+        project.json("merge", *(f"{number}.json" for number in range(1, 9))).data["metrics"]
+        == whole.data["metrics"]
+    )
+
+
+def test_init_then_run_on_banking77_with_no_key(project, embeddings):
+    keyless = dict.fromkeys(["ANTHROPIC_API_KEY", "OPENAI_API_KEY"])
+    assert project.cli("init", SHARED / "banking77.csv", **keyless).code == 0
+    ran = project.run(**keyless)
+    print(ran.values["accuracy"])
+    assert (ran.code, ran.data["counts"]["examples"]) == (0, 3080) and ran.values["accuracy"] >= 0.60
+
+
+def test_clinc150_with_rejection(project, embeddings):
+    labels = sorted({row["label"] for row in read_lines("clinc150.jsonl")} - {"oos"})
+    classifier = {"labels": labels, "reject_label": "oos", "min_similarity": 0.35}
+    ran = project.setup(
+        None, "local", file=str(SHARED / "clinc150.jsonl"), dataset={"id": None}, classifier=classifier
+    ).run()
+    print({name: ran.values[name] for name in ("accuracy", "rejection_recall", "false_rejection_rate")})
+    assert (ran.data["metrics"]["accuracy"]["n"], ran.data["metrics"]["rejection_recall"]["n"]) == (
+        4500,
+        1000,
+    )
+    assert (
+        ran.values["accuracy"] > 0.5
+        and ran.values["rejection_recall"] > 0.5 > ran.values["false_rejection_rate"]
+    )
+
+
+CORRUPTIONS = {
+    "none": lambda answer: answer["intents"].reverse(),
+    "an intent dropped": lambda answer: answer["intents"] and answer["intents"].pop(),
+    "an intent added": lambda answer: answer["intents"].append("spurious"),
+    "a slot dropped": lambda answer: answer["slots"].pop("date", None),
+    "a slot added": lambda answer: answer["slots"].setdefault("rooms", 9),
+    "a nested value changed": lambda answer: answer["slots"].get("time", {}).update(hour=99),
+    "a value nulled": lambda answer: answer["slots"].update(people=None),
+}
+
+
+@pytest.mark.parametrize("kind", CORRUPTIONS)
+def test_nlupp_against_itself_and_corrupted(project, kind):
+    data = [row | {"prediction": copy.deepcopy(row["expected"])} for row in read_lines("nlupp-hotels.jsonl")]
+    intents = sorted({intent for row in data for intent in row["expected"]["intents"]} | {"spurious"})
+    for row in data:
+        CORRUPTIONS[kind](row["prediction"])
+    schema = {
+        "properties": {"intents": {"type": "array", "items": {"enum": intents}}, "slots": {"type": "object"}}
+    }
+    ran = project.setup(
+        data, file="data.jsonl", dataset={"expected": "expected"}, classifier={"schema": schema}
+    ).run()
+    assert not ran.errors and (ran.values["score"] == 1) == (ran.values["pass_rate"] == 1) == (kind == "none")
+
+
+def test_csv_spectrum():
+    files = sorted((SHARED / "csv-spectrum/csvs").glob("*.csv"))
+    assert len(files) >= 11
+    for path in files:
+        wanted = json.loads((SHARED / "csv-spectrum/json" / f"{path.stem}.json").read_text("utf-8"))
+        *inputs, last = wanted[0]
+        schema = {"properties": {last: {"type": "string"}}, "required": [last]}
+        config = {
+            "dataset": {"path": path, "input": inputs, "expected": {last: last}},
+            "classifier": {"schema": schema},
+        }
+        run = evalrun.run(config, classifier=lambda **_: "")
+        assert [result.input | result.expected for result in run.examples] == wanted, path.name
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("openai-json-schema.200", None),
+        ("openai-logprobs.200", None),
+        ("openai-truncated.200", "truncated"),
+        ("openai-error-context.400", "http"),
+        ("anthropic-output-config.200", "off_schema"),
+    ],
+)
+def test_replies_recorded_from_llama_cpp(project, api, name, kind):
+    api.answer = lambda call: Raw(
+        int(name[-3:]), (SHARED / "llama-replies" / f"{name}.reply.json").read_bytes()
+    )
+    classifier = {"labels": ["positive", "negative", "neutral", "mixed"]}
+    ran = project.setup(
+        [{"id": 1, "text": "t", "label": "negative"}], name.split("-")[0], classifier=classifier
+    ).run()
+    assert [error["kind"] for error in ran.errors] == [kind] * bool(kind)

@@ -1,0 +1,73 @@
+"""evalrun.run()."""
+
+import asyncio
+import subprocess
+import sys
+
+import pytest
+from support.project import rows
+
+import evalrun
+
+CONFIG = {
+    "dataset": {"path": "data.csv", "id": "id"},
+    "classifier": {"labels": ["a", "b"]},
+    "thresholds": {"accuracy": 0.9},
+}
+
+
+def test_a_dict_and_a_callable(project, capsys):
+    project.write("data.csv", rows(8, 2))
+    run = evalrun.run(CONFIG, classifier=lambda text: text[0])
+    assert (run.passed, run.metrics["accuracy"].value, run.examples[9].output) == (False, 0.8, {"label": "a"})
+    with pytest.raises(AssertionError, match=r"accuracy is 0.800, needs >= 0.9\n  8: "):
+        run.assert_passed()
+    evalrun.run(
+        CONFIG, classifier=lambda text: text[0], overrides={"thresholds.accuracy": 0.8}, against=run
+    ).assert_passed()
+    assert capsys.readouterr() == ("", "") and CONFIG["classifier"] == {"labels": ["a", "b"]}
+
+
+def test_an_evaluator_class(project):
+    class Half:
+        def __init__(self, config): ...
+        def evaluate(self, extracted, expected, input_data, field_path):
+            return 0.5
+
+    project.setup(rows(2))
+    assert evalrun.run("evalrun.yaml", evaluators={"label": Half}).metrics["score"].value == 0.5
+
+
+def test_a_run_with_nothing_gated_does_not_assert_as_passed(project):
+    with pytest.raises(AssertionError, match="nothing was gated"):
+        evalrun.run(project.setup(rows(2)).folder / "evalrun.yaml").assert_passed()
+
+
+def test_bad_usage_raises(project):
+    project.write("data.csv", rows(2))
+    with pytest.raises(evalrun.UsageError, match="keywords text"):
+        evalrun.run(CONFIG, classifier=lambda review: "a")
+
+
+def test_inside_a_running_event_loop(project):
+    async def classify(text):
+        return text[0]
+
+    async def notebook():
+        return evalrun.run(CONFIG, classifier=classify)
+
+    project.write("data.csv", rows(4))
+    assert asyncio.run(notebook()).passed
+
+
+def test_runs_from_threads_that_come_and_go(project, api):
+    project.setup(rows(2), "openai")
+    script = (
+        "import evalrun, threading\nfor _ in range(4):\n"
+        "    thread = threading.Thread(target=lambda: evalrun.run('evalrun.yaml', cache=False))\n"
+        "    thread.start(); thread.join()"
+    )
+    assert (
+        subprocess.run([sys.executable, "-c", script], env=project.env).returncode == 0
+        and len(api.calls) == 8
+    )

@@ -1,0 +1,119 @@
+"""Listing, showing and rescoring saved runs, and sweeps."""
+
+import json
+
+import pytest
+from support.project import ROOT, rows
+from support.server import Said
+
+from evalrun.runs import file
+
+
+def test_runs_and_show(project):
+    data = [*rows(8, 2), {"id": "bad", "text": "t", "label": "b", "prediction": "?"}]
+    first, second = (
+        project.setup(data, thresholds={"accuracy": 0.9}).run(to="first.json"),
+        project.run("--limit", 2),
+    )
+    listed = project.cli("runs").out
+    assert listed.index(second.data["id"]) < listed.index(first.data["id"]) and "sample" in listed
+    for name in (first.data["id"], "last~1", "first.json"):
+        shown = project.json("show", name)
+        assert (shown.code, shown.out, shown.data) == (1, first.out, first.data)
+    for flags, total in (
+        (["--label", "b"], 6),
+        (["--failed"], 3),
+        (["--errors"], 1),
+        (["--label", "a", "--failed"], 1),
+    ):
+        assert project.cli("show", "first.json", *flags).out.count(": expected ") == total
+    assert project.cli("show", "nope").refused("evalrun runs") and project.cli(
+        "show", "--label", "c"
+    ).refused("no label")
+
+
+@pytest.mark.parametrize("damage", ["cut", "other", "newer", "short"])
+def test_a_file_that_is_not_a_whole_run_is_refused(project, damage):
+    data = project.setup(rows(4)).run().data
+    damaged = {
+        "cut": json.dumps(data)[:-40],
+        "other": [1],
+        "newer": data | {"format": 2},
+        "short": data | {"examples": []},
+    }
+    project.write("bad.json", damaged[damage])
+    assert project.cli("show", "bad.json").refused("bad.json")
+
+
+def test_a_format_1_file_opens_whole(project):
+    path = ROOT / "tests/stored/run-format-1.json"
+    stored = json.loads(path.read_text())
+    assert json.loads("".join(file.encode(file.read(path)))).items() >= stored.items()
+    assert project.cli("show", path, "--html", "page.html").last == stored["verdict"]
+
+
+def test_rescore_applies_new_labels_and_thresholds_with_no_call(project, api):
+    assert project.setup(rows(8, 2), "openai", thresholds={"accuracy": 0.9}).run("--no-cache").code == 1
+    project.write("data.csv", [row | {"label": row["prediction"]} for row in rows(8, 2)][::-1])
+    ran = project.json("rescore", "last", "evalrun.yaml", OPENAI_API_KEY=None)
+    assert (ran.code, ran.values["accuracy"], ran.values["cost_usd"], len(api.calls)) == (
+        0,
+        1,
+        pytest.approx(0.002),
+        10,
+    )
+    assert project.cli("rescore", "last", "evalrun.yaml", "--set", "classifier.system=New").refused(
+        "classifier.system"
+    )
+    for data in (rows(8, 3), rows(8, 1), rows(9, 1)):
+        project.write("data.csv", data)
+        assert project.cli("rescore", "last", "evalrun.yaml").refused("inputs")
+
+
+def test_a_rescored_sample_or_incomplete_run_stays_so(project, api):
+    project.setup(rows(30), "openai", thresholds={"accuracy": 0}).run("--limit", 5)
+    assert "(sample: 5 of 30)" in project.cli("rescore", "last", "evalrun.yaml").last
+    api.answer = lambda call: Said("no")
+    project.run()
+    assert project.cli("rescore", "last", "evalrun.yaml", "--max-errors", 99).code == 3
+
+
+def sweeping(project, api, floor):
+    misses = {"m": 0, "small": 2, "tiny": 30, "unpriced": 0}
+    api.answer = lambda call: (
+        "ab"[call.text[0] == "a"] if int(call.text.split()[-1]) < misses[call.body["model"]] else call.text[0]
+    )
+    variants = {
+        name: {"model": name, "price": {"input": cost, "output": cost}}
+        for name, cost in (("small", 0.1), ("tiny", 0.01))
+    }
+    return project.setup(
+        rows(100),
+        "openai",
+        thresholds={"accuracy": floor},
+        variants=variants | {"unpriced": {"model": "unpriced"}},
+    )
+
+
+def test_a_sweep_names_the_cheapest_variant_that_passes(project, api):
+    ran = sweeping(project, api, 0.9).json(
+        "sweep", "--junit", "sweep.xml", "--csv", "sweep.csv", "--markdown", "sweep.md"
+    )
+    assert (ran.code, ran.data["best"], ran.data["cheapest"], ran.data["gap"]["value"]) == (
+        0,
+        "base",
+        "small",
+        -0.02,
+    )
+    assert [row["status"] for row in ran.data["variants"]] == ["passed", "passed", "failed", "passed"]
+    assert "small 0.980 a 0.98 $0.0110" in ran.said and "cost is unknown: unpriced" in ran.said
+    assert "<failure" not in project.read("sweep.xml") and len(project.read("sweep.csv").splitlines()) == 5
+
+
+def test_a_sweeps_exit_code_is_the_bases(project, api):
+    assert sweeping(project, api, 0.9).cli("sweep", "--set", "classifier.model=tiny").code == 1
+
+
+def test_a_bad_variant_stops_a_sweep_before_any_call(project, api):
+    project.setup(rows(2), "openai", variants={"bad": {"prompt": "{{ txet }}"}})
+    assert project.cli("sweep").refused("variant bad", "txet") and not api.requests
