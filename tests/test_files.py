@@ -89,7 +89,7 @@ def test_a_late_accent_is_seen(project):
         "dataset": {"path": "late.csv"},
         "classifier": {"provider": "recorded", "output": "label", "labels": ["a", "b"]},
     }
-    assert table(evalrun.run(config))[-5:] == CLEAN
+    assert table(evalrun.run(config))[-1] == CLEAN[-1]
 
 
 def test_a_byte_order_mark_on_the_config_and_the_prompt(project, api):

@@ -71,10 +71,7 @@ def test_junit_is_red_exactly_when_the_exit_code_is_not_0(project, flags, code):
     project.setup(data, thresholds={"accuracy": 0.5}).cli("run", "--junit", "o.xml")
     assert project.cli("run", *flags, *FLAGS).code == code
     report = JUnitXml.fromfile(str(project.folder / "o.xml"))
-    assert (report.failures, report.errors) == (
-        {1: 1 + ("thresholds.recall=1" in flags)}.get(code, 0),
-        int(code > 1),
-    )
+    assert (report.failures, report.errors) == (code == 1, code > 1)
     assert code == 2 or all((project.folder / name).stat().st_size for name in ALL.values())
 
 

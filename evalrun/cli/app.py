@@ -1,26 +1,20 @@
 """The commands, and the exit code for each way in which one can end."""
 
 import sys
-import traceback
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from evalrun import __version__
 from evalrun.base.secrets import redact, remember_environment
-from evalrun.cli import history, running, setup
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
-)
-cache = typer.Typer(no_args_is_help=True, help="Manage cached replies.")
-cache.command("clear")(setup.clear_cache)
-for command in (
-    *(running.run, running.sweep, setup.init, setup.check, history.runs, history.show),
-    *(history.compare, history.rescore, history.merge, setup.schema),
-):
-    app.command()(command)
-app.add_typer(cache, name="cache")
+# Each command is the function of its name in this module of the package.
+COMMANDS = {
+    **dict.fromkeys(("run", "sweep"), "running"),
+    **dict.fromkeys(("runs", "show", "compare", "rescore", "merge"), "history"),
+    **dict.fromkeys(("init", "check", "schema", "cache"), "setup"),
+}
 
 
 def _version(asked: bool) -> None:
@@ -29,7 +23,6 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
@@ -41,20 +34,29 @@ def _root(
     """
 
 
+def build(wanted: str) -> typer.Typer:
+    """With only the wanted command, if there is one: loading them all would slow a small run."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, callback=_root)
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        command = getattr(import_module(f"evalrun.cli.{COMMANDS[name]}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command()(command)
+    return app
+
+
 def invoke(arguments: list[str]) -> int:
     try:
-        app(arguments, prog_name="evalrun")
+        build("".join(arguments[:1]))(arguments, prog_name="evalrun")
     except SystemExit as end:
         return end.code if isinstance(end.code, int) else 3
     except Exception as error:  # Python's own exit code for this, 1, would read as a missed threshold
-        from evalrun.reports.terminal import say
+        import traceback
 
         remember_environment()
-        lines = traceback.format_exception(error) if "--traceback" in arguments else []
-        for line in "".join(lines).splitlines():
-            say(sys.stderr, redact(line))
-        say(
-            sys.stderr,
-            f"evalrun crashed ({type(error).__name__}), so there is no verdict. --traceback shows where.",
-        )
+        if "--traceback" in arguments:
+            sys.stderr.write(redact("".join(traceback.format_exception(error))))
+        kind = type(error).__name__
+        sys.stderr.write(f"evalrun crashed ({kind}), so there is no verdict. --traceback shows where.\n")
     return 3

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 from evalrun.base.errors import UsageError
 from evalrun.base.files import home, shown
@@ -15,7 +15,8 @@ from evalrun.cli.running import prepare_variants
 from evalrun.config.reference import config_schema
 from evalrun.pipeline import preview
 from evalrun.pipeline.options import Options
-from evalrun.providers import cache
+from evalrun.pipeline.propose import Choices, write_config
+from evalrun.providers import cache as replies
 from evalrun.reports import terminal
 from evalrun.reports.blocks import Text
 
@@ -44,8 +45,6 @@ def init(
     traceback: flags.Traceback = False,
 ) -> None:
     """Write a config for a dataset."""
-    from evalrun.pipeline.propose import Choices, write_config
-
     given = {"sheet": sheet, "records": records, "encoding": encoding}
     reading = {key: value for key, value in given.items() if value}
     with console.refusals():
@@ -74,13 +73,17 @@ def schema() -> None:
     terminal.write(sys.stdout, json.dumps(config_schema(), indent=2) + "\n")
 
 
-def clear_cache() -> None:
+cache = Typer(no_args_is_help=True, help="Manage cached replies.")
+
+
+@cache.command()
+def clear() -> None:
     """Delete the cached replies. Saved runs and the holdout record stay."""
     with console.refusals():
         try:
-            freed = cache.clear()
+            freed = replies.clear()
         except OSError as error:
             raise UsageError(
-                f"{home() / cache.FILE}: cannot be deleted ({error.strerror}). Check it."
+                f"{home() / replies.FILE}: cannot be deleted ({error.strerror}). Check it."
             ) from None
     terminal.say(sys.stdout, f"Cleared {freed / 1e6:.1f} MB of cached replies.")

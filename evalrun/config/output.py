@@ -108,6 +108,11 @@ class Output:
         name = self.label_field or (self.shape.names[0] if len(self.shape.names) == 1 else None)
         return value if isinstance(value, dict) or name is None else {name: value}
 
+    def _is_listed(self, output: Any) -> bool:
+        """All that the schema of a plain `labels:` asks, without the cost of loading a validator."""
+        label = output.get("label") if isinstance(output, dict) else None
+        return isinstance(label, str) and label in self.meanings
+
     def accept(self, value: Any, *, loose: bool = False) -> Prediction:
         """The answer as a prediction, if it fits the user's whole schema."""
         output: Json = normalise(value, self.shape, loose=loose)
@@ -117,7 +122,7 @@ class Output:
             if rejected := label is not None and as_text(label) == self.reject_label:
                 output[self.label_field] = label
         # A refusal need not fill in the rest of an answer.
-        if not rejected and (fault := self._fault(output)):
+        if not rejected and not self._is_listed(output) and (fault := self._fault(output)):
             raise Unusable("off_schema", f"the answer does not fit the schema: {fault}")
         confidence = output.get(self.confidence_field) if self.confidence_field else None
         if confidence is not None:

@@ -185,7 +185,9 @@ def read_workbook(data: bytes, name: str, sheet: str | None, columns: list[str],
         if sheet is not None and not find(sheet, titles):
             raise UsageError(f"{name}: no sheet '{sheet}'. {suggest(sheet, titles)}")
         grids: dict[str, Any] = {
-            title: book.get_sheet_by_name(title).to_python(skip_empty_area=False, preserve_errors=True)
+            title: book.get_sheet_by_name(title, load_merged_cells=False).to_python(
+                skip_empty_area=False, preserve_errors=True
+            )
             for title in (titles if sheet is None else find(sheet, titles))
         }
     except (UsageError, KeyboardInterrupt):

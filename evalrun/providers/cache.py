@@ -9,7 +9,11 @@ from evalrun.base.files import home, home_file
 
 FILE = "cache.sqlite"
 KEEP = 30 * 86400  # seconds, or the config's cache_ttl if that is longer
-_TABLE = """
+_SETUP = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+PRAGMA cache_size = -16000;  -- keys are random, so a large run touches the whole index
+PRAGMA wal_autocheckpoint = 10000;
 CREATE TABLE IF NOT EXISTS replies (
     key TEXT PRIMARY KEY, body TEXT NOT NULL, latency REAL, created REAL NOT NULL, expires REAL NOT NULL);
 CREATE INDEX IF NOT EXISTS by_expiry ON replies (expires);
@@ -36,7 +40,7 @@ class Cache:
             try:
                 path = home_file(FILE) if self.durable else ":memory:"
                 db = sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
-                db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {_TABLE}")
+                db.executescript(_SETUP)
                 db.execute("DELETE FROM replies WHERE expires < ?", (time.time(),))
                 self._db = db
             except (sqlite3.Error, OSError) as error:

@@ -48,7 +48,7 @@ class Pacer:
         window = max(1.0, self._paused_until - self._throttled_at)
         accepted = sum(sent > self._throttled_at - window for sent in self._accepted) / window
         estimate = accepted if self.rate == math.inf else min(self.rate, max(accepted, self.rate / 2))
-        self.rate = max(0.9 * estimate, 1 / window)
+        self.rate = max(0.92 * estimate, 1 / window)
 
     def succeeded(self) -> None:
         self.answered = self._progress = True
@@ -56,8 +56,8 @@ class Pacer:
         if self._pauses and self.rate < 1e6:
             # The first estimate may be far too low, so grow fast. Later, creep up, faster as time passes.
             calm = monotonic() - self._paused_until
-            step = 0.5 if self._pauses == 1 else 0.3 / self.rate + (calm / 50) ** 2
-            self.rate += min(step, self.rate / 5)
+            step = 2 if self._pauses == 1 else 0.2 / self.rate + (calm / 100) ** 2
+            self.rate += min(step, self.rate / 2)
 
     def throttled(self, sent: float, wait: float | None) -> None:
         now = monotonic()
