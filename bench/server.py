@@ -16,8 +16,8 @@ chance = random.Random(0)
 
 def http(status, body, extra=""):
     content = json.dumps(body).encode()
-    head = f"HTTP/1.1 {status} X\r\ncontent-type: application/json\r\n{extra}content-length: {len(content)}\r\n\r\n"
-    return head.encode() + content
+    head = f"HTTP/1.1 {status} X\r\ncontent-type: application/json\r\n{extra}"
+    return f"{head}content-length: {len(content)}\r\n\r\n".encode() + content
 
 
 MESSAGE = {"role": "assistant", "content": '{"label": "positive"}'}

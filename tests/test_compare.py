@@ -129,7 +129,7 @@ def test_against_needs_both_the_thresholds_and_the_requirement(project, api):
 
 
 def simulated(project, trials, accuracy, flips):
-    """The share of trials in which `not-worse` gives each status. `flips` maps a label to (broken, fixed) rates."""
+    """The share of trials that `not-worse` stops. `flips` gives a label's (broken, fixed) rates."""
     labels = list("abc")
     right, wrong = (
         evalrun.run(

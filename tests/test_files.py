@@ -148,6 +148,7 @@ BAD = {
     "column.csv": ("id,txt,label\n1,x,a\n", "Did you mean 'txt'?"),
     "twice.csv": ("id,text,label,label\n1,x,a,b\n", "2 columns are named 'label'"),
     "blank.csv": ("id,text,label\n1,x,a\n2,y,\n", "blank.csv:3: has no label"),
+    "hollow.csv": ("id,text,label\n1,,a\n2, ,b\n", "every row's input is empty"),
     "line.jsonl": ('{"id": 1, "text": "x", "label": "a"}\n{"id": 2,\n', "line.jsonl:2: not valid JSON"),
     "key.jsonl": ('{"id": 1, "text": "x", "label": "a", "label": "b"}\n', "written twice"),
     "deep.json": ("[" * 100_000, "nested"),
@@ -267,5 +268,5 @@ def test_a_damaged_config_runs_or_raises_our_own_error(project, edits):
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
 @given(texts=st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1, max_size=4))
 def test_input_text_arrives_unaltered(project, separator, texts):
-    lines = [[text, "a"] for text in texts]
+    lines = [[text, "a"] for text in [*texts, "not empty"]]
     assert table(load(project, "d.csv", delimited(separator, lines=lines))) == lines

@@ -127,7 +127,8 @@ def test_the_shipped_extraction_config(project, api):
 def test_rejection(project):
     project.write(
         "user.py",
-        "import evalrun\ndef classify(text):\n    if text == 'raise': raise evalrun.Rejected\n    return text",
+        "import evalrun\ndef classify(text):\n"
+        "    if text == 'raise': raise evalrun.Rejected\n    return text",
     )
     cases = [
         ("a", "a"),

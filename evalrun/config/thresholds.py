@@ -6,6 +6,7 @@ from typing import Any
 
 from evalrun.base.errors import Problems, UsageError, suggest
 from evalrun.base.jsontext import as_text, is_number
+from evalrun.base.yamltext import Plain, typed
 from evalrun.config.load import Config, columns_of
 from evalrun.config.output import fold
 from evalrun.records import Task, Threshold
@@ -139,6 +140,9 @@ def resolve(config: Config, names: Names | None, problems: Problems) -> list[Thr
 
 def _bounds(name: str, limit: Any) -> tuple[float | None, float | None]:
     bounds = limit if isinstance(limit, dict) else {"max" if name in CEILINGS else "min": limit}
+    bounds = {
+        side: typed(Plain(value)) if isinstance(value, str) else value for side, value in bounds.items()
+    }
     if not bounds or set(bounds) - {"min", "max"}:
         raise UsageError(
             f"write a number, or {{min: 0.8, max: 1}}. For one label, write `{name}.LABEL: 0.8`."

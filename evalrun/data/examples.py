@@ -116,6 +116,8 @@ class _Reader:
         problems.check()
         if not dataset.examples:
             raise UsageError(f"{dataset.name}: has no rows. Add at least one example.")
+        if all(is_blank(value) for example in dataset.examples for value in example.input.values()):
+            raise UsageError(f"{dataset.name}: every row's input is empty. Check dataset.input.")
         return dataset
 
     def with_marks(self, rows: Iterator[Row]) -> Iterable[Row]:

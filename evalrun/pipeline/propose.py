@@ -181,7 +181,8 @@ def _draft(dataset: Path, target: Path, choices: Choices, provider: str) -> tupl
     baseline = max(labels.values()) / sum(labels.values())
     path = Path(os.path.relpath(dataset.resolve(), target.parent.resolve())).as_posix()
 
-    lines = ["# Run it with `evalrun run`. `evalrun schema` describes every key.", "dataset:"]
+    lines = ["# Run it with `evalrun run`. `evalrun schema` describes every key."]
+    lines += [f"name: {_quoted(dataset.stem)}", "dataset:"]
     reading = {
         "path": dataset.as_posix() if dataset.is_absolute() and path.startswith("../..") else path,
         **choices.reading,

@@ -68,9 +68,9 @@ class Embedder:
         options.intra_op_num_threads = 1  # one short text gains nothing from more
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._inputs = [node.name for node in self._session.get_inputs()]
-        self.embed = lru_cache(maxsize=4096)(self._embed)
+        self._remembered = lru_cache(maxsize=4096)(self.embed)  # pairing lists compares each text often
 
-    def _embed(self, text: str) -> Any:
+    def embed(self, text: str) -> Any:
         """A unit vector. Texts go one at a time: in a quantized model, a batch's rows change each other."""
         import numpy
 
@@ -86,4 +86,4 @@ class Embedder:
         return vector / numpy.linalg.norm(vector)
 
     def similarity(self, a: str, b: str) -> float:
-        return float(self.embed(a) @ self.embed(b))
+        return float(self._remembered(a) @ self._remembered(b))

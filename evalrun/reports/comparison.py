@@ -35,14 +35,15 @@ def numbers(comparison: Comparison, run: Run) -> Iterator[Block]:
         for label, name, _ in sections.recalls(run)
         if name in delta and delta[name].p_drop is not None
     ]
-    names = [comparison.headline, *sections.shown_names(run), "brier", "ece", "auroc"]
-    names += [
+    # Recall has its own table, and for a plain label the scores only repeat accuracy.
+    left_out: tuple[str, ...] = ("recall.", "precision.", "f1.", "baseline", "lift", "rejection_recall")
+    left_out += ("score", "pass_rate", "field.") * run.task.label_only
+    names = [
         name
-        for name in delta
-        if name.startswith("slice.") or (name.startswith("field.") and not run.task.label_only)
+        for name, change in sorted(delta.items(), key=lambda item: item[0] != comparison.headline)
+        if change.value is not None and (change.before or change.after or name == comparison.headline)
+        if not name.startswith(left_out) or name.partition(".")[0] in run.task.metrics
     ]
-    names += ["error_rate", "latency_p50", "latency_p95", "cost_usd"]
-    names = [name for name in dict.fromkeys(names) if name in delta and delta[name].value is not None]
     columns = ["before", "after", "change", "95% interval"]
     if names:
         tones = [

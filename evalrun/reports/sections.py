@@ -105,7 +105,8 @@ def _table(run: Run, heading: str, names: list[str], strip: str = "") -> Iterato
     ]
     if rows:
         value = run.task.headline if heading == "slice" else "score" if heading == "field" else "value"
-        yield Table("", [heading, value, _INTERVAL, "rows"], rows, [_missed(run, name) for name in names])
+        header = [heading, value, _INTERVAL if any(row[2] for row in rows) else "", "rows"]
+        yield Table("", header, rows, [_missed(run, name) for name in names])
 
 
 def shown_names(run: Run) -> list[str]:
