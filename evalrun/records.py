@@ -362,6 +362,18 @@ class Run:
             return f"DONE: no thresholds are set, so nothing was gated{sample}"
         return f"PASSED: {total} of {count(total, 'threshold')} held{sample}"
 
+    def scored_like(self, other: "Run") -> bool:
+        mine, theirs = (
+            (
+                run.task.label_field,
+                run.task.reject_label,
+                run.task.fields,
+                run.config["settings"]["evaluators"],
+            )
+            for run in (self, other)
+        )
+        return mine == theirs
+
     def assert_passed(self) -> None:
         """Raises an AssertionError that says what was missed, unless something was gated and it held."""
         __tracebackhide__ = True  # pytest then points at the caller

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 from support.project import WIRES, rows, wait_until
+from support.rules import demand
 from support.server import DROP, failure
 
 from evalrun.providers.batch import split
@@ -66,6 +67,7 @@ def test_ctrl_c_says_that_the_jobs_go_on(project, api, wire):
 def test_what_a_batch_cannot_go_with(project, api):
     assert project.setup(rows(4)).run("--batch").refused("anthropic or openai")
     assert project.setup(rows(4), "openai").run("--batch", "--no-cache").refused("cache")
+    assert project.run("--batch", "--set", "thresholds.latency_p95=1").refused("latency")
     assert project.run("--batch", "--max-cost", 0.0001).code == 3 and not api.requests
 
 
@@ -73,3 +75,13 @@ def test_what_a_batch_cannot_go_with(project, api):
 def test_jobs_are_split_at_the_limits(most, size, parts):
     requests = [Request(str(index), b"x" * 1000) for index in range(10)]
     assert [len(part) for part in split(requests, most, size)] == parts
+
+
+@WIRES
+def test_a_failed_create_adopts_no_earlier_job_of_the_same_size(project, api, wire):
+    project.setup(rows(6), wire).run("--batch")
+    create, api.batches.create = api.batches.create, lambda *_: demand(False, "overloaded", 529)
+    failed = project.run("--batch", "--set", "classifier.system=New")
+    assert failed.code == 3 and "batch_0" not in failed.said
+    api.batches.create = create
+    assert project.run("--batch", "--set", "classifier.system=New").values["accuracy"] == 1

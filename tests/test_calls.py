@@ -37,7 +37,14 @@ def test_changing_only_a_threshold_or_the_key_makes_no_call(project, api, wire):
 
 @pytest.mark.parametrize(
     "change",
-    ["model=b", "system=Hi", "max_tokens=99", "params.seed=1", "labels=[a, b, c]", "headers.x-route=eu"],
+    [
+        "model=b",
+        "system=Hi",
+        "max_tokens=99",
+        "params.seed=1",
+        "labels=[a, b, c]",
+        "headers.x-portkey-config=eu",
+    ],
 )
 def test_whatever_could_change_a_reply_makes_fresh_calls(project, api, change):
     project.setup(rows(2), "openai").run()
@@ -231,3 +238,21 @@ def test_a_private_ca_is_trusted_only_through_ssl_cert_file(project):
             and untrusted.data["counts"]["retries"] == 0
         )
         assert project.run(SSL_CERT_FILE=str(path)).values["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    "reply", [Raw(403, "<html>Blocked</html>"), failure(429, "Request too large for gpt-6")]
+)
+def test_a_refusal_of_one_input_is_one_error(project, api, reply):
+    api.answer = lambda call: reply if call.text.endswith("0") else call.text[0]
+    ran = project.setup(rows(5), "openai").run()
+    assert (ran.code, len(ran.errors), len(api.calls)) == (0, 1, 5)
+
+
+def test_calls_in_flight_at_a_stop_still_reach_the_cache(project, api):
+    def answer(call):
+        wait_until(lambda: len(api.calls) == 8)
+        return failure(400) if call.text.endswith("0") else time.sleep(1) or call.text[0]
+
+    api.answer = answer
+    assert project.setup(rows(8), "openai").run("--max-errors", 0).code == 3 and cached(project) == 7

@@ -103,7 +103,7 @@ def test_a_field_that_breaks_behind_a_right_label_is_caught(project):
         for n in (1, 2)
     )
     ran = compared(project, before, after, file="data.jsonl", classifier={"schema": schema})
-    assert ran.code == 1 and "score fell" in ran.last
+    assert ran.code == 1 and "score, pass_rate fell" in ran.last
     project.run("--set", "evaluators.field_overrides.n.pass_at=0", to="lax.json")
     assert "scored differently" in project.cli("compare", "before.json", "lax.json").last
 
@@ -165,3 +165,48 @@ def test_not_worse_rarely_stops_an_equally_good_prompt(project):
 def test_not_worse_catches_a_20_point_drop_in_one_label(project):
     print(share := simulated(project, 500, 0.8, {"a": (0.25, 0.05)}))
     assert share >= 0.9
+
+
+@pytest.mark.parametrize("require", ["not-worse", "within:0.02"])
+@pytest.mark.parametrize("schema", [{"type": "number"}, {"enum": [100, 102, 900]}], ids=["field", "label"])
+def test_examples_that_stop_passing_are_caught_at_an_unchanged_score(project, require, schema):
+    before, after = ([row | {"label": 100, "prediction": said} for row in rows(300)] for said in (102, 900))
+    rules = {"default": {"type": "numeric", "config": {"tolerance": 5}}}
+    ran = compared(
+        project,
+        before,
+        after,
+        "--require",
+        require,
+        classifier={"schema": {"properties": {"n": schema}}},
+        evaluators=rules,
+    )
+    assert ran.code == 1 and "pass_rate fell" in ran.last
+
+
+def test_a_looser_constant_is_other_scoring_but_an_edited_classifier_is_not(project):
+    code = (
+        "FLOOR = {}\nSAYS = '{}'\ndef classify(text): return SAYS\ndef floor(): return FLOOR\n"
+        "class Lax:\n    def __init__(self, config): pass\n"
+        "    def evaluate(self, got, want, row, path): return max(floor(), got == want)"
+    )
+    project.write("user.py", code.format(0, "a"))
+    project.setup(rows(40, 0, "a"), "python", evaluators={"default": {"class": "user.py:Lax"}}).run(
+        to="ref.json"
+    )
+    project.write("user.py", code.format(0, "b"))
+    assert project.run("--against", "ref.json").code == 1
+    project.write("user.py", code.format(1, "a"))
+    ran = project.run("--against", "ref.json")
+    assert (ran.code, ran.data["counts"]["calls"]) == (3, 0) and "scored differently" in ran.last
+
+
+def test_a_few_paired_rows_do_not_speak_for_the_rest(project):
+    data = rows(200, 0, "a") + [row | {"id": f"b{row['id']}"} for row in rows(30, 0, "b")]
+    edited = [
+        row | {"text": row["text"] + " ", "prediction": "a"} if row["label"] == "b" else row for row in data
+    ]
+    assert "0 of 30 rows of 'b'" in compared(project, data, edited).last
+    project.run("--limit", 2, to="sample.json")
+    assert project.cli("compare", "sample.json", "after.json").code == 3
+    assert project.cli("compare", "after.json", "sample.json").code == 0

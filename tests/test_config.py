@@ -43,6 +43,7 @@ classifier:
         ("  prompt: '{{ text.__class__.__mro__ }}'", "data.csv:2", "cannot be filled in"),
         ("  prompt_file: gone.txt", ":7:", "cannot be read"),
         ("  params: {messages: []}", ":3:", "params cannot set"),
+        ("variants:\n  base: {model: x}", ":8:", "Rename"),
         ("\trun: {}", ":7:", "Indent with spaces"),
         ("variants:\n  cheap: {modle: x}", ":8:", "Did you mean 'model'?"),
         ("evaluators:\n  field_overrides:\n    lable: {type: exact}", ":9:", "Did you mean 'label'?"),
@@ -142,7 +143,7 @@ def test_overrides(project, api):
     )
     assert (api.calls[0].body["model"], api.calls[0].body["seed"]) == ("010", 7)
     assert api.calls[0].body["messages"][0] == {"role": "system", "content": "Short."}
-    assert project.run("--set", "run.concurency=2").refused("command line", "'concurrency'")
+    assert project.run("--set", "run.concurency=2").refused("override", "'concurrency'")
     assert project.run("--variant", "shrot").refused("Did you mean 'short'?")
 
 

@@ -60,3 +60,16 @@ def test_a_dry_run_needs_no_key_and_calls_nothing(project, api):
     assert (ran.code, len(api.requests)) == (0, 4)
     for phrase in ('"content": "a row 0"', "Calls needed: 6 (4 cached)", "Estimated cost: $0.00"):
         assert phrase in ran.said
+
+
+def test_a_cheap_first_reply_does_not_let_many_dear_ones_through(project, api):
+    dear = Raw(200, envelope("openai", "a") | {"usage": {"prompt_tokens": 100, "completion_tokens": 4000}})
+    api.answer = lambda call: "a" if len(api.calls) == 1 else dear
+    assert project.setup(rows(50), "openai").run("--max-cost", 0.01).code == 3 and len(api.calls) == 2
+    assert project.setup(rows(1), "openai").run("--max-cost", 0.01, "--no-cache").code == 3
+
+
+def test_requests_that_time_out_count_toward_max_cost(project, api):
+    api.answer = lambda call: api.released.wait() and "a"
+    ran = project.setup(rows(50), "openai", run={"timeout": 0.3}).run("--max-cost", 0.001)
+    assert "--max-cost" in ran.last and len(api.calls) <= 2

@@ -143,6 +143,11 @@ BOMB = "a: &a [x,x,x,x,x,x,x,x,x]\n" + "".join(
 )
 BAD = {
     "cells.csv": ("id,text,label\n1,cheap, sturdy,a\n", "cells.csv:2: 4 cells, but the header has 3"),
+    "shift.csv": ("id,label,text,notes\n1,a,cheap, sturdy,\n2,b,x,\n", "shift.csv:2: 5 cells"),
+    "error.xlsx": (
+        workbook(A=[["id", "text", "label"], [1, "#REF!", "a"]]),
+        "row 2: a cell holds the error #REF!",
+    ),
     "ids.csv": ("id,text,label\n7,x,a\n8,y,a\n7,z,b\n", "ids.csv:4: the id '7' is also at ids.csv:2"),
     "quote.csv": ('id,text,label\n1,"open,a\n2,y,b\n', "quote.csv:2: a quote is not closed"),
     "column.csv": ("id,txt,label\n1,x,a\n", "Did you mean 'txt'?"),
@@ -183,7 +188,9 @@ def test_ids_are_derived_from_the_input_and_duplicates_numbered(project):
 
 
 def test_a_dataset_from_a_url(project, api):
-    api.pages["/rows"] = Raw(200, {"data": rows(3, 1), "total": 4, "next": None})
+    api.pages["/rows"] = Raw(
+        200, {"data": rows(3, 1), "total": 4, "has_more": False, "cursor": "x"}, {"X-Total-Count": "4"}
+    )
     dataset = {
         "path": None,
         "url": api.url + "/rows?token=${T}",
@@ -200,7 +207,12 @@ def test_a_dataset_from_a_url(project, api):
     [
         ({"has_more": True}, {}),
         ({"meta": {"next_cursor": "x"}}, {}),
-        ({"total": 9}, {}),
+        ({"total": "9"}, {}),
+        ({"done": False}, {}),
+        ({"paging": {"cursors": {"after": "x"}}}, {}),
+        ({}, {"X-Total-Count": "9"}),
+        ({}, {"X-Next-Page": "2"}),
+        ({}, {"Content-Range": "0-2/9"}),
         ({}, {"link": '</rows?p=2>; rel="next"'}),
     ],
 )

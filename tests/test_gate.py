@@ -150,11 +150,20 @@ def test_tracebacks_are_shown_and_stored_only_on_request(project):
 
 
 @pytest.mark.parametrize(
-    "body", ["import sys; sys.exit(0)", "raise StopIteration", "return None", "return object()"]
+    "body",
+    [
+        "import sys; sys.exit(0)",
+        "raise StopIteration",
+        "raise BaseException",
+        "import asyncio; raise asyncio.CancelledError",
+        "return None",
+        "return object()",
+    ],
 )
 def test_user_code_cannot_end_the_run_as_a_pass(project, body):
     project.write("user.py", f"def classify(text):\n    {body}")
-    assert project.setup(rows(3), "python", thresholds={"accuracy": 0}).run().code == 3
+    assert project.setup(rows(3), "python", thresholds={"accuracy": 0}).run().data["counts"]["errors"] == 3
+    assert project.cli("run").code == 3
 
 
 def test_a_crash_of_ours_is_exit_3(project):

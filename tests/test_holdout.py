@@ -107,3 +107,21 @@ def test_no_row_moves_when_the_file_grows_or_is_reordered(project):
     assert 70 < len(small) < 130
     assert {name for name in large if name.isdigit() and int(name) < 500} == small
     assert {name[4:] for name in large if name.startswith("twin")} == small
+
+
+def test_no_text_leaks_through_a_key_an_id_or_a_slice(project):
+    def row(text, split):
+        return {
+            "text": text,
+            "split": split,
+            "label": {"people": {text: 1}},
+            "prediction": {"people": {f"{text}!": 1}},
+        }
+
+    dataset = {"split_column": "split", "id": "Text", "slices": ["text"]}
+    classifier = {"schema": {"properties": {"people": {"type": "object"}}}}
+    data, gate = [row("open", "dev"), row("SEALED", "holdout")], {"field": 0, "slice": 0}
+    project.setup(data, file="data.jsonl", dataset=dataset, classifier=classifier, thresholds=gate)
+    for split in ("dev", "holdout"):
+        said = everything(project, "run", "--split", split, code=1)
+        assert "SEALED" not in said and "field.people.*" in said

@@ -100,3 +100,23 @@ def test_local_learns_from_few_shot_examples(project, embeddings):
     shots = [{"text": "a dog", "label": "x1"}, {"text": "a railway", "label": "x2"}]
     project.setup(data, "local", classifier={"labels": ["x1", "x2"], "examples": shots})
     assert project.run().values.items() >= {"accuracy": 1, "cost_usd": 0}.items()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("frame.csv", ",text,label\n0,1 is first,1.0\n1,0 is second,0\n2,1 is third,1\n"),
+        ("notes.csv", "text,label,\n1 is first,1,odd\n0 is second,0,odd\n1 is third,1,\n"),
+        ("title.csv", "Exported on,Monday\ntext,label\n1 is first,1\n0 is second,0\n1 is third,1\n"),
+        ("tool.jsonl", [{"text": f"{label} is {at}", "label": [label]} for at, label in enumerate("101")]),
+    ],
+)
+def test_init_reads_common_exports(project, name, content):
+    project.write(name, content)
+    assert "Input: text. Label: label, with 2 labels" in project.cli("init", name).out
+    assert project.run().data["metrics"]["accuracy"].items() >= {"value": 1, "n": 3}.items()
+
+
+def test_init_refuses_a_file_with_no_header(project):
+    project.write("d.csv", "a good thing,yes\na bad thing,no\na fine thing,yes\nan awful thing,no\n")
+    assert project.cli("init", "d.csv").refused("header row")

@@ -121,3 +121,16 @@ def test_several_configs(project):
     assert JUnitXml.fromfile(str(project.folder / "o.xml")).tests == 2
     ran = project.cli("run", "gone.yaml", "two/eval.yaml")
     assert ran.code == 2 and "PASSED: 1 of 1" in ran.out and "not run" in ran.out
+
+
+def test_a_refusal_leaves_no_earlier_pass_on_show(project):
+    project.setup(rows(4), thresholds={"accuracy": 0.5}).cli("run", *FLAGS)
+    assert project.cli("run", *FLAGS, "--set", "thresholds.acuracy=1").code == 2
+    assert all(
+        "PASSED" not in project.read(name) and "acuracy" in project.read(name) for name in ("o.md", "o.html")
+    )
+
+
+def test_the_dataset_of_a_config_that_does_not_load_is_not_overwritten(project):
+    project.setup(rows(4)).setup(rows(2), file="other.csv", name="bad.yaml", threshold={})
+    assert project.cli("run", "evalrun.yaml", "bad.yaml", "--csv", "other.csv").refused("also an input")

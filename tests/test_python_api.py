@@ -71,3 +71,14 @@ def test_runs_from_threads_that_come_and_go(project, api):
         subprocess.run([sys.executable, "-c", script], env=project.env).returncode == 0
         and len(api.calls) == 8
     )
+
+
+def test_an_async_classifier_may_keep_state_between_runs(project):
+    turn = asyncio.Semaphore(1)
+
+    async def classify(text):
+        async with turn:
+            return await asyncio.sleep(0.001, text[0])
+
+    project.write("data.csv", rows(4))
+    assert [evalrun.run(CONFIG, classifier=classify).passed for _ in range(2)] == [True, True]

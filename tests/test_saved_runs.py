@@ -117,3 +117,8 @@ def test_a_sweeps_exit_code_is_the_bases(project, api):
 def test_a_bad_variant_stops_a_sweep_before_any_call(project, api):
     project.setup(rows(2), "openai", variants={"bad": {"prompt": "{{ txet }}"}})
     assert project.cli("sweep").refused("variant bad", "txet") and not api.requests
+
+
+def test_rescore_applies_a_new_price(project):
+    assert project.setup(rows(10), "openai", thresholds={"cost_usd": 0.01}).run().code == 0
+    assert project.cli("rescore", "last", "evalrun.yaml", "--set", "classifier.price.input=100").code == 1

@@ -4,6 +4,8 @@ import json
 
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 from support.project import ROOT, rows
 from support.server import Said
 
@@ -252,3 +254,29 @@ def test_text_similarity(project, embeddings):
     ]
     same, near, far = extraction(project, pairs, {"a": {"type": "text_similarity"}}).run().data["examples"]
     assert same["passed"] and 1 > near["score"] > 0.6 and far["score"] < 0.2
+
+
+ITEMS = st.lists(
+    st.fixed_dictionaries(
+        {"name": st.sampled_from(["u", "v", None]), "price": st.sampled_from([1, 2, None])}
+    ),
+    max_size=3,
+)
+
+
+@given(expected=ITEMS, got=ITEMS)
+def test_the_order_of_items_changes_no_score(project, expected, got):
+    extraction(
+        project, [({"items": expected}, {"items": got}), ({"items": expected[::-1]}, {"items": got[::-1]})]
+    )
+    first, second = evalrun.run("evalrun.yaml").examples
+    assert first.score == second.score and set(first.worst.score.fields) == set(second.worst.score.fields)
+
+
+def test_a_false_rejection_stays_in_a_metrics_denominator(project):
+    project.write("user.py", "quality = lambda example, prediction: {'passed': True, 'cover': 1}")
+    data = [row | {"prediction": "no"} if row["id"] != "0" else row for row in rows(4)]
+    project.setup(
+        data, classifier={"reject_label": "no"}, metrics=[{"name": "q", "function": "user.py:quality"}]
+    )
+    assert project.run().values["q.cover"] == 0.25

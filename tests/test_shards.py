@@ -57,3 +57,12 @@ def test_shards_that_do_not_belong_together_are_refused(project):
     assert project.cli("merge", "out.json").refused("not a shard") and project.run("--shard", "3/2").refused(
         "2/8"
     )
+
+
+def test_a_rescored_shard_merges_only_with_shards_of_the_new_labels(project):
+    shards(project.setup(rows(40), "openai"), 2)
+    project.write("data.csv", [row | {"label": "a"} for row in rows(40)])
+    project.json("rescore", "1.json", "evalrun.yaml", to="rescored.json")
+    assert project.cli("merge", "rescored.json", "2.json").refused("data")
+    project.run("--shard", "2/2", to="2.json")
+    assert project.json("merge", "rescored.json", "2.json").values["accuracy"] == 0.5

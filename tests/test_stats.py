@@ -112,3 +112,12 @@ def test_best_pairs(height, width, seed):
 def test_the_prior_to_posterior_ratio(successes, hits, misses):
     posterior = stats.betabinom(200 - hits - misses, 1 + hits, 1 + misses).pmf(successes - hits)
     assert sequential.ruled_out(successes, 200, hits, hits + misses, 0.0123) == (posterior * 201 <= 0.0123)
+
+
+@given(st.lists(st.sampled_from([-0.5, -0.25, -0.125, 0, 0.25, 1]), min_size=2, max_size=8))
+def test_few_changed_scores_get_the_exact_test(steps):
+    flips = stats.permutation_test((steps,), numpy.sum, permutation_type="samples", n_resamples=numpy.inf)
+    null = flips.null_distribution
+    assert paired.p_drop(Counter(steps)) == pytest.approx(
+        numpy.mean(null < sum(steps)) + numpy.mean(null == sum(steps)) / 2
+    )

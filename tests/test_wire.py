@@ -210,3 +210,11 @@ def test_secrets_are_never_shown_or_stored(project, api):
 def test_a_key_with_a_line_break_is_refused_unprinted(project, api):
     ran = project.setup(rows(1), "openai").run(OPENAI_API_KEY="sk-first-half\nx-evil: second-half")
     assert ran.refused("one line") and "half" not in ran.said and not api.requests
+
+
+@pytest.mark.parametrize(
+    "setting", ["api_key_env=gsk_Pasted0123456789abcdefgh", "headers={Authorization:Bearer Pasted0123}"]
+)
+def test_a_key_pasted_in_the_wrong_place_is_not_printed(project, setting):
+    ran = project.setup(rows(1), "openai").run("--set", f"classifier.{setting}")
+    assert ran.refused() and "Pasted" not in ran.said

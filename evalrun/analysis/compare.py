@@ -1,18 +1,20 @@
 """The verdict on a change: two runs, joined on id, held to a requirement."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 
 from evalrun.analysis import changes
 from evalrun.analysis.changes import Pair
 from evalrun.base.errors import UsageError, listing
-from evalrun.records import Change, Comparison, Run, Status
+from evalrun.records import Change, Comparison, Example, Run, Status
 from evalrun.stats import paired
 from evalrun.stats.basic import at_least
 
 ALPHA = 0.05
 LARGE_DROP = 0.05
 MIN_OVERLAP = 0.5
+FEW_ROWS = 3  # a label with fewer says nothing either way
 Verdict = tuple[Status, str]
 
 
@@ -33,7 +35,7 @@ def compare(before: Run, after: Run, require: str, *, pooled: bool = True) -> Co
     delta |= {name: changes.rate_change(name, found) for name, found in moved.items()}
     delta = {name: delta[name] for name in after.metrics if name in delta}
 
-    overall = [task.headline] if task.label_only else list(dict.fromkeys([task.headline, "score"]))
+    overall = _overall(before, after)
     labels = [name for name in delta if name in moved and re.match(r"recall\.|rejection_recall$", name)]
     alpha = ALPHA / (len(labels) + 1)
     steps = changes.differences(moved[task.headline]) if task.headline in moved else None
@@ -51,10 +53,10 @@ def compare(before: Run, after: Run, require: str, *, pooled: bool = True) -> Co
         )
 
     verdict: Verdict
-    if obstacle := _obstacle(before, after, len(pairs), overall) or (
-        "" if steps else "no row can be compared"
-    ):
-        verdict = "incomplete", obstacle
+    if reason := obstacle(before, after, [result.example for result in after.examples]):
+        verdict = "incomplete", reason
+    elif steps is None:
+        verdict = "incomplete", "no row can be compared"
     elif require == "not-worse":
         verdict = _not_worse(delta, overall, labels, alpha)
     elif require == "better":
@@ -101,18 +103,29 @@ def _join(before: Run, after: Run) -> tuple[list[Pair], dict[str, list[str]]]:
     return pairs, rows
 
 
-def _obstacle(before: Run, after: Run, shared: int, overall: list[str]) -> str | None:
+def _overall(before: Run, after: Run) -> list[str]:
+    """The headline, and the scores too unless they would only repeat accuracy."""
+    plain = after.task.label_only and not any(run.config["settings"]["evaluators"] for run in (before, after))
+    return list(dict.fromkeys([after.task.headline, *(() if plain else ("score", "pass_rate"))]))
+
+
+def obstacle(before: Run, after: Run, examples: list[Example]) -> str | None:
+    """Why there can be no verdict. It needs only the later run's `examples`, and none of its answers."""
     for side, run in (("earlier", before), ("later", after)):
         if not run.complete:
             return f"the {side} run is {'incomplete' if run.stop else 'one shard'}"
-    # A sample was meant to leave rows out, so only its own rows need a partner.
-    runs = [run for run in (before, after) if run.sample] or [before, after]
-    if shared < MIN_OVERLAP * (size := max(len(run.examples) for run in runs)):
-        return f"too little overlap: {shared:,} of {size:,} rows are the same"
-    old, new = ((task.label_field, task.reject_label, task.fields) for task in (before.task, after.task))
-    rules = [run.config["settings"].get("evaluators") for run in (before, after)]
-    if old != new or ("score" in overall and rules[0] != rules[1]):
-        return "the runs were scored differently; rescore the earlier one"
+    if not before.scored_like(after):
+        return "the runs are scored differently; rescore the earlier one"
+    earlier = {result.id: result.example for result in before.examples}
+    shared = [one for one in examples if one.id in earlier and earlier[one.id].fingerprint == one.fingerprint]
+    # A sample was meant to leave out rows of the earlier run.
+    size = len(examples) if after.sample else max(len(examples), len(earlier))
+    if len(shared) < MIN_OVERLAP * size:
+        return f"too little overlap: {len(shared):,} of {size:,} rows are the same"
+    old, new, both = (Counter(map(after.task.gold, rows)) for rows in (earlier.values(), examples, shared))
+    for label, rows in (old & new).items():
+        if rows >= FEW_ROWS and both[label] < MIN_OVERLAP * rows:
+            return f"too little overlap: {both[label]:,} of {rows:,} rows of '{label}' are the same"
     return None
 
 
@@ -126,7 +139,7 @@ def _not_worse(delta: dict[str, Change], overall: list[str], labels: list[str], 
     doubtful = [name for name in overall if at_least(-(delta[name].value or 0), LARGE_DROP)]
     for name in labels:
         change = delta[name]
-        if change.n >= 3 and change.before and at_least(change.before / 2, change.after or 0):
+        if change.n >= FEW_ROWS and change.before and at_least(change.before / 2, change.after or 0):
             doubtful.append(name)
     if doubtful:
         return "incomplete", f"cannot tell: {_names(doubtful)} fell a lot, on too few rows"
@@ -143,9 +156,10 @@ def _better(delta: dict[str, Change], overall: list[str], labels: list[str]) -> 
 
 def _within(delta: dict[str, Change], overall: list[str], margin: float) -> Verdict:
     for name in overall:
-        if not at_least(low := delta[name].low or 0, -margin):
+        if name != "pass_rate" and not at_least(low := delta[name].low or 0, -margin):
             return "failed", f"the loss in {name} could be as large as {-low:.3f}"
-    # Accuracy leaves out the rows that expect rejection.
-    if (change := delta.get("rejection_recall")) and not at_least(change.value or 0, -margin):
-        return "failed", f"rejection_recall fell by {-(change.value or 0):.3f}"
+    # What the headline cannot see. Their intervals are too wide to hold to the margin.
+    for name in ("pass_rate", "rejection_recall"):
+        if name in delta and not at_least(change := delta[name].value or 0, -margin):
+            return "failed", f"{name} fell by {-change:.3f}"
     return "passed", f"any loss in {overall[0]} is under the margin"

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from evalrun.base.jsontext import as_text
+from evalrun.base.jsontext import as_text, unordered
 from evalrun.records import Attempt, Example, Result, Run, Task
 
 Observe = Callable[[Result], dict[str, float]]
@@ -54,32 +54,28 @@ def _attempt_values(task: Task, example: Example, attempt: Attempt) -> dict[str,
     return values | score.metrics if score.metrics else values
 
 
-def _canonical(value: Any) -> Any:
-    if isinstance(value, dict):
-        return sorted((name, _canonical(item)) for name, item in value.items() if item is not None)
-    return sorted(map(_canonical, value), key=repr) if isinstance(value, list) else value
-
-
 def is_consistent(task: Task, result: Result) -> bool:
-    """Whether every repeat gave the same label or, where there is none, the same scored fields."""
-    names = [task.label_field] if task.label_field else task.fields
-    first, *rest = (
-        [_canonical((attempt.prediction.output or {}).get(name)) for name in names]
-        for attempt in result.attempts
-    )
-    return result.error is None and all(answer == first for answer in rest)
+    """Whether every repeat gave the same label or, with no label, the same scored fields and score."""
+
+    def answer(attempt: Attempt) -> object:
+        output = attempt.prediction.output or {}
+        if task.label_field:
+            return task.answer(attempt)
+        return round(attempt.score.value, 12), *(unordered(output.get(name)) for name in task.fields)
+
+    return result.error is None and len(set(map(answer, result.attempts))) == 1
 
 
 def observer(run: Run) -> Observe:
     """A function from a result to its value on each measure that it counts toward."""
     task = run.task
-    # An error stays in the denominator of every number that the user's metrics give.
+    # An error or a false rejection stays in the denominator of every number that the user's metrics give.
     scores = (attempt.score for result in run.examples for attempt in result.attempts) if task.metrics else ()
     zeros = {name: 0.0 for score in scores for name in score.metrics or ()}
 
     def one(example: Example, attempt: Attempt) -> dict[str, float]:
         values = _attempt_values(task, example, attempt)
-        return zeros | values if zeros and attempt.error else values
+        return zeros | values if zeros and (attempt.error or values.get("false_rejection_rate")) else values
 
     def observe(result: Result) -> dict[str, float]:
         if len(result.attempts) == 1:

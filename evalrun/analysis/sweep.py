@@ -71,5 +71,7 @@ def rank(runs: list[Run]) -> Sweep:
             else:
                 advice.append(f"It is not shown to match the best: {comparison.reason}.")
     if unpriced := [one.name for one in passing if one.cost_per_1000 is None]:
-        advice.append(f"Passed, but not ranked since the cost is unknown: {listing(unpriced)}. Set `price`.")
+        advice.append(
+            f"Passed, but not ranked since the cost is unknown: {listing(unpriced)}. A model takes `price`."
+        )
     return Sweep(entries, best, cheapest, gap, advice)

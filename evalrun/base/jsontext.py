@@ -55,6 +55,15 @@ def digest(value: Any) -> str:
     return hashlib.sha256(_canonical(value).encode()).hexdigest()[:16]
 
 
+def unordered(value: Any) -> str:
+    """Equal for values that differ only in the order of lists and keys, or in nulls."""
+    if isinstance(value, dict):
+        return digest(sorted((name, unordered(item)) for name, item in value.items() if item is not None))
+    if isinstance(value, list):
+        return digest(sorted(map(unordered, value)))
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 

@@ -9,6 +9,10 @@ from evalrun.base.errors import UsageError
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 CREDENTIAL = re.compile(r"key|token|secret|auth|passw|credential|cookie|signature|^sig$|^code$", re.I)
+# Narrower, for what may be left out of a cache key: `x-portkey-config` chooses the model.
+ONLY_CREDENTIAL = re.compile(
+    r"(^|[-_])(api)?(key|token|secret|auth|authorization|password|cookie|signature|sig|code)($|[-_])", re.I
+)
 MASK = "[hidden]"
 
 _private: set[str] = set()  # kept out of error messages
@@ -38,12 +42,12 @@ def expand(template: str) -> str:
 def expand_public(template: str) -> str:
     """Expands only the variables that are not named like credentials."""
     return VARIABLE.sub(
-        lambda match: match[0] if CREDENTIAL.search(match[1]) else os.environ.get(match[1], ""), template
+        lambda match: match[0] if ONLY_CREDENTIAL.search(match[1]) else os.environ.get(match[1], ""), template
     )
 
 
 def header_value(name: str, value: str) -> str:
-    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[ -~]+", value):
+    if not re.fullmatch(r"[ -~]+", value):
         raise UsageError(f"the header '{name}' must be one line of plain ASCII. Check its value or key.")
     for part in {value, value.split()[-1]}:  # "Bearer KEY" may be echoed without its first word
         remember(part, credential=bool(CREDENTIAL.search(name)))

@@ -1,5 +1,6 @@
 """Loading and calling the user's own functions and classes."""
 
+import ast
 import asyncio
 import contextlib
 import hashlib
@@ -52,9 +53,29 @@ def describe(reference: Reference, folder: Path) -> dict[str, str]:
         name, source = reference, read_bytes(path, MAX_CONFIG_BYTES) if path else b""
     else:
         name, source = getattr(reference, "__qualname__", type(reference).__name__), b""
-        with contextlib.suppress(OSError, TypeError):
+        with contextlib.suppress(OSError, TypeError, KeyError, SyntaxError):
             source = inspect.getsource(reference).encode()
+            source += _needed_by(name, inspect.getsource(sys.modules[reference.__module__])).encode()
     return {"name": name, "source": hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:12]}
+
+
+def _needed_by(name: str, module: str) -> str:
+    """The module's top-level statements that `name` rests on, such as its constants and helpers."""
+
+    def names(*nodes: ast.AST) -> set[str]:
+        return {node.id for root in nodes for node in ast.walk(root) if isinstance(node, ast.Name)}
+
+    def binds(statement: ast.stmt) -> set[str]:
+        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            return {statement.name}
+        return names(
+            *(node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
+        )
+
+    statements, wanted = ast.parse(module).body, {name}
+    while not (used := names(*(one for one in statements if binds(one) & wanted))) <= wanted:
+        wanted |= used
+    return "\n".join(ast.unparse(one) for one in statements if binds(one) & wanted)
 
 
 def load(reference: Reference, folder: Path) -> Any:
@@ -69,7 +90,9 @@ def load(reference: Reference, folder: Path) -> Any:
             module = importlib.import_module(where)
     except UsageError:
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
+            raise
         lines = [
             frame.lineno
             for frame in traceback.extract_tb(error.__traceback__)
@@ -135,7 +158,8 @@ async def call(kind: str, function: Callable[..., Any], /, *args: Any, **kwargs:
             start() if inspect.iscoroutinefunction(function) else await asyncio.wrap_future(in_thread(start))
         )
         return await value if inspect.isawaitable(value) else value
-    except (Exception, SystemExit) as error:
-        if isinstance(error, Rejected) and kind == "exception":
+    except BaseException as error:
+        ours = isinstance(error, GeneratorExit) or ((task := asyncio.current_task()) and task.cancelling())
+        if ours or (isinstance(error, Rejected) and kind == "exception"):
             raise
         raise Unusable(kind, summary(error), "".join(traceback.format_exception(error))) from None

@@ -51,7 +51,9 @@ def invoke(arguments: list[str]) -> int:
         build("".join(arguments[:1]))(arguments, prog_name="evalrun")
     except SystemExit as end:
         return end.code if isinstance(end.code, int) else 3
-    except Exception as error:  # Python's own exit code for this, 1, would read as a missed threshold
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # Python's own exit code for this, 1, would read as a missed threshold
         import traceback
 
         remember_environment()

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -10,10 +11,9 @@ from typer import Argument, Exit, Option
 
 from evalrun.analysis.sweep import rank
 from evalrun.base.errors import Problems, UsageError
-from evalrun.base.files import shown
+from evalrun.base.files import read_text, shown
 from evalrun.cli import console, flags
 from evalrun.config.source import Source
-from evalrun.pipeline import preview
 from evalrun.pipeline.finish import perform
 from evalrun.pipeline.options import Options
 from evalrun.pipeline.prepare import Job, prepare
@@ -47,6 +47,8 @@ class _Spender:
 
 
 def _dry_run(jobs: list[Job]) -> None:
+    from evalrun.pipeline import preview
+
     for job in jobs:
         terminal.show(sys.stdout, preview.dry_run(job))
         terminal.write(sys.stdout, "\n")
@@ -110,9 +112,18 @@ def run(
         jobs = [_prepare_one_of(path, len(paths), options, calling=not dry_run) for path in paths]
         ready, several = [job for job in jobs if isinstance(job, Job)], len(paths) > 1
         own_files = outputs.for_each(files, paths)
-        outputs.check(
-            [*own_files, *[files] * several], [*paths, *(path for job in ready for path in job.inputs)]
+        every, inputs = (
+            [*own_files, *[files] * several],
+            [*paths, *(path for job in ready for path in job.inputs)],
         )
+        for path, job in zip(paths, jobs, strict=True):
+            if not isinstance(job, Job):  # its inputs are not known, so protect whatever it mentions
+                with suppress(UsageError):
+                    text = read_text(path)
+                    inputs += [
+                        out for group in every for out in group.values() if out.name in text and out.exists()
+                    ]
+        outputs.check(every, inputs)
         if dry_run:
             _dry_run(ready)
             raise Exit(0 if len(ready) == len(jobs) else 2)

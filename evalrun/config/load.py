@@ -73,6 +73,10 @@ def load_config(
     for name, changes in settings.variants.items():
         with problems.gather():
             validate(ClassifierSettings, changes, source, ("variants", name), problems)
+    if "base" in settings.variants:
+        problems.append(
+            f"{source.where('variants', 'base')}: is what a sweep calls the config itself. Rename it."
+        )
     _check_provider(settings.classifier, source, problems)
 
     blocking = Problems()

@@ -86,6 +86,13 @@ def _encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    # Not quoted back: with a space missing after the colon, the value is part of the name.
+    if not all(re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) for name in headers):
+        raise ValueError("write each header as `Name: value`, with a space after the colon")
+    return headers
+
+
 def _either(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types)})
 
@@ -98,6 +105,7 @@ SchemaOrPath = Annotated[Any, AfterValidator(_schema), _either("object", "string
 Code = Annotated[Any, AfterValidator(_code), _either("string")]
 Rows = Annotated[Any, AfterValidator(_rows), _either("array", "string")]
 Seconds = Annotated[float, Field(ge=0), BeforeValidator(_seconds), _either("number", "string")]
+Headers = Annotated[dict[str, str], AfterValidator(_headers)]
 Data = Annotated[dict[str, Any], BeforeValidator(typed)]
 
 
@@ -120,7 +128,7 @@ class Section(BaseModel):
 class DatasetSettings(Section):
     path: str | None = key(None, "A CSV, TSV, JSON Lines, JSON, YAML or Excel file, relative to the config.")
     url: str | None = key(None, "Fetch the dataset from here, in place of `path`. May hold `${NAME}`.")
-    headers: dict[str, str] = key({}, "HTTP headers for `url`. Values may hold `${NAME}`.")
+    headers: Headers = key({}, "HTTP headers for `url`. Values may hold `${NAME}`.")
     records: str | None = key(None, "Where the rows sit in a JSON or YAML document, such as `data`.")
     sheet: str | None = key(None, "The workbook's sheet. Default: the one that has the columns.")
     encoding: Annotated[str, AfterValidator(_encoding)] | None = key(None, "Overrides the detected encoding.")
@@ -146,7 +154,7 @@ class ModelSettings(Section):
     base_url: str | None = key(None, "Another server: without `/v1` for anthropic, with it for openai.")
     api_key_env: str | None = key(None, "The name of the environment variable that holds the key.")
     max_tokens: int = key(8192, "The cap on a reply, thinking included.", gt=0)
-    headers: dict[str, str] = key({}, "Extra HTTP headers. Values may hold `${NAME}`.")
+    headers: Headers = key({}, "Extra HTTP headers. Values may hold `${NAME}`.")
     params: Annotated[Data, AfterValidator(_json)] = key(
         {}, "Merged into the request body; null removes a key."
     )

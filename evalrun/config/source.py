@@ -68,7 +68,7 @@ class Source:
                 node = node[key]
             except (LookupError, TypeError):
                 break
-        place = {None: "", COMMAND_LINE: " (command line)"}.get(line, f":{line}")
+        place = {None: "", COMMAND_LINE: " (override)"}.get(line, f":{line}")
         return f"{self.name}{place}: {'.'.join(map(str, keys))}"
 
     def override(self, assignments: Sequence[Assignment], variant: str | None) -> None:

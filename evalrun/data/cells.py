@@ -61,7 +61,13 @@ def number(text: str, marks: set[str]) -> float | int:
     return int(text) if text.lstrip("+-").isdigit() and len(text) < 100 else float(text)
 
 
+def unwrapped(value: Any) -> Any:
+    """Labelling tools export a single label as a list of one."""
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
 def label(value: Any, options: list[Any]) -> Any:
+    value = unwrapped(value)
     if (found := match(spelt(value), options, loose=True)) is None:
         names = [as_text(option) for option in options]
         guess = nearest(as_text(typed(value)), names)

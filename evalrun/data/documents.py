@@ -9,6 +9,7 @@ from typing import Any
 
 from evalrun.base import jsontext, yamltext
 from evalrun.base.errors import Problems, UsageError, listing, suggest
+from evalrun.data import paging
 from evalrun.data.table import Row, Table, find, missing_column
 
 # pandas writes NaN for a missing value.
@@ -18,10 +19,6 @@ _DECODER = json.JSONDecoder(
     parse_constant=lambda name: None if name == "NaN" else jsontext.DECODER.parse_constant(name),
 )
 _START = re.compile(r"[^\s\ufeff]")
-_MORE = re.compile(
-    r"(has|is)?(more|next|truncated)(page|cursor)?(url|uri|link|token|cursor|page|offset)?|offset|cursor"
-)
-_TOTAL = re.compile(r"(num)?(rows)?total(count|items|records|results|rows|elements|size)?|count")
 
 
 def _values(text: str, name: str, problems: Problems, *, by_line: bool) -> Iterator[tuple[int, Any]]:
@@ -81,6 +78,11 @@ def read_document(
         ]
         if columns and all(find(column, document) for column in columns):
             rows = [document]
+        elif not lists and not any(
+            isinstance(value, dict) and any(isinstance(item, list) for item in value.values())
+            for value in document.values()
+        ):
+            rows = None
         elif len(lists) == 1:
             rows, notes = document[lists[0]], [f"The rows of {name} are under '{lists[0]}'."]
         else:
@@ -94,39 +96,13 @@ def read_document(
         rows = rows[key]
     if not isinstance(rows, list):
         raise UsageError(f"{name}: holds no list of rows. Write one mapping of columns for each row.")
-    if remote and (sign := _more_pages(document, len(rows))):
-        raise more_pages(name, f"'{sign}'")
+    if remote:
+        paging.check(name, document, len(rows))
     lines = getattr(rows, "lines", None)
     numbered = ((lines[index] if lines else index + 1, row) for index, row in enumerate(rows))
     table = _table(name, f"{name}:" if lines else f"{name}, record ", numbered, columns, problems)
     table.notes += notes
     return table
-
-
-def more_pages(name: str, sign: str) -> UsageError:
-    return UsageError(
-        f"{name}: the reply says there are more pages ({sign}), and part of a dataset would mislead. "
-        "Ask for every row in one page, or export them to a file."
-    )
-
-
-def _more_pages(node: Any, size: int) -> str | None:
-    if not isinstance(node, dict):
-        return None
-    flat = {
-        re.sub(r"^@odata|[^a-z]", "", key.lower()): yamltext.typed(value)
-        for key, value in node.items()
-        if not isinstance(value, list)
-    }
-    for key, value in flat.items():
-        number = jsontext.is_number(value)
-        if (
-            (_MORE.fullmatch(key) and value)
-            or (_TOTAL.fullmatch(key) and number and value > size)
-            or (key in ("totalpages", "pages", "pagecount", "lastpage") and number and value > 1)
-        ):
-            return key
-    return next(filter(None, (_more_pages(value, size) for value in flat.values())), None)
 
 
 def _table(

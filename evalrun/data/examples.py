@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -118,7 +118,20 @@ class _Reader:
             raise UsageError(f"{dataset.name}: has no rows. Add at least one example.")
         if all(is_blank(value) for example in dataset.examples for value in example.input.values()):
             raise UsageError(f"{dataset.name}: every row's input is empty. Check dataset.input.")
+        self.conceal_slices(dataset)
         return dataset
+
+    def conceal_slices(self, dataset: Dataset) -> None:
+        """A slice's name is shown, so it must not be made from input that only the holdout has."""
+        for index, column in enumerate(self.settings.slices):
+            if find(column, self.settings.input):
+                dev = {
+                    example.slices[index] for example in dataset.examples if not dataset.holdout[example.row]
+                }
+                for example in dataset.examples:
+                    if example.slices[index] not in dev:
+                        slices = (*example.slices[:index], f"slice.{column}.*", *example.slices[index + 1 :])
+                        dataset.examples[example.row] = replace(example, slices=slices)
 
     def with_marks(self, rows: Iterator[Row]) -> Iterable[Row]:
         """Reads ahead for the decimal marks of number columns: `1,250` alone does not say what it is."""
@@ -173,7 +186,7 @@ class _Reader:
         column = self.settings.id
         if column and is_blank(row.get(column)):
             raise BadCell(f"has no '{column}'. Give the row an id.")
-        if not column or (hidden and column in given):  # an id is shown even for a holdout row
+        if not column or (hidden and find(column, given)):  # an id is shown even for a holdout row
             name = digest(sorted(as_text(value).replace("\r\n", "\n") for value in given.values()))[:12]
             self.copies[name] += 1
             return name if self.copies[name] == 1 else f"{name}-{self.copies[name]}"

@@ -5,8 +5,8 @@ import datetime
 import io
 import re
 import zipfile
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -19,7 +19,11 @@ HEADER_SEARCH = 50  # rows
 MAX_SHEET_CELLS = 100_000_000
 
 
-def _header(lines: list[Line], columns: list[str]) -> tuple[tuple[float, ...], Line]:
+class _ErrorCell(str):
+    """A formula's error, such as #N/A."""
+
+
+def _header(lines: list[Line], columns: Sequence[str]) -> tuple[tuple[float, ...], Line]:
     """The line most like the header, after how well it fits."""
     if columns:
         fits = [
@@ -29,7 +33,7 @@ def _header(lines: list[Line], columns: list[str]) -> tuple[tuple[float, ...], L
         if fit:
             return (fit, 0, 0), line
     # With no names to go by, the header is the first line as wide as most rows.
-    widths = [sum(cell != "" for cell in cells) for _, cells in lines]
+    widths = [max((at for at, cell in enumerate(cells, 1) if cell != ""), default=0) for _, cells in lines]
     common = Counter(width for width in widths if width > 1).most_common(1)
     width = common[0][0] if common else 1
     line = next((line for line, size in zip(lines, widths, strict=True) if size >= width), (1, []))
@@ -54,20 +58,32 @@ def _rows(table: Table, header: Line, lines: Iterator[Line], columns: list[str],
             faults.append(f"{table.where(at)}: {fault}")
     faults.check()
     needed, width = max(places.values(), default=0) + 1, len(names)
-    named = max(index for index, name in enumerate(names, 1) if name)
+
+    def miscounted(number: int, size: int) -> None:
+        problems.append(
+            f"{table.where(number)}: {count(size, 'cell')}, but the header has {width}. "
+            "Put double quotes around text that holds the separator or a line break."
+        )
 
     def rows() -> Iterator[Row]:
+        sizes: dict[int, list[int]] = defaultdict(list)
         for number, cells in lines:
-            if not any(cell.strip() for cell in cells if isinstance(cell, str)):
+            if not any(cell.strip() for cell in cells):
                 continue
-            # Cells under no heading are notes only if the header made room for them.
-            if len(cells) < needed or any(cells[width:]) or (len(cells) > width and not cells[named - 1]):
-                problems.append(
-                    f"{table.where(number)}: {count(len(cells), 'cell')}, but the header has {width}. "
-                    "Put double quotes around text that holds the separator or a line break."
-                )
+            row = {column: cells[index] for column, index in places.items() if index < len(cells)}
+            if len(cells) < needed or any(cells[width:]):
+                miscounted(number, len(cells))
+            elif columns and (
+                broken := next((cell for cell in row.values() if isinstance(cell, _ErrorCell)), None)
+            ):
+                problems.append(f"{table.where(number)}: a cell holds the error {broken}. Fix its formula.")
             else:
-                yield number, {column: cells[index] for column, index in places.items()}
+                sizes[len(cells)].append(number)
+                yield number, row
+        # Empty cells past the header are padding if every row has them, and else the sign of a shift.
+        for size, numbers in sizes.items():
+            for number in numbers if size > max(width, min(sizes)) else ():
+                miscounted(number, size)
 
     table.rows = rows()
     if at > 1:
@@ -105,7 +121,9 @@ def _is_raw_tsv(text: str, first: int, width: int) -> bool:
     return any(cell.startswith('"') and not re.fullmatch(r'"(?:[^"]|"")*+"', cell) for cell in cells)
 
 
-def read_delimited(text: str, name: str, columns: list[str], problems: Problems) -> Table:
+def read_delimited(
+    text: str, name: str, columns: list[str], likely: Sequence[str], problems: Problems
+) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     top = [line[:100_000] for line in islice(_lines(text), HEADER_SEARCH)]
 
@@ -114,7 +132,11 @@ def read_delimited(text: str, name: str, columns: list[str], problems: Problems)
         records = list(_split(iter(top), separator, 1))
         alone = [line for at, text in enumerate(top, 1) for line in _split(iter([text]), separator, at)]
         return (
-            *max(_header(records, columns), _header(alone, columns), key=lambda pair: pair[0][0]),
+            *max(
+                _header(records, columns or likely),
+                _header(alone, columns or likely),
+                key=lambda pair: pair[0][0],
+            ),
             separator,
         )
 
@@ -146,7 +168,7 @@ def _cell_text(value: Any) -> str:
         return str(int(value)) if value.is_integer() and abs(value) < 1e21 else f"{value:.15g}"
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
-    return str(getattr(value, "value", value))  # an error cell holds its text, such as #N/A, in `value`
+    return _ErrorCell(value.value) if hasattr(value, "value") else str(value)
 
 
 def _check_size(data: bytes, name: str) -> None:
@@ -171,7 +193,9 @@ def _check_size(data: bytes, name: str) -> None:
                     )
 
 
-def read_workbook(data: bytes, name: str, sheet: str | None, columns: list[str], problems: Problems) -> Table:
+def read_workbook(
+    data: bytes, name: str, sheet: str | None, columns: list[str], likely: Sequence[str], problems: Problems
+) -> Table:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -200,11 +224,15 @@ def read_workbook(data: bytes, name: str, sheet: str | None, columns: list[str],
     def lines(title: str) -> Iterator[Line]:
         return ((at, [_cell_text(cell) for cell in cells]) for at, cells in enumerate(grids[title], 1))
 
-    headers = {title: _header(list(islice(lines(title), HEADER_SEARCH)), columns) for title in grids}
+    headers = {
+        title: _header(list(islice(lines(title), HEADER_SEARCH)), columns or likely) for title in grids
+    }
     if not headers:
         raise UsageError(f"{name}: has no visible sheet. Name one with dataset.sheet.")
     fitting = [
-        title for title, (fit, _) in headers.items() if (fit[0] == len(columns) if columns else fit[1] > 2)
+        title
+        for title, (fit, _) in headers.items()
+        if (fit[0] == len(columns) if columns else fit[0] > 1 or fit[1] > 2)
     ]
     if len(fitting) > 1:
         raise UsageError(

@@ -1,6 +1,7 @@
 """Gets a dataset's bytes from a file or a URL, and hands them to the reader of their format."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
@@ -8,7 +9,7 @@ from evalrun.base import secrets
 from evalrun.base.errors import Problems, UsageError
 from evalrun.base.files import MAX_DATASET_BYTES, decode, read_bytes, shown
 from evalrun.config.settings import DatasetSettings
-from evalrun.data import documents, grids
+from evalrun.data import documents, grids, paging
 from evalrun.data.table import Table
 
 DOWNLOAD_SECONDS = 600
@@ -21,20 +22,46 @@ _FORMATS = {
 }
 
 
-def open_table(settings: DatasetSettings, folder: Path, columns: list[str], problems: Problems) -> Table:
-    """With no `columns`, every column is read. A row's problems are added as the rows are read."""
-    remote, content_type = settings.url is not None, ""
+def open_table(
+    settings: DatasetSettings,
+    folder: Path,
+    columns: list[str],
+    problems: Problems,
+    likely: Sequence[str] = (),
+) -> Table:
+    """A row's problems are added as the rows are read.
+
+    With no `columns` every column is read, and the `likely` names help to find the header.
+    """
+    headers: dict[str, str] = {}
     if settings.url is not None:
         name, path = secrets.public_url(settings.url), urlsplit(url := secrets.expand_url(settings.url)).path
-        data, content_type = _download(url, secrets.expand_headers(settings.headers), name)
+        data, headers = _download(url, secrets.expand_headers(settings.headers), name)
     else:
         path = settings.path or ""
         name, data = shown(folder / path), read_bytes(folder / path, MAX_DATASET_BYTES)
+    content_type = headers.get("content-type", "").lower()
     kind = _FORMATS.get(PurePosixPath(path).suffix.lower())
     kind = kind or next((kind for word, kind in _FORMATS.items() if word in content_type), None)
     if kind == "workbook" or data.startswith(b"PK\x03\x04"):
-        return grids.read_workbook(data, name, settings.sheet, columns, problems)
+        table = grids.read_workbook(data, name, settings.sheet, columns, likely, problems)
+    else:
+        table = _read_text(data, name, kind, settings, columns, likely, problems)
+    if headers:
+        table.rows = paging.checked(name, headers, table.rows)
+    return table
 
+
+def _read_text(
+    data: bytes,
+    name: str,
+    kind: str | None,
+    settings: DatasetSettings,
+    columns: list[str],
+    likely: Sequence[str],
+    problems: Problems,
+) -> Table:
+    remote = settings.url is not None
     text, encoding = decode(data, name, settings.encoding)
     if kind == "yaml":
         table = documents.read_yaml(text, name, settings.records, columns, problems, remote=remote)
@@ -42,13 +69,13 @@ def open_table(settings: DatasetSettings, folder: Path, columns: list[str], prob
         origin = "lines" if kind == "lines" else "url" if remote else "file"
         table = documents.read_json(text, name, settings.records, columns, problems, kind=origin)
     else:
-        table = grids.read_delimited(text, name, columns, problems)
+        table = grids.read_delimited(text, name, columns, likely, problems)
     if not encoding.lower().startswith(("utf", "ascii")) and not text.isascii():
         table.notes.append(f"{name} was read as {encoding}. If its text looks wrong, set dataset.encoding.")
     return table
 
 
-def _download(url: str, headers: dict[str, str], name: str) -> tuple[bytes, str]:
+def _download(url: str, headers: dict[str, str], name: str) -> tuple[bytes, dict[str, str]]:
     import httpx
 
     def keep_headers_home(request: httpx.Request) -> None:
@@ -72,8 +99,6 @@ def _download(url: str, headers: dict[str, str], name: str) -> tuple[bytes, str]
                 raise UsageError(
                     f"{name}: answered HTTP {response.status_code}. Check dataset.url and dataset.headers."
                 )
-            if "next" in response.links:
-                raise documents.more_pages(name, "a Link header")
             if int(response.headers.get("content-length", 0)) > MAX_DATASET_BYTES:
                 raise too_large
             for chunk in response.iter_bytes():
@@ -88,4 +113,4 @@ def _download(url: str, headers: dict[str, str], name: str) -> tuple[bytes, str]
         raise UsageError(
             f"{name}: cannot be fetched ({secrets.redact(str(error))}). Check dataset.url."
         ) from None
-    return bytes(body), response.headers.get("content-type", "").lower()
+    return bytes(body), dict(response.headers)

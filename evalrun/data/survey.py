@@ -1,7 +1,7 @@
 """What the whole file says about the task: the fields it has values for, and the labels it uses."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evalrun.base.errors import UsageError
@@ -18,6 +18,14 @@ class Survey:
     leaves: set[str]  # the dotted paths that have expected values
     gold: dict[str, set[str]]  # the labels in use at the label field and at each multi-label one
     slices: set[str]
+    known: set[str]  # the paths in the schema or in the dev rows
+
+    def name(self, path: str) -> str:
+        """Any other key is a model's words or the holdout's, and is reported as `*`."""
+        parent = path
+        while parent not in self.known and "." in parent:
+            parent = parent.rpartition(".")[0]
+        return path if parent == path else f"{parent}.*"
 
 
 def _multi_labels(shape: Shape | None, path: str, depth: int = 8) -> dict[str, list[str]]:
@@ -48,7 +56,7 @@ def assume(config: Config) -> Survey:
     task = _task(config, output.shape.names, output.label_field)
     gold = {output.label_field or "": task.labels, **task.multi_labels}
     leaves = {path for path, _ in output.shape.paths()}
-    return Survey(task, leaves, {path: set(labels) for path, labels in gold.items()}, set())
+    return Survey(task, leaves, {path: set(labels) for path, labels in gold.items()}, set(), leaves)
 
 
 def survey(config: Config, dataset: Dataset) -> Survey:
@@ -70,19 +78,29 @@ def survey(config: Config, dataset: Dataset) -> Survey:
     task = _task(config, fields, label)
     leaves: set[str] = set()
     gold: dict[str, set[str]] = defaultdict(set)
+    known = {path for path, _ in output.shape.paths()}
 
-    def visit(value: Any, path: str) -> None:
+    def visit(value: Any, path: str, *, dev: bool) -> None:
+        if dev:
+            known.add(path)
         if isinstance(value, dict):
             for name, item in value.items():
-                visit(item, f"{path}.{name}" if path else name)
+                visit(item, f"{path}.{name}" if path else name, dev=dev)
         elif isinstance(value, list):
             for item in value:
-                visit(item, path)
+                visit(item, path, dev=dev)
         elif value is not None:
             leaves.add(path)
             if path == label or path in task.multi_labels:
                 gold[path].add(as_text(value))
 
-    for expected in distinct:
-        visit(expected, "")
-    return Survey(task, leaves, gold, {name for example in dataset.examples for name in example.slices})
+    for (_, held), expected in {
+        (id(one.expected), dataset.holdout[one.row]): one.expected for one in dataset.examples
+    }.items():
+        visit(expected, "", dev=not held)
+    # The headline leaves out the rows that expect rejection, so they make no slice.
+    sliced = (
+        one for one in dataset.examples if one.slices and not (label and task.gold(one) == task.reject_label)
+    )
+    found = Survey(task, leaves, gold, {name for example in sliced for name in example.slices}, known)
+    return replace(found, leaves=set(map(found.name, leaves)))

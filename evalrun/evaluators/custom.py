@@ -19,7 +19,7 @@ def _number(value: Any, kind: str, name: str, *, bounded: bool = True) -> float:
         number = float(value) if hasattr(value, "__float__") and not isinstance(value, str) else math.nan
     except (TypeError, ValueError, OverflowError):
         number = math.nan
-    if not math.isfinite(number) or (bounded and not (at_least(number, 0) and at_least(1, number))):
+    if not abs(number) < 1e100 or (bounded and not (at_least(number, 0) and at_least(1, number))):
         wanted = "a number from 0 to 1" if bounded else "a finite number"
         raise Unusable(kind, f"{name} gave {clip(repr(value), 80)}, not {wanted}")
     return min(1.0, max(0.0, number)) if bounded else number

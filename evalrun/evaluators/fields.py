@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from evalrun.base.errors import clip
-from evalrun.base.jsontext import dumps
+from evalrun.base.jsontext import dumps, unordered
 from evalrun.evaluators.rules import Rules
 from evalrun.records import FieldScore, Json, Score
 from evalrun.stats.assignment import best_pairs
@@ -66,6 +66,8 @@ async def _compare_lists(
         pairs = [(index, index) for index in range(min(len(got), len(expected)))]
         scored = {(a, b): await compare(got[b], expected[a], path, given, rules) for a, b in pairs}
     else:
+        # Sorted, so that a tie between pairings cannot depend on the order of the items.
+        got, expected = sorted(got, key=unordered), sorted(expected, key=unordered)
         rows, columns = range(len(expected)), range(len(got))
         scored = {
             (a, b): await compare(got[b], expected[a], path, given, rules) for a in rows for b in columns

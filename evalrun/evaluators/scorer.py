@@ -1,5 +1,6 @@
 """Scores one prediction: rejection first, then its fields, then the user's metrics."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from evalrun.base import usercode
@@ -14,9 +15,17 @@ from evalrun.records import Example, Failure, FieldScore, Prediction, Score, Tas
 
 class Scorer:
     def __init__(
-        self, config: Config, task: Task, rules: Rules, problems: Problems, *, traceback: bool
+        self,
+        config: Config,
+        task: Task,
+        rules: Rules,
+        name: Callable[[str], str],
+        problems: Problems,
+        *,
+        traceback: bool,
     ) -> None:
-        self.task, self.rules, self.traceback = task, rules, traceback
+        """`name` gives the path under which a field is reported."""
+        self.task, self.rules, self.name, self.traceback = task, rules, name, traceback
         self.metrics = []
         for index, metric in enumerate(config.settings.metrics):
             with problems.gather(config.source.where("metrics", index, "function")):
@@ -58,6 +67,10 @@ class Scorer:
                 output.get(name), expected.get(name), name, example.input, self.rules
             )
         score = fields.summarise(leaves, self.rules)
+        if any(self.name(field.path) != field.path for field in score.fields):
+            score = replace(
+                score, fields=fields.summarise(list(map(self._renamed, leaves)), self.rules).fields
+            )
         if not self.metrics:
             return score
         values = {
@@ -66,6 +79,11 @@ class Scorer:
             for name, value in (await metric(example, prediction)).items()
         }
         return replace(score, metrics=values)
+
+    def _renamed(self, leaf: fields.Leaf) -> fields.Leaf:
+        if (path := self.name(leaf.path)) == leaf.path:
+            return leaf
+        return fields.Leaf(path, leaf.score, leaf.difference and f"{leaf.difference} at {leaf.path}")
 
     def _all_or_nothing(self, example: Example, *, right: bool) -> Score:
         """For an error or a rejection, with no fields to compare. It stays in each field's denominator."""
@@ -76,6 +94,8 @@ class Scorer:
             else task.fields
         )
         leaves = (leaf for name in names for leaf in fields.unmatched(example.expected.get(name), name, ""))
-        scores = tuple(FieldScore(path, value, right) for path in dict.fromkeys(leaf.path for leaf in leaves))
+        scores = tuple(
+            FieldScore(path, value, right) for path in dict.fromkeys(self.name(leaf.path) for leaf in leaves)
+        )
         metrics = {name: value for metric in task.metrics for name in (metric, f"{metric}.pass_rate")}
         return Score(value, right, scores, metrics or None)

@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Iterator
 from concurrent import futures
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from time import monotonic
 
 from evalrun.analysis.early import EarlyGate
 from evalrun.analysis.gate import too_many_errors
-from evalrun.base.errors import Halt, Terminated
+from evalrun.base.errors import Halt, Terminated, count
 from evalrun.base.usercode import in_thread
 from evalrun.data.selection import shuffled
 from evalrun.pipeline.prepare import Job
@@ -18,8 +20,27 @@ from evalrun.providers import offline
 from evalrun.providers.model import Model, Request
 from evalrun.records import Attempt, Result, Stop
 
-GRACE = 5  # seconds for calls in flight to reach the cache, once the run has ended
+GRACE = 10  # seconds for calls in flight to reach the cache once the run has ended; more for a slow model
 LOOKAHEAD = 4  # how far, in calls in flight, an early run may get ahead of its slowest answer
+
+
+@cache
+def _loop(process: int) -> asyncio.AbstractEventLoop:
+    """One loop for all of a process's runs, on a thread of its own that never ends.
+
+    The caller's thread may hold a notebook's loop, and must hear Ctrl-C at once. An async classifier's
+    clients stay bound to the loop that first used them. And pyreqwest 0.15 crashes if it is used after the
+    thread that imported it is gone.
+    """
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        while True:
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # from a task that user code started
+                loop.run_forever()
+
+    in_thread(serve)
+    return loop
 
 
 def uncached(job: Job, model: Model) -> tuple[dict[str, Request], int]:
@@ -49,8 +70,7 @@ class Execution:
         self._counted = asyncio.Event()
 
     def run(self) -> list[Result]:
-        """On its own thread: the caller's may hold a notebook's loop, and must hear Ctrl-C at once."""
-        loop = in_thread(lambda: asyncio.run(self._main()))
+        loop = asyncio.run_coroutine_threadsafe(self._main(), _loop(os.getpid()))
         try:
             while not futures.wait([loop], timeout=0.1).done:
                 batch = self.batch_progress
@@ -63,7 +83,9 @@ class Execution:
             self._interrupted = self.session.closing = True
             self.stop = Stop(kind, f"{kind} after {self.finished:,} of {len(self.order):,} examples.")
             with contextlib.suppress(KeyboardInterrupt):
-                futures.wait([loop], timeout=2)  # user code may be blocking the loop
+                futures.wait([loop], timeout=2)
+            if not loop.done():  # user code is blocking it, so a later run needs another
+                _loop.cache_clear()
         counted = self.results[: self.gate.seen] if self.gate and self.settled else self.results
         return sorted(filter(None, counted), key=lambda result: result.example.row)
 
@@ -76,9 +98,12 @@ class Execution:
         try:
             while not work.done() and not self.session.closing:
                 await asyncio.wait([work], timeout=0.02)
-            deadline = monotonic() + GRACE
+            deadline = monotonic() + max(GRACE, 2 * self.session.slowest)
             while self.session.in_flight and not self._interrupted and monotonic() < deadline:
                 await asyncio.sleep(0.01)
+            if self.session.in_flight and not self.job.options.batch:
+                lost = count(self.session.in_flight, "call")
+                self.session.notify(f"Stopped with {lost} in flight, which may be billed but not cached.")
             work.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await work

@@ -15,13 +15,26 @@ from evalrun.pipeline.prepare import Job
 from evalrun.providers import offline
 from evalrun.providers.model import Model
 from evalrun.providers.session import Session
-from evalrun.records import Json, Price, Run
+from evalrun.records import Json, Price, Run, Stop
 from evalrun.runs import holdout, store
+from evalrun.stats.basic import at_least
+
+_COUNTS = ("calls", "cached", "shared", "retries")
 
 
 def perform(job: Job, amend: Callable[[Run], Run] = lambda run: run) -> Run:
     """`amend` edits the run before it is judged."""
     session, run = job.session, job.outline
+    spending = session.models or isinstance(job.provider, offline.Python)
+    if job.before and spending and (reason := compare.obstacle(job.before, run, job.examples)):
+        counts = run.counts | dict.fromkeys(_COUNTS, 0)
+        run = replace(
+            run,
+            counts=counts,
+            spend=_spend(session),
+            stop=Stop("comparison", f"{reason}. Nothing was called."),
+        )
+        return conclude(gate.judge(run), None, job.options)
     if run.split == "holdout":  # on record before the first call, so that an abandoned try counts too
         run = replace(run, holdout=_holdout(job))
     session.started = time.time()
@@ -32,16 +45,20 @@ def perform(job: Job, amend: Callable[[Run], Run] = lambda run: run) -> Run:
     execution = Execution(job)
     results = execution.run()
 
-    counts = run.counts | {kind: session.counts[kind] for kind in ("calls", "cached", "shared", "retries")}
+    counts = run.counts | {kind: session.counts[kind] for kind in _COUNTS}
     run = replace(
         run, examples=results, counts=counts, stop=execution.stop, price=_price(job), spend=_spend(session)
     )
+    if not run.stop and session.max_cost is not None and not at_least(session.max_cost, session.spent):
+        run = replace(
+            run, stop=Stop("max_cost", f"the replies cost more than --max-cost ${session.max_cost:g}.")
+        )
     settled = None
     if execution.gate and execution.settled:
         settled, saved = execution.gate.settled, len(job.examples) - execution.started
         note = (
             f"Decided early, at 99% confidence, on {len(results):,} of {len(job.examples):,} examples: "
-            f"saved {count(saved, 'call')}. The measures describe that sample."
+            f"saved {count(saved, 'call')}. The measures and the errors describe that sample."
         )
         sample = {"kind": "early", "of": len(job.examples), "calls_saved": saved}
         run = replace(run, sample=sample, counts=counts | {"planned": len(results)}, notes=[*run.notes, note])
@@ -65,7 +82,13 @@ def _holdout(job: Job) -> Json:
     tried = holdout.record_try(keys, outline.config["classifier"])
     for other in store.summaries():
         same = all(other.config[name] == outline.config[name] for name in ("key", "classifier"))
-        if same and other.split == "dev" and other.complete and not other.sample:
+        if (
+            same
+            and other.scored_like(outline)
+            and other.split == "dev"
+            and other.complete
+            and not other.sample
+        ):
             measure = other.metrics.get(outline.task.headline)
             if measure and measure.value is not None:
                 return {"tried": tried, "dev": {"run": other.id, "value": measure.value}}

@@ -58,7 +58,7 @@ def classifier(config: Config, dataset: Dataset, shots: Dataset) -> Json:
 
 
 def _code(config: Config, reference: usercode.Reference) -> Json:
-    # Only the class or function itself: its file may also hold the classifier, which is expected to change.
+    # Only the object and what it uses: its file may also hold the classifier, which is meant to change.
     return usercode.describe(usercode.load(reference, config.source.folder), config.source.folder)
 
 

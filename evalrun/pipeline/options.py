@@ -34,7 +34,8 @@ class Options:
         problems, shard = Problems(), self.shard
         faults = {
             "--split: write dev or holdout.": self.split not in ("dev", "holdout"),
-            "--limit: must be at least 1.": self.limit is not None and self.limit < 1,
+            "--limit: must be a whole number, at least 1.": self.limit is not None
+            and not (isinstance(self.limit, int) and self.limit >= 1),
             "--max-cost: must be 0 or more.": self.max_cost is not None and not 0 <= self.max_cost < math.inf,
             "--shard: write it as 2/8, counting from 1.": shard and not 1 <= shard[0] <= shard[1],
             "--require needs a run to compare with. Add --against RUN.": self.require

@@ -47,4 +47,4 @@ def scorer(
         return lambda a, b: load().similarity(a, b)
 
     rules = Rules(config, found.leaves, Services(ask, similarity), problems)
-    return Scorer(config, found.task, rules, problems, traceback=session.traceback)
+    return Scorer(config, found.task, rules, found.name, problems, traceback=session.traceback)

@@ -199,6 +199,8 @@ def _check_spending(job: Job) -> None:
     name, options = job.config.source.name, job.options
     if options.batch and not isinstance(job.provider, Model):
         raise UsageError(f"{name}: --batch needs the anthropic or openai provider. Drop it.")
+    if options.batch and any(one.metric.startswith("latency_p") for one in job.outline.thresholds):
+        raise UsageError(f"{name}: a batch has no latency, so that threshold would fail. Drop it or --batch.")
     if options.max_cost is None:
         return
     if isinstance(job.provider, offline.Python):

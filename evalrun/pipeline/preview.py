@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 from evalrun.base.errors import count, listing
 from evalrun.base.jsontext import dumps
+from evalrun.data.cells import is_blank
 from evalrun.data.selection import input_key
 from evalrun.pipeline.execute import uncached
 from evalrun.pipeline.prepare import Job
+from evalrun.providers.batch import open_jobs
 from evalrun.providers.model import GUESSED_OUTPUT, Model
 from evalrun.records import Example
 from evalrun.reports.blocks import Block, Code, Table, Text, dollars
@@ -41,6 +43,11 @@ def dry_run(job: Job) -> Iterator[Block]:
             yield Code(f"First request: POST {model.endpoint.shown}{model.wire.path}", body)
         needed, cached = uncached(job, model)
         job.session.cache.close()
+        if job.options.batch and (
+            pending := needed.keys() & {key for one in open_jobs(model) for key in one.keys}
+        ):
+            needed = {key: request for key, request in needed.items() if key not in pending}
+            yield Text(f"Already submitted in a batch: {len(pending):,}", gap=True)
         most = "at most " if job.early else ""
         yield Text(f"Calls needed: {most}{len(needed):,} ({cached:,} cached)", gap=True)
         if model.price:
@@ -73,6 +80,9 @@ def health(job: Job) -> Iterator[Block]:
         commonest = max(task.labels, key=lambda label: gold[label])
         if scored := gold.total() - gold[task.reject_label]:
             yield Text(f"Baseline: {gold[commonest] / scored:.3f} (always '{commonest}')", gap=True)
+    if blank := [one for one in dataset.examples if all(map(is_blank, one.input.values()))]:
+        places = listing(dataset.numbers[example.row] for example in blank)
+        yield Text(f"Empty inputs ({len(blank):,}): {dataset.place}{places}", "warn")
     for finding in (*_duplicates(job), *_thin_labels(job, gold)):
         yield Text(finding, "warn")
 

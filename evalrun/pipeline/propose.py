@@ -46,7 +46,8 @@ class Choices:
 
 def write_config(dataset: Path | None, target: Path, choices: Choices) -> list[str]:
     """Writes the config, and returns what to tell the user."""
-    provider = choices.provider or _provider_with_key() or "local"
+    vendor = {"claude": "anthropic", "gpt": "openai"}.get((choices.model or "").partition("-")[0])
+    provider = choices.provider or vendor or _provider_with_key() or "local"
     if provider not in (*MODELS, "local"):
         raise UsageError(f"--provider: choose from {listing(MODELS)}, local.")
     embedded, starter = find_spec("onnxruntime") is not None, []
@@ -91,14 +92,19 @@ def _read(dataset: Path, choices: Choices) -> tuple[str, Columns]:
     settings = validate(
         DatasetSettings, {"path": str(dataset), **choices.reading}, source, ("dataset",), problems
     )
-    table = open_table(settings, Path(), [], problems)
+    flagged = [*choices.inputs, *filter(None, (choices.label, choices.id))]
+    likely = [*flagged, "id", *_LABEL_NAMES.split("|"), *_INPUT_NAMES.split("|")]
+    table = open_table(settings, Path(), [], problems, likely)
     rows = [row for _, row in table.rows]
     problems.check()
     if not rows:
         raise UsageError(f"{table.name}: has no rows. Add at least one example.")
     names = dict.fromkeys(name for row in rows for name in row)
     return table.name, {
-        name: ["" if cells.is_blank(row.get(name)) else as_text(cells.spelt(row[name])) for row in rows]
+        name: [
+            "" if cells.is_blank(row.get(name)) else as_text(cells.spelt(cells.unwrapped(row[name])))
+            for row in rows
+        ]
         for name in names
     }
 
@@ -145,9 +151,17 @@ def _choose(name: str, columns: Columns, choices: Choices) -> tuple[list[str], s
                 f"{name}: cannot tell which column holds the label: {listing(few or columns)}. Add --label."
             )
         label = few[0]
-    if not 2 <= len(distinct[label]) <= MAX_LABELS or any(
-        value.startswith(("{", "[")) for value in distinct[label]
-    ):
+    if fold(label) in distinct[label]:
+        raise UsageError(
+            f"{name}: '{label}' is both the label column's heading and one of its values. "
+            "Give the file one header row, at the top."
+        )
+    if any(value.startswith(("{", "[")) for value in distinct[label]):
+        raise UsageError(
+            f"{name}: '{label}' holds lists or objects, and init proposes only plain labels. "
+            "Export a CSV with one label to a row, or write a config with a `schema`."
+        )
+    if not 2 <= len(distinct[label]) <= MAX_LABELS:
         raise UsageError(
             f"{name}: '{label}' does not hold 2 to {MAX_LABELS:,} plain labels. Name another with --label."
         )
@@ -176,7 +190,8 @@ def _draft(dataset: Path, target: Path, choices: Choices, provider: str) -> tupl
     inputs, label, id_column = _choose(name, columns, choices)
     spellings = defaultdict[str, Counter[str]](Counter)
     for value in filter(None, columns[label]):
-        spellings[fold(value)][value.strip()] += 1
+        value = re.sub(r"^(-?\d+)\.0$", r"\1", value.strip())  # as a data frame writes a whole number
+        spellings[fold(value)][value] += 1
     labels = {found.most_common(1)[0][0]: found.total() for _, found in sorted(spellings.items())}
     baseline = max(labels.values()) / sum(labels.values())
     path = Path(os.path.relpath(dataset.resolve(), target.parent.resolve())).as_posix()

@@ -12,6 +12,7 @@ from evalrun.config.source import Source
 from evalrun.pipeline.finish import perform
 from evalrun.pipeline.options import Options
 from evalrun.pipeline.prepare import Job, prepare
+from evalrun.providers import prices
 from evalrun.records import Run, Stop
 from evalrun.runs.holdout import conceal
 
@@ -19,7 +20,10 @@ from evalrun.runs.holdout import conceal
 def prepare_rescore(run: Run, source: Source, options: Options) -> Job:
     if run.concealed:
         raise UsageError(f"this file conceals its holdout rows. Name the saved run instead: {run.id}.")
-    options = replace(options, variant=run.variant, split=run.split or "dev")
+    shard, limit = run.shard and (run.shard[0], run.shard[1]), run.counts["selected"]
+    options = replace(
+        options, variant=run.variant, split=run.split or "dev", shard=shard or None, limit=limit
+    )
     job = prepare(source, options, saved=run)
     old, new = (
         {name: one.config["settings"][name] for name in ("classifier", "repeats")}
@@ -35,9 +39,9 @@ def prepare_rescore(run: Run, source: Source, options: Options) -> Job:
         problems.append(
             f"{job.dataset.name}: inputs were edited or removed since the run: {listing(other, 5)}."
         )
-    elif len(rows) != run.counts["rows"]:
+    elif (size := job.outline.counts["rows"]) != run.counts["rows"]:
         problems.append(
-            f"{job.dataset.name}: has {len(rows):,} inputs, but had {run.counts['rows']:,} in the run."
+            f"{job.dataset.name}: has {size:,} inputs, but had {run.counts['rows']:,} in the run."
         )
     if problems:
         raise UsageError(
@@ -49,18 +53,14 @@ def prepare_rescore(run: Run, source: Source, options: Options) -> Job:
 
 def rescore(run: Run, job: Job) -> Run:
     def inherit(new: Run) -> Run:
-        stated = job.config.run.max_errors
-        budget = max(5, run.counts["selected"] // 100) if stated is None else stated
         unfinished = len(run.examples) < run.counts["planned"]
         return replace(
             new,
-            config=new.config | {"max_errors": budget, "data": run.config["data"]},
-            counts=new.counts | {name: run.counts[name] for name in ("planned", "selected")},
+            counts=new.counts | {"planned": run.counts["planned"]},
             notes=[*new.notes, f"Rescored from the answers of run {run.id}."],
-            price=run.price,
+            price=prices.configured(job.config.classifier) or run.price,
             # An early verdict was about the old thresholds; for new ones these rows are a plain sample.
             sample=run.sample and {"kind": "limit", "of": run.sample["of"]},
-            shard=run.shard,
             stop=new.stop
             or run.stop
             or (Stop("unfinished", "the run was not finished.") if unfinished else None),
@@ -114,6 +114,7 @@ def _check_shards(files: list[tuple[Path, Run]]) -> None:
             "number of shards": (run.shard or [0, 0])[1],
             "data, split or sample": (run.config["data"], run.split, run.sample),
             "config": (settings, run.task, bounds, run.config["max_errors"]),
+            "price": run.price,
         }
 
     Problems(

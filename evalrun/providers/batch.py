@@ -5,15 +5,17 @@ a kill finds the jobs that were already paid for.
 """
 
 import asyncio
+import contextlib
 import json
 import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import quote
 
-from evalrun.base.errors import Halt, Unusable, count
+from evalrun.base.errors import Halt, Unusable, UsageError, count
 from evalrun.base.files import home, home_file, write_atomic
 from evalrun.base.jsontext import digest
 from evalrun.providers.batch_wire import (
@@ -38,6 +40,8 @@ class Job:
     created: float
     keys: list[str]
     ids: list[str]  # empty until the create call is answered; several only if a lost one had look-alikes
+    newest: str | None = None  # the service's newest job just before this one, which bounds a search for it
+    confirmed: bool = False  # the ids are known to be ours
 
     @property
     def path(self) -> Path:
@@ -53,8 +57,8 @@ def open_jobs(model: Model) -> list[Job]:
         try:
             jobs.append(Job(**json.loads(path.read_bytes())))
         except (OSError, ValueError, TypeError):
-            raise Halt(
-                "batch", f"{path} is damaged. Check your jobs with the vendor, then delete it."
+            raise UsageError(
+                f"{path}: is damaged. Check your jobs with the vendor, then delete it."
             ) from None
     return [job for job in jobs if job.endpoint == digest(model.endpoint.identity)]
 
@@ -86,7 +90,11 @@ class Batches:
         if not self.jobs:
             return None
         base = self.model.endpoint.shown + self.service.path
-        calls = "".join(f"\n  POST {base}/{id}/cancel" for job in self.jobs for id in job.ids or ["ID"])
+        calls = "".join(
+            f"\n  POST {base}/{id}/cancel"
+            for job in self.jobs
+            for id in (job.ids if job.confirmed else ["ID"])
+        )
         return (
             "The batch jobs go on, and the same command collects them. "
             f"To cancel them, use the vendor's console, or send with your key:{calls}"
@@ -133,37 +141,51 @@ class Batches:
             [request.key for request in requests],
             [],
         )
+        if not self.service.tagged:
+            with contextlib.suppress(Halt, Unusable, LookupError, TypeError):
+                page = await get_json(self.model.client, f"{self.service.path}?limit=1", retry=False)
+                job.newest = page["data"][0]["id"]
         job.save()
         self.jobs.append(job)
         try:
             job.ids = [
                 (await get_json(self.model.client, self.service.path, body, retry=False, **TRANSFER))["id"]
             ]
+            job.confirmed = True
         except (Halt, Unusable) as error:
             # After a time-out or a 5xx the job may exist all the same, and sending again would pay twice.
             if not isinstance(error, Temporary) and (
                 isinstance(error, Halt) or error.message.startswith("HTTP 4")
             ):
                 self._drop(job)
+                if error.kind in ("not_found", "http"):
+                    reason = getattr(error, "detail", error.message)
+                    raise Halt(
+                        "batch", "the server refused the batch. Try without --batch.", reason
+                    ) from None
                 raise
             if not await self._find(job):
                 raise
         job.save()
-        self.model.session.notify(f"Submitted batch {job.ids[0]} with {count(len(requests), 'request')}.")
+        word = "Submitted" if job.confirmed else "The create call got no answer. It may have made"
+        self.model.session.notify(f"{word} batch {job.ids[0]} with {count(len(requests), 'request')}.")
 
     async def _find(self, job: Job) -> bool:
         """Looks in the service's list, newest first, for a job whose create call got no answer."""
+
+        def is_newer(entry: Json) -> bool:
+            return entry["id"] != job.newest and self.service.created(entry) >= job.created - CLOCK_SKEW
+
         known, after = {id for other in open_jobs(self.model) for id in other.ids}, ""
         cursor = "after_id" if self.model.wire.name == "anthropic" else "after"
         while True:
             page = await get_json(self.model.client, f"{self.service.path}?limit=100{after}")
-            recent = [
-                entry for entry in page["data"] if self.service.created(entry) >= job.created - CLOCK_SKEW
-            ]
+            recent = list(takewhile(is_newer, page["data"]))
             for entry in recent:
                 if entry["id"] not in known and self.service.could_be(entry, job.token, len(job.keys)):
                     job.ids.append(entry["id"])
             if not recent or len(recent) < len(page["data"]) or not page.get("has_more"):
+                job.confirmed = self.service.tagged and bool(job.ids)
                 job.save()
                 return bool(job.ids)
             after = f"&{cursor}={quote(recent[-1]['id'], safe='')}"
@@ -206,6 +228,9 @@ class Batches:
                     model.batched.add(key)
                     left.remove(key)
                 faults[key] = fault
+        if not job.confirmed and faults.keys().isdisjoint(job.keys):  # only look-alikes
+            self._drop(job)
+            raise Halt("batch", "the batch was never created. Run the same command again.")
         errors = (states[0].get("errors") or {}).get("data") or [{}]
         ending = (
             errors[0].get("message") or f"the batch ended ({states[0].get('status', 'ended')}) without it"

@@ -27,6 +27,7 @@ class Service(Protocol):
     path: str
     max_requests: int
     max_bytes: int
+    tagged: bool  # a job carries our token
 
     async def prepare(self, requests: list[Request], token: str) -> bytes:
         """The body of the create call. Nothing here costs money."""
@@ -69,6 +70,7 @@ def _message(error: Any) -> str:
 
 class AnthropicBatches:
     path, max_requests, max_bytes = "/v1/messages/batches", 100_000, 256_000_000
+    tagged = False
 
     def __init__(self, client: "Client") -> None:
         self.client = client
@@ -81,7 +83,7 @@ class AnthropicBatches:
         return datetime.fromisoformat(job["created_at"]).timestamp()
 
     def could_be(self, job: Json, token: str, size: int) -> bool:
-        return bool(sum(job["request_counts"].values()) == size)  # this service takes no tag of ours
+        return bool(sum(job["request_counts"].values()) == size)
 
     def progress(self, job: Json) -> tuple[bool, int]:
         counts = job.get("request_counts") or {}
@@ -107,6 +109,7 @@ class AnthropicBatches:
 
 class OpenAIBatches:
     path, max_requests, max_bytes = "/batches", 50_000, 200_000_000
+    tagged = True
 
     def __init__(self, client: "Client") -> None:
         self.client = client

@@ -53,6 +53,7 @@ class Client:
         timeout: float | None = None,
         limit: int = MAX_REPLY_BYTES,
         content_type: str | None = None,
+        timed_out: Callable[[], None] = lambda: None,
     ) -> tuple[str, float]:
         """POSTs `content`, or else GETs. Returns a body that `accept` took, and its try's seconds."""
         if path not in self._urls:
@@ -70,6 +71,8 @@ class Client:
                 text = await self._once(request, accept, deadline, limit)
             except Unusable as error:
                 error.latency = deadline if error.kind == "timeout" else monotonic() - sent
+                if error.kind == "timeout":
+                    timed_out()
                 if not isinstance(error, Temporary):
                     raise
                 if error.kind == "rate_limit":  # turned away unprocessed, so always safe to send again
@@ -88,6 +91,7 @@ class Client:
                 self.session.counts["retries"] += 1
             else:
                 self.pacer.succeeded()
+                self.session.slowest = max(self.session.slowest, monotonic() - sent)
                 return text, monotonic() - sent
 
     async def _once(

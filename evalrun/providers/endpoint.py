@@ -27,18 +27,21 @@ class Endpoint:
 
 
 def resolve(settings: ModelSettings, wire: Wire) -> Endpoint:
-    if settings.api_key_env and not re.fullmatch(r"[A-Za-z_]\w{0,63}", settings.api_key_env):
+    name = settings.api_key_env
+    if name and name not in os.environ and not re.fullmatch(r"[A-Z_][A-Z\d_]{0,63}|[A-Za-z_]\w{0,19}", name):
         # Not quoted back, since it may well be the key itself.
         raise UsageError(
             "api_key_env takes a variable's name, such as MY_KEY, with no $ and not the key itself."
         )
     template = settings.base_url or os.environ.get(wire.base_variable, "").strip() or wire.address
     public = secrets.expand_public(template)
-    query = [pair for pair in parse_qsl(public.partition("?")[2]) if not secrets.CREDENTIAL.search(pair[0])]
+    query = [
+        pair for pair in parse_qsl(public.partition("?")[2]) if not secrets.ONLY_CREDENTIAL.search(pair[0])
+    ]
     routing = {
         name.lower(): secrets.expand_public(value)
         for name, value in settings.headers.items()
-        if not secrets.CREDENTIAL.search(name)
+        if not secrets.ONLY_CREDENTIAL.search(name)
     }
     identity = dumps(
         [

@@ -81,6 +81,9 @@ def classify(status: int, text: str, headers: Mapping[str, str]) -> Halt | Unusa
         or (status == 400 and _BILLING_WORDS.search(message))
     ):
         return Halt("billing", "out of credit or quota. Check the account's billing.", detail)
+    # A firewall's page, unlike the API's own refusal, may be about this one input. No wait shrinks a request.
+    if (status == 403 and not error) or (status == 429 and "request too large" in message.lower()):
+        return Unusable("http", detail)
     if status in (401, 403, 407) or (status in (200, 400) and _BAD_KEY.search(f"{codes} {message}")):
         return Halt("auth", "the API key was refused. Check it and its permissions.", detail)
     if status == 404 or (status in (200, 400) and _BAD_MODEL.search(f"{codes} {message}")):

@@ -4,15 +4,13 @@ import asyncio
 import hashlib
 import json
 import math
-import threading
 from collections import Counter
 from concurrent.futures import Future
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from evalrun.base.errors import Unusable, UsageError, duration
 from evalrun.base.jsontext import dumps
-from evalrun.base.usercode import in_thread
 from evalrun.config.output import Output
 from evalrun.config.prompt import Render
 from evalrun.config.settings import ModelSettings
@@ -32,22 +30,6 @@ GUESSED_OUTPUT = 100  # tokens in a reply, until one is seen
 class Request(NamedTuple):
     key: str
     body: bytes
-
-
-@cache
-def _load_transport() -> None:
-    """On a thread that never ends: pyreqwest 0.15 crashes if used after its importing thread is gone."""
-    loaded = threading.Event()
-
-    def hold() -> None:
-        try:
-            import pyreqwest  # noqa: F401
-        finally:
-            loaded.set()
-        threading.Event().wait()
-
-    in_thread(hold)
-    loaded.wait()
 
 
 class Model:
@@ -113,8 +95,7 @@ class Model:
 
     @cached_property
     def client(self) -> "Client":
-        _load_transport()  # not before now: a fully cached run needs no HTTP stack
-        from evalrun.providers.client import Client
+        from evalrun.providers.client import Client  # a fully cached run needs no HTTP stack
 
         return Client(self.endpoint, self.session)
 
@@ -188,7 +169,12 @@ class Model:
             if session.closing:
                 raise asyncio.CancelledError
             try:
-                body, latency = await self.client.send(self.wire.path, request.body, accept=self._read)
+                body, latency = await self.client.send(
+                    self.wire.path,
+                    request.body,
+                    accept=self._read,
+                    timed_out=lambda: self._charge_unseen(request),
+                )
             except Unusable as error:
                 session.counts["calls"] += 1
                 return self.give_up(request.key, error)
@@ -198,6 +184,11 @@ class Model:
                 session.charge(cost)
                 self._dearest = max(self._dearest or 0, cost or 0)
             return prediction
+
+    def _charge_unseen(self, request: Request) -> None:
+        """A request that timed out may be billed all the same."""
+        if self.session.max_cost is not None and self.price:
+            self.session.charge(self._estimate(request) or self.price.cost(self.guess_usage(request)))
 
     def _estimate(self, request: Request) -> float | None:
         """As much as the dearest call so far, or as this one's size suggests."""

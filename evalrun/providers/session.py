@@ -33,10 +33,12 @@ class Session:
     oldest: float | None = None  # when the oldest cached reply in use was stored
     closing: bool = False  # no new call may start
     in_flight: int = 0
+    slowest: float = 0.0  # the longest that a reply has taken
 
     spent: float = 0.0
     _reserved: float = 0.0
     _open_calls: int = 0
+    _ended_calls: int = 0
     _settled: asyncio.Condition = field(default_factory=asyncio.Condition)
 
     def pacer(self, server: str) -> Pacer:
@@ -51,6 +53,7 @@ class Session:
         """Holds a call back until it and those in flight fit under `max_cost`.
 
         `estimate` is None until a reply shows what a call costs, and until then calls go one at a time.
+        After that no more are in flight than have ended, in case the first replies were unusually cheap.
         """
         if self.max_cost is None:
             yield
@@ -59,7 +62,7 @@ class Session:
             while True:
                 cost = estimate()
                 fits = self.spent + self._reserved + (cost or 0) <= self.max_cost * (1 + 1e-9)
-                if fits and (cost is not None or not self._open_calls):
+                if fits and self._open_calls < (1 if cost is None else max(1, self._ended_calls)):
                     break
                 if not self._open_calls:
                     unknown = self.spent == float("inf")
@@ -77,5 +80,6 @@ class Session:
         finally:
             self._reserved -= cost or 0
             self._open_calls -= 1
+            self._ended_calls += 1
             async with self._settled:
                 self._settled.notify_all()

@@ -37,7 +37,7 @@ def numbers(comparison: Comparison, run: Run) -> Iterator[Block]:
     ]
     # Recall has its own table, and for a plain label the scores only repeat accuracy.
     left_out: tuple[str, ...] = ("recall.", "precision.", "f1.", "baseline", "lift", "rejection_recall")
-    left_out += ("score", "pass_rate", "field.") * run.task.label_only
+    left_out += ("score", "pass_rate", "field.") * sections.is_plain(run)
     names = [
         name
         for name, change in sorted(delta.items(), key=lambda item: item[0] != comparison.headline)
@@ -47,7 +47,9 @@ def numbers(comparison: Comparison, run: Run) -> Iterator[Block]:
     columns = ["before", "after", "change", "95% interval"]
     if names:
         tones = [
-            _tone(delta[name], comparison.alpha) if name in (comparison.headline, "score") else ""
+            _tone(delta[name], comparison.alpha)
+            if name in (comparison.headline, "score", "pass_rate")
+            else ""
             for name in names
         ]
         yield Table("", ["measure", *columns], [_row(name, name, delta[name]) for name in names], tones)

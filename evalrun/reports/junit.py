@@ -7,8 +7,6 @@ from xml.etree import ElementTree
 from evalrun.reports.blocks import plain
 from evalrun.reports.report import Check, Report
 
-OPENING = '<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="evalrun"'
-
 
 def _totals(checks: list[Check]) -> dict[str, str]:
     states = Counter(check.state for check in checks)
@@ -35,4 +33,4 @@ def render(report: Report) -> str:
                     check.message
                 )
     ElementTree.indent(root)
-    return f"{OPENING.splitlines()[0]}\n{ElementTree.tostring(root, encoding='unicode')}\n"
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

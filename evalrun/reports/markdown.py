@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from evalrun.reports.blocks import Block, Cases, Table, Text, plain
 from evalrun.reports.report import Report
 
+MARK = "<!-- evalrun -->\n"  # by which a later command knows the file, and a bot its comment
 COMMENT_BYTES = 60_000  # GitHub takes 65,536 characters in a comment
 TABLE_ROWS = 30
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=/]")

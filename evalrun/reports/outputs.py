@@ -14,6 +14,7 @@ from evalrun.reports.blocks import plain
 from evalrun.reports.report import Report
 
 Outputs = dict[str, Path]  # by format, which is also the option's name
+_MARKS = {"junit": '<testsuites name="evalrun"', "markdown": markdown.MARK, "html": 'content="evalrun"'}
 SUMMARY_BYTES = 1024 * 1024  # GitHub drops a larger step summary whole
 
 
@@ -23,7 +24,7 @@ def _render(kind: str, report: Report) -> Iterable[str]:
 
         return [html.render(report)]
     if kind in ("markdown", "junit"):
-        return [markdown.render(report) if kind == "markdown" else junit.render(report)]
+        return [markdown.MARK + markdown.render(report) if kind == "markdown" else junit.render(report)]
     return spreadsheet.render(report) if kind == "csv" else report.json()
 
 
@@ -47,6 +48,8 @@ def _same(a: Path, b: Path) -> bool:
 
 
 def _fault(path: Path, inputs: list[Path], earlier: list[Path]) -> str | None:
+    if path.name == "-":
+        return "standard output holds the report, so this needs a file"
     if any(_same(path, other) for other in inputs):
         return "is also an input, which it would overwrite"
     if any(_same(path, other) for other in earlier):
@@ -87,15 +90,21 @@ def write(outputs: Outputs, report: Report) -> list[str]:
 
 
 def write_refusal(outputs: Outputs, report: Report) -> None:
-    """With no run to report, a green JUnit file from an earlier one must not be left to speak for this."""
-    with suppress(OSError, KeyError):
-        if (path := outputs["junit"]).exists():
-            if not path.is_file():
-                return
-            with path.open("rb") as file:  # it may be an input that the command never got to read
-                if file.read(len(junit.OPENING)) != junit.OPENING.encode():
-                    return
-        write_atomic(path, _render("junit", report))
+    """With no run to report, a green report of an earlier one must not be left to speak for this."""
+    for kind in outputs.keys() & _MARKS:
+        with suppress(OSError):
+            # Any other file may be an input that the command never got to read.
+            if _is_ours(path := outputs[kind], _MARKS[kind]) or (
+                kind == "junit" and path.name != "-" and not path.exists()
+            ):
+                write_atomic(path, _render(kind, report))
+
+
+def _is_ours(path: Path, mark: str) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return mark.encode() in file.read(200)
 
 
 def to_github(report: Report, *, annotate: bool = True) -> Iterator[str]:

@@ -109,9 +109,14 @@ def _table(run: Run, heading: str, names: list[str], strip: str = "") -> Iterato
         yield Table("", header, rows, [_missed(run, name) for name in names])
 
 
+def is_plain(run: Run) -> bool:
+    """Whether only a label is scored, and only as right or wrong."""
+    return run.task.label_only and not run.config["settings"]["evaluators"]
+
+
 def shown_names(run: Run) -> list[str]:
     """What the config chose to show, or a default; the user's own metrics either way."""
-    usual = ["macro_f1", "mcc", *([] if run.task.label_only else ["score", "pass_rate"])]
+    usual = ["macro_f1", "mcc", *([] if is_plain(run) else ["score", "pass_rate"])]
     always = ["rejection_recall", "false_rejection_rate", "consistency"]
     own = [name for name in run.metrics if name.partition(".")[0] not in BUILT_IN]
     return [

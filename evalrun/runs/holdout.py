@@ -8,7 +8,7 @@ from typing import Any
 
 from evalrun.base.errors import UsageError
 from evalrun.base.files import home, home_file
-from evalrun.base.jsontext import digest
+from evalrun.base.jsontext import digest, unordered
 from evalrun.records import Attempt, Failure, Json, Result, Run, Task
 
 FILE = "holdout.jsonl"
@@ -89,7 +89,7 @@ def _answer(task: Task, answer: Json) -> Json:
             for name in sorted(beneath)
             if isinstance(value, dict)
         }
-        mask = f"(concealed {digest(value)[:4]})"  # enough to tell whether two repeats agree
+        mask = f"(concealed {digest(unordered(value))[:4]})"  # enough to tell whether two repeats agree
         return {**kept, "": mask} if kept else mask
 
     return {name: hide(answer[name], name) for name in task.fields if name in answer}

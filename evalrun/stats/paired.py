@@ -4,6 +4,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from itertools import product
 from statistics import NormalDist
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from evalrun.stats.basic import Z, log_choose, mean
 
 Differences = Mapping[float, int]  # how many rows changed by each amount
 Unit = TypeVar("Unit", bound=Hashable)
+EXACT_ROWS = 14
 
 
 def _binary(differences: Differences) -> bool:
@@ -25,9 +27,15 @@ def mid_p(gains: int, losses: int) -> float:
 
 
 def p_drop(differences: Differences) -> float:
-    """The one-sided p-value of a drop. For scores it is the normal form of the sign-flip test."""
-    if _binary(differences):
-        return mid_p(differences.get(1, 0), differences.get(-1, 0))
+    """The one-sided mid-p of a drop, by flipping signs: exactly where that is cheap, else in normal form."""
+    changed = {change: rows for change, rows in differences.items() if change}
+    if len(set(map(abs, changed))) <= 1:
+        gains = sum(rows for change, rows in changed.items() if change > 0)
+        return mid_p(gains, sum(changed.values()) - gains)
+    if sum(changed.values()) <= EXACT_ROWS:
+        steps = [change for change, rows in changed.items() for _ in range(rows)]
+        gaps = [sum(flipped) - sum(steps) for flipped in product(*((step, -step) for step in steps))]
+        return sum(0.5 if abs(gap) < 1e-10 else gap < 0 for gap in gaps) / len(gaps)
     total = math.fsum(change * rows for change, rows in differences.items())
     spread = math.sqrt(math.fsum(change * change * rows for change, rows in differences.items()))
     return NormalDist().cdf(total / spread)
