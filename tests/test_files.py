@@ -52,6 +52,7 @@ SAVED = {
     "plain.csv": delimited(),
     "bom.csv": codecs.BOM_UTF8 + delimited(end="\r\n").encode(),
     "semicolons.csv": delimited(";"),
+    "typed.csv": delimited(", "),
     "tabs.tsv": delimited("\t"),
     "utf16.txt": delimited("\t", "\r\n").encode("utf-16"),
     "windows.csv": delimited(";", "\r\n").encode("cp1252"),
@@ -100,6 +101,7 @@ def test_a_byte_order_mark_on_the_config_and_the_prompt(project, api):
 
 
 def test_odd_but_valid_text(project):
+    assert table(load(project, "d.csv", "text, label\n x , a\n")) == [[" x ", "a"]]
     assert table(load(project, "d.jsonl", '{"text": "a\u2028b", "label": "a"}\n')) == [["a\u2028b", "a"]]
     assert table(load(project, "d.csv", f"text,label\n{'x' * 200_000},a\n")) == [["x" * 200_000, "a"]]
     assert table(load(project, "d.yaml", "- {text: 010, label: a}\n- {text: no, label: b}")) == [

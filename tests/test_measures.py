@@ -57,7 +57,9 @@ def test_classification_and_confidence(project, seed):
 def per_label(true, said, names, **options):
     wanted = {}
     for kind, values in zip(
-        ("precision", "recall", "f1"), sk.precision_recall_fscore_support(true, said, **options), strict=False
+        ("precision", "recall", "f1"),
+        sk.precision_recall_fscore_support(true, said, average=None, **options),
+        strict=False,
     ):
         wanted |= {f"{kind}.{name}": value for name, value in zip(names, values, strict=True)}
         wanted[f"macro_{kind}"] = numpy.mean(values)

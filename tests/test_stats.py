@@ -78,7 +78,7 @@ def test_reliability_bins(seed):
     generator = numpy.random.default_rng(seed)
     stated = generator.random(200)
     right = generator.random(200) < stated
-    accuracy, confidence = calibration_curve(right, stated, n_bins=10)
+    accuracy, confidence = calibration_curve(right, stated, n_bins=10, strategy="uniform")
     outcomes = Counter(zip(stated, map(bool, right), strict=True))
     cells = calibration.reliability(outcomes)
     assert [(cell.accuracy, cell.confidence) for cell in cells] == [

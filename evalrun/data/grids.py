@@ -121,6 +121,13 @@ def _is_raw_tsv(text: str, first: int, width: int) -> bool:
     return any(cell.startswith('"') and not re.fullmatch(r'"(?:[^"]|"")*+"', cell) for cell in cells)
 
 
+def _is_spaced(text: str, top: list[str], header: Line, separator: str) -> bool:
+    """Whether a space after each separator is the file's style, as when typed by hand, and not its data."""
+    at, names = header
+    typed = all(f"{separator} " in line for line in top[at - 1 :] if line.strip())
+    return typed and all(name.startswith(" ") for name in names[1:]) and not re.search(r"(?m)^ ", text)
+
+
 def read_delimited(
     text: str, name: str, columns: list[str], likely: Sequence[str], problems: Problems
 ) -> Table:
@@ -144,11 +151,13 @@ def read_delimited(
     raw = separator == "\t" and _is_raw_tsv(text, header[0], len(header[1]))
 
     def lines() -> Iterator[Line]:
-        quoting = csv.QUOTE_NONE if raw else csv.QUOTE_MINIMAL
+        quoting, spaced = (
+            csv.QUOTE_NONE if raw else csv.QUOTE_MINIMAL,
+            _is_spaced(text, top, header, separator),
+        )
+        dialect = {"strict": True, "quoting": quoting, "skipinitialspace": spaced}
         try:
-            yield from islice(
-                _split(_lines(text, header[0]), separator, header[0], strict=True, quoting=quoting), 1, None
-            )
+            yield from islice(_split(_lines(text, header[0]), separator, header[0], **dialect), 1, None)
         except _BadQuoting as error:
             number, reason = error.args
             fix = "a quote is not closed, or text follows it. Double each quote inside a quoted cell."
