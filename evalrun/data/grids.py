@@ -124,7 +124,7 @@ def _is_raw_tsv(text: str, first: int, width: int) -> bool:
 def _is_spaced(text: str, top: list[str], header: Line, separator: str) -> bool:
     """Whether a space after each separator is the file's style, as when typed by hand, and not its data."""
     at, names = header
-    typed = all(f"{separator} " in line for line in top[at - 1 :] if line.strip())
+    typed = all(f"{separator} " in line for line in top[at - 1 :] if separator in line)
     return typed and all(name.startswith(" ") for name in names[1:]) and not re.search(r"(?m)^ ", text)
 
 
