@@ -1,12 +1,22 @@
 """Listing, showing and rescoring saved runs, and sweeps."""
 
 import json
+import tracemalloc
 
 import pytest
 from support.project import ROOT, rows
 from support.server import Said
 
 from evalrun.runs import file
+
+
+def test_a_small_run_file_needs_little_memory():
+    tracemalloc.start()
+    try:
+        assert file.read(ROOT / "tests/stored/run-format-1.json").examples
+        assert tracemalloc.get_traced_memory()[1] < 50_000_000
+    finally:
+        tracemalloc.stop()
 
 
 def test_runs_and_show(project):

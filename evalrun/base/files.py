@@ -26,8 +26,9 @@ def shown(path: Path) -> str:
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            # A pipe or a device reports no size, so the read is capped too.
-            if os.fstat(file.fileno()).st_size <= limit and len(data := file.read(limit + 1)) <= limit:
+            # Only a pipe or a device, which has no size, gets a capped read: `read` allocates its cap.
+            most = -1 if path.is_file() else limit + 1
+            if os.fstat(file.fileno()).st_size <= limit and len(data := file.read(most)) <= limit:
                 return data
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
