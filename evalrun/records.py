@@ -172,6 +172,10 @@ class Task:
         return "accuracy" if self.label_field else "score"
 
     @property
+    def all_labels(self) -> list[str]:
+        return [*self.labels, *filter(None, [self.reject_label])]
+
+    @property
     def label_only(self) -> bool:
         return self.fields == [self.label_field]
 
@@ -281,6 +285,10 @@ class Comparison:
     alpha: float  # the level of each one-sided test
     sampled: bool
 
+    def kinds(self) -> dict[str, str]:
+        """`rows` turned round: what happened to each id."""
+        return {name: kind for kind, ids in self.rows.items() for name in ids}
+
     @property
     def verdict(self) -> str:
         word = {"passed": "PASSED", "failed": "FAILED"}.get(self.status, "NO VERDICT")
@@ -315,6 +323,11 @@ class Run:
     @property
     def complete(self) -> bool:
         return self.stop is None and self.shard is None
+
+    @property
+    def plain(self) -> bool:
+        """Whether only a label is scored, and only as right or wrong."""
+        return self.task.label_only and not self.config["settings"]["evaluators"]
 
     @property
     def missed(self) -> list[Threshold]:

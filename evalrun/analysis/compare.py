@@ -35,7 +35,7 @@ def compare(before: Run, after: Run, require: str, *, pooled: bool = True) -> Co
     delta |= {name: changes.rate_change(name, found) for name, found in moved.items()}
     delta = {name: delta[name] for name in after.metrics if name in delta}
 
-    overall = _overall(before, after)
+    overall = _overall(after)
     labels = [name for name in delta if name in moved and re.match(r"recall\.|rejection_recall$", name)]
     alpha = ALPHA / (len(labels) + 1)
     steps = changes.differences(moved[task.headline]) if task.headline in moved else None
@@ -103,10 +103,9 @@ def _join(before: Run, after: Run) -> tuple[list[Pair], dict[str, list[str]]]:
     return pairs, rows
 
 
-def _overall(before: Run, after: Run) -> list[str]:
+def _overall(run: Run) -> list[str]:
     """The headline, and the scores too unless they would only repeat accuracy."""
-    plain = after.task.label_only and not any(run.config["settings"]["evaluators"] for run in (before, after))
-    return list(dict.fromkeys([after.task.headline, *(() if plain else ("score", "pass_rate"))]))
+    return list(dict.fromkeys([run.task.headline, *(() if run.plain else ("score", "pass_rate"))]))
 
 
 def obstacle(before: Run, after: Run, examples: list[Example]) -> str | None:

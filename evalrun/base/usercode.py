@@ -124,6 +124,17 @@ def _run_file(path: Path) -> types.ModuleType:
     return _modules[name]
 
 
+def misfit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str | None:
+    """Why the function cannot be called with these arguments, if it cannot."""
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    except ValueError:
+        pass  # a built-in with no signature
+    return None
+
+
 def summary(error: BaseException) -> str:
     remember_environment()
     return redact(f"{type(error).__name__}: {error}")

@@ -227,8 +227,12 @@ class _Reader:
             self.answers[gold, cell] = answer
         return answer
 
+    def is_unanswered(self, cell: Any) -> bool:
+        """Blank, unless it spells a label, as an unquoted `null` may."""
+        return is_blank(cell) and not (cell is not None and str(cell) in self.output.options)
+
     def whole(self, cell: Any, column: str, *, gold: bool) -> Json:
-        if is_blank(cell) and not (cell is not None and str(cell) in self.output.options):
+        if self.is_unanswered(cell):
             noun = "label" if self.output.label_field else f"'{column}'"
             raise BadCell(f"has no {noun}. Fill it in, or delete the row.")
         name = self.bare_field(column)
@@ -249,8 +253,7 @@ class _Reader:
             if shape is None:
                 raise BadCell(f"the schema has no field '{name}'. {suggest(name, self.output.shape.names)}")
             if name == self.output.label_field:
-                blank = is_blank(cell) and not (cell is not None and str(cell) in self.output.options)
-                return None if blank else cells.label(cell, self.output.options)
+                return None if self.is_unanswered(cell) else cells.label(cell, self.output.options)
             if column and self.table.textual and is_blank(cell):
                 # A blank is an empty value only where the schema allows nothing emptier.
                 needed = name in self.output.shape.required and not shape.nullable and not shape.enum

@@ -31,9 +31,7 @@ def find(column: str, names: Iterable[str]) -> list[str]:
     ]
 
 
-def missing_column(column: str, names: Iterable[str]) -> str:
+def missing_column(column: str, names: Iterable[str], fix: str = " Name the right one in the config.") -> str:
     names = [name for name in names if name.strip()]
     guess = f"Did you mean '{match}'? " if (match := nearest(column, names)) else ""
-    return (
-        f"no column '{column}'. {guess}The columns are: {listing(names)}. Name the right one in the config."
-    )
+    return f"no column '{column}'. {guess}The columns are: {listing(names)}.{fix}"

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,14 +29,8 @@ class _UserCode:
 
     def __init__(self, kind: str, function: Any, parameters: str) -> None:
         self.kind, self.function, self._turn = kind, function, asyncio.Lock()
-        try:
-            inspect.signature(function).bind(*parameters.split(", "))
-        except TypeError:
-            raise UsageError(
-                f"it must be callable as {parameters.join('()')}. Change its parameters."
-            ) from None
-        except ValueError:
-            pass  # a built-in with no signature
+        if usercode.misfit(function, *parameters.split(", ")):
+            raise UsageError(f"it must be callable as ({parameters}). Change its parameters.")
 
     async def call(self, *arguments: Any) -> Any:
         async with self._turn:

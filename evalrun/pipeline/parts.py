@@ -1,7 +1,7 @@
 """Builds a config's provider and scorer."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from evalrun.base.errors import Problems
 from evalrun.base.jsontext import dumps
@@ -43,7 +43,7 @@ def scorer(
 
     def similarity(model: str | None) -> Callable[[str, str], float]:
         embedding.require_extra()
-        downloads.append(load := partial(embedding.load, model, config.source.folder))
+        downloads.append(load := cache(partial(embedding.load, model, config.source.folder)))
         return lambda a, b: load().similarity(a, b)
 
     rules = Rules(config, found.leaves, Services(ask, similarity), problems)

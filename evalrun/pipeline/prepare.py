@@ -30,13 +30,11 @@ class Job:
     config: Config
     options: Options
     dataset: Dataset
-    shots: Dataset
     examples: list[Example]  # those chosen for this run
     unasked: set[int]  # the rows that the input schema rejects
     session: Session
     provider: Provider
     scorer: Scorer
-    downloads: parts.Downloads
     outline: Run  # the run, with no results yet
     early: bool
     before: Run | None
@@ -76,11 +74,12 @@ def prepare(source: Source, options: Options, *, calling: bool = True, saved: Ru
         problems.extend(
             f"{source.name}: {model.endpoint.missing}" for model in session.models if model.endpoint.missing
         )
-    unasked = _check_rows(config, dataset, shots, scorer, problems) if dataset else set()
+    unasked = _check_rows(config, dataset, scorer, problems) if dataset else set()
+    overlap = _check_shots(dataset, shots, problems) if dataset else []
     problems.check()
     assert dataset and provider
 
-    notes = [*dataset.notes, *shots.notes, *_overlap_notes(dataset, shots)]
+    notes = [*dataset.notes, *shots.notes, *overlap]
     has_holdout = bool(config.dataset.holdout or config.dataset.split_column)
     rows = _split(config, dataset, options.split, has_holdout)
     whole = selection.sample(rows, options.limit) if options.limit and options.limit < len(rows) else rows
@@ -120,9 +119,19 @@ def prepare(source: Source, options: Options, *, calling: bool = True, saved: Ru
     inputs = [*identity.input_files(config), *filter(None, [before_path])]
     use_early = options.early and not obstacle
     job = Job(
-        config, options, dataset, shots, examples, unasked, session, provider, scorer, downloads, outline,
-        use_early, before, inputs,
-    )  # fmt: skip
+        config,
+        options,
+        dataset,
+        examples,
+        unasked,
+        session,
+        provider,
+        scorer,
+        outline,
+        use_early,
+        before,
+        inputs,
+    )
     _check_spending(job)
     for download in downloads if calling else ():
         with problems.gather(source.name):
@@ -156,9 +165,7 @@ def _split(config: Config, dataset: Dataset, split: str, has_holdout: bool) -> l
     return rows
 
 
-def _check_rows(
-    config: Config, dataset: Dataset, shots: Dataset, scorer: Scorer, problems: Problems
-) -> set[int]:
+def _check_rows(config: Config, dataset: Dataset, scorer: Scorer, problems: Problems) -> set[int]:
     """Returns the rows that the input schema rejects."""
     fault = schemas.validator(config.input_schema) if config.input_schema else None
     unasked = {row.row for row in dataset.examples if fault(row.input)} if fault else set()
@@ -170,23 +177,20 @@ def _check_rows(
                 problems.append(f"{dataset.where(row)}: {error}")
     for row in dataset.examples if config.settings.evaluators else ():
         problems.extend(f"{dataset.where(row)}: {fault}" for fault in scorer.rules.unusable(row.expected))
-    for shot, row in _shots_in(dataset, shots):
-        if dataset.holdout[row.row]:
-            problems.append(
-                f"{shots.where(shot)}: this few-shot example is in the holdout, at {dataset.where(row)}. "
-                "Use another."
-            )
     return unasked
 
 
-def _shots_in(dataset: Dataset, shots: Dataset) -> list[tuple[Example, Example]]:
+def _check_shots(dataset: Dataset, shots: Dataset, problems: Problems) -> list[str]:
+    """A few-shot example in the holdout is a problem. Returns a note on any that are in the dataset."""
     by_key = {selection.input_key(shot.input): shot for shot in shots.examples}
     rows = dataset.examples if by_key else ()
-    return [(shot, row) for row in rows if (shot := by_key.get(selection.input_key(row.input)))]
-
-
-def _overlap_notes(dataset: Dataset, shots: Dataset) -> list[str]:
-    if not (both := _shots_in(dataset, shots)):
+    both = [(shot, row) for row in rows if (shot := by_key.get(selection.input_key(row.input)))]
+    problems.extend(
+        f"{shots.where(shot)}: this few-shot example is in the holdout, at {dataset.where(row)}. Use another."
+        for shot, row in both
+        if dataset.holdout[row.row]
+    )
+    if not both:
         return []
     return [
         f"The few-shot examples give away the answer to {count(len(both), 'row')}, which flatters the score: "

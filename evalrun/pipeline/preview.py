@@ -70,10 +70,9 @@ def health(job: Job) -> Iterator[Block]:
     gold = Counter(task.gold(example) for example in job.examples)
     if task.label_field:
         held = Counter(task.gold(example) for example in dataset.examples if dataset.holdout[example.row])
-        labels = [*task.labels, *filter(None, [task.reject_label])]
         rows = [
             [label, f"{gold[label]:,}", f"{gold[label] / gold.total():.1%}", f"{held[label]:,}"]
-            for label in labels
+            for label in task.all_labels
         ]
         width = 4 if job.outline.split else 3
         yield Table("", ["label", "rows", "share", "holdout"][:width], [row[:width] for row in rows])

@@ -111,9 +111,7 @@ def _read(dataset: Path, choices: Choices) -> tuple[str, Columns]:
 
 def _named(name: str, columns: Columns, flag: str) -> str:
     if not (found := find(name, columns)):
-        raise UsageError(
-            f"{flag}: {missing_column(name, columns).removesuffix(' Name the right one in the config.')}"
-        )
+        raise UsageError(f"{flag}: {missing_column(name, columns, fix='')}")
     return found[0]
 
 

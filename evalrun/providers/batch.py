@@ -177,7 +177,6 @@ class Batches:
             return entry["id"] != job.newest and self.service.created(entry) >= job.created - CLOCK_SKEW
 
         known, after = {id for other in open_jobs(self.model) for id in other.ids}, ""
-        cursor = "after_id" if self.model.wire.name == "anthropic" else "after"
         while True:
             page = await get_json(self.model.client, f"{self.service.path}?limit=100{after}")
             recent = list(takewhile(is_newer, page["data"]))
@@ -188,7 +187,7 @@ class Batches:
                 job.confirmed = self.service.tagged and bool(job.ids)
                 job.save()
                 return bool(job.ids)
-            after = f"&{cursor}={quote(recent[-1]['id'], safe='')}"
+            after = f"&{self.service.cursor}={quote(recent[-1]['id'], safe='')}"
 
     async def _wait(self) -> None:
         total, pause = sum(len(job.keys) for job in self.jobs), 0.5

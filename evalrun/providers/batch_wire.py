@@ -28,6 +28,7 @@ class Service(Protocol):
     max_requests: int
     max_bytes: int
     tagged: bool  # a job carries our token
+    cursor: str  # the query parameter that pages the list of jobs
 
     async def prepare(self, requests: list[Request], token: str) -> bytes:
         """The body of the create call. Nothing here costs money."""
@@ -70,7 +71,7 @@ def _message(error: Any) -> str:
 
 class AnthropicBatches:
     path, max_requests, max_bytes = "/v1/messages/batches", 100_000, 256_000_000
-    tagged = False
+    tagged, cursor = False, "after_id"
 
     def __init__(self, client: "Client") -> None:
         self.client = client
@@ -109,7 +110,7 @@ class AnthropicBatches:
 
 class OpenAIBatches:
     path, max_requests, max_bytes = "/batches", 50_000, 200_000_000
-    tagged = True
+    tagged, cursor = True, "after"
 
     def __init__(self, client: "Client") -> None:
         self.client = client

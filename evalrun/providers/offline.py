@@ -4,7 +4,6 @@ import asyncio
 import copy
 import dataclasses
 import enum
-import inspect
 import json
 import re
 from collections.abc import Callable
@@ -65,15 +64,9 @@ class Python:
     def __init__(self, config: Config, session: Session) -> None:
         self.output, self.session = config.output, session
         self.function: Callable[..., Any] = usercode.load(config.classifier.function, config.source.folder)
-        try:
-            inspect.signature(self.function).bind(**dict.fromkeys(config.dataset.input))
-        except TypeError as error:
+        if fault := usercode.misfit(self.function, **dict.fromkeys(config.dataset.input)):
             columns = listing(config.dataset.input)
-            raise UsageError(
-                f"is called with the keywords {columns}, but: {error}. Rename its parameters."
-            ) from None
-        except ValueError:
-            pass  # a built-in with no signature
+            raise UsageError(f"is called with the keywords {columns}, but: {fault}. Rename its parameters.")
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
         deadline, started = self.session.settings.timeout, monotonic()

@@ -37,7 +37,7 @@ def numbers(comparison: Comparison, run: Run) -> Iterator[Block]:
     ]
     # Recall has its own table, and for a plain label the scores only repeat accuracy.
     left_out: tuple[str, ...] = ("recall.", "precision.", "f1.", "baseline", "lift", "rejection_recall")
-    left_out += ("score", "pass_rate", "field.") * sections.is_plain(run)
+    left_out += ("score", "pass_rate", "field.") * run.plain
     names = [
         name
         for name, change in sorted(delta.items(), key=lambda item: item[0] != comparison.headline)

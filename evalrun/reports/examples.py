@@ -126,8 +126,7 @@ def errors(run: Run, view: View) -> Iterator[Block]:
 
 
 def select(run: Run, view: View) -> list[Result]:
-    task, label = run.task, view.label
-    labels = [*task.labels, *filter(None, [task.reject_label])]
+    task, label, labels = run.task, view.label, run.task.all_labels
     if label is not None and label not in labels:
         raise UsageError(f"--label: this run has no label '{label}'. {suggest(label, labels)}")
     return [

@@ -52,9 +52,7 @@ def _example(run: Run, result: Result, change: str) -> Json:
 
 def _examples(run: Run) -> list[Json]:
     """Broken rows first, then the failures, the confident ones on top."""
-    changed = (
-        {name: kind for kind, ids in run.comparison.rows.items() for name in ids} if run.comparison else {}
-    )
+    changed = run.comparison.kinds() if run.comparison else {}
     ranks = {"broken": 0, "fixed": 1}
 
     def rank(result: Result) -> tuple[int, bool, float]:

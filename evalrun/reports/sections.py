@@ -74,7 +74,7 @@ def matrix(run: Run) -> tuple[list[str], list[str | None], dict[tuple[str, str |
     """The expected labels, the predicted ones (None for an error), and the weight of each pair."""
     cells = {(gold, answer): weight for gold, answer, weight in run.details.get("confusion", ())}
     golds, answers = {gold for gold, _ in cells}, {answer for _, answer in cells}
-    order = [*run.task.labels, *filter(None, [run.task.reject_label])]
+    order = run.task.all_labels
     columns: list[str | None] = [label for label in order if label in golds | answers]
     return [label for label in order if label in golds], columns + [None] * (None in answers), cells
 
@@ -109,14 +109,9 @@ def _table(run: Run, heading: str, names: list[str], strip: str = "") -> Iterato
         yield Table("", header, rows, [_missed(run, name) for name in names])
 
 
-def is_plain(run: Run) -> bool:
-    """Whether only a label is scored, and only as right or wrong."""
-    return run.task.label_only and not run.config["settings"]["evaluators"]
-
-
 def shown_names(run: Run) -> list[str]:
     """What the config chose to show, or a default; the user's own metrics either way."""
-    usual = ["macro_f1", "mcc", *([] if is_plain(run) else ["score", "pass_rate"])]
+    usual = ["macro_f1", "mcc", *([] if run.plain else ["score", "pass_rate"])]
     always = ["rejection_recall", "false_rejection_rate", "consistency"]
     own = [name for name in run.metrics if name.partition(".")[0] not in BUILT_IN]
     return [

@@ -35,7 +35,7 @@ def _example_rows(run: Run) -> Iterator[list[Any]]:
         "latency",
     ]
     own = [name for name in run.metrics if name.partition(".")[0] in task.metrics]
-    changed = {name: kind for kind, ids in comparison.rows.items() for name in ids} if comparison else {}
+    changed = comparison.kinds() if comparison else {}
     yield [
         "id",
         *(f"input.{name}" for name in inputs),
