@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from evalrun.base.errors import Rejected, UsageError
+from evalrun.core.errors import Rejected, UsageError
 from evalrun.records import Example, Measure, Prediction, Result, Run
 
 if TYPE_CHECKING:

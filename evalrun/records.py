@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from evalrun.base.errors import Unusable, clip, count, listing
-from evalrun.base.jsontext import as_text, digest
-from evalrun.base.secrets import redact
+from evalrun.core.errors import Unusable, clip, count, listing
+from evalrun.core.jsontext import as_text, digest
+from evalrun.core.secrets import redact
 
 Json = dict[str, Any]
 Status = Literal["passed", "failed", "incomplete", "partial"]

@@ -25,13 +25,17 @@ def test_a_kill_between_submitting_and_collecting_pays_for_nothing_twice(project
     project.finish(process)
     api.batches.hold = False
     ran = project.run("--batch")
-    assert len(api.batches.jobs) == 1 and "Attached" in ran.err and ran.values["accuracy"] == 0.7
+    assert len(api.batches.jobs) == 1
+    assert "Attached" in ran.err
+    assert ran.values["accuracy"] == 0.7
     assert [one["id"] for one in ran.data["examples"] if one["error"]] == ["3", "5"]
     assert ran.values["cost_usd"] == pytest.approx(18 * 0.0001) == ran.data["spend"]["usd"]
 
     api.batches.expires, api.answer, api.calls = lambda text: False, lambda call: call.text[0], []
-    assert project.run("--batch").values["accuracy"] == 0.8 and sorted(api.texts) == ["b row 3", "b row 5"]
-    assert project.run().data["counts"]["cached"] == 20 and len(api.calls) == 2
+    assert project.run("--batch").values["accuracy"] == 0.8
+    assert sorted(api.texts) == ["b row 3", "b row 5"]
+    assert project.run().data["counts"]["cached"] == 20
+    assert len(api.calls) == 2
 
 
 @WIRES
@@ -43,7 +47,8 @@ def test_a_create_call_with_no_answer_is_never_sent_again(project, api, wire, re
         wait_until(lambda: api.batches.jobs)
         process.kill()
     project.finish(process)
-    assert project.run("--batch").values["accuracy"] == 1 and len(api.batches.jobs) == 1
+    assert project.run("--batch").values["accuracy"] == 1
+    assert len(api.batches.jobs) == 1
 
 
 @WIRES
@@ -51,7 +56,8 @@ def test_every_result_is_cached_before_max_errors_applies(project, api, wire):
     api.batches.expires = lambda text: int(text.split()[-1]) < 10
     assert project.setup(rows(50), wire).run("--batch").code == 3
     api.calls = []
-    assert project.run().code == 0 and len(api.calls) == 10
+    assert project.run().code == 0
+    assert len(api.calls) == 10
 
 
 @WIRES
@@ -61,14 +67,17 @@ def test_ctrl_c_says_that_the_jobs_go_on(project, api, wire):
     wait_until(lambda: polled(api))
     process.send_signal(signal.SIGINT)
     ran = project.finish(process)
-    assert ran.code == 130 and "jobs go on" in ran.err and "batches/batch_0/cancel" in ran.err
+    assert ran.code == 130
+    assert "jobs go on" in ran.err
+    assert "batches/batch_0/cancel" in ran.err
 
 
 def test_what_a_batch_cannot_go_with(project, api):
     assert project.setup(rows(4)).run("--batch").refused("anthropic or openai")
     assert project.setup(rows(4), "openai").run("--batch", "--no-cache").refused("cache")
     assert project.run("--batch", "--set", "thresholds.latency_p95=1").refused("latency")
-    assert project.run("--batch", "--max-cost", 0.0001).code == 3 and not api.requests
+    assert project.run("--batch", "--max-cost", 0.0001).code == 3
+    assert not api.requests
 
 
 @pytest.mark.parametrize(("most", "size", "parts"), [(4, 10**6, [4, 4, 2]), (100, 3500, [3, 3, 3, 1])])
@@ -82,6 +91,7 @@ def test_a_failed_create_adopts_no_earlier_job_of_the_same_size(project, api, wi
     project.setup(rows(6), wire).run("--batch")
     create, api.batches.create = api.batches.create, lambda *_: demand(False, "overloaded", 529)
     failed = project.run("--batch", "--set", "classifier.system=New")
-    assert failed.code == 3 and "batch_0" not in failed.said
+    assert failed.code == 3
+    assert "batch_0" not in failed.said
     api.batches.create = create
     assert project.run("--batch", "--set", "classifier.system=New").values["accuracy"] == 1

@@ -28,11 +28,10 @@ def test_changing_only_a_threshold_or_the_key_makes_no_call(project, api, wire):
     first = project.setup(rows(8, 2), wire, thresholds={"accuracy": 0.5}).run()
     second = project.run("--set", "thresholds.accuracy=0.9", **{f"{wire.upper()}_API_KEY": "another-key-123"})
     assert (first.code, second.code, len(api.requests)) == (0, 1, 10)
-    assert (
-        second.data["counts"].items() >= {"calls": 0, "cached": 10}.items()
-        and "10 cached (up to" in second.said
-    )
-    assert second.data["metrics"] == first.data["metrics"] and second.data["spend"]["usd"] == 0
+    assert second.data["counts"].items() >= {"calls": 0, "cached": 10}.items()
+    assert "10 cached (up to" in second.said
+    assert second.data["metrics"] == first.data["metrics"]
+    assert second.data["spend"]["usd"] == 0
 
 
 @pytest.mark.parametrize(
@@ -71,7 +70,8 @@ def test_repeats_are_separate_calls_that_a_rerun_replays(project, api):
     turns = itertools.cycle("ab")
     api.answer = lambda call: next(turns)
     first, second = project.setup(rows(1), "openai", run={"repeats": 4}).run(), project.run()
-    assert len(api.calls) == 4 and first.data["examples"] == second.data["examples"]
+    assert len(api.calls) == 4
+    assert first.data["examples"] == second.data["examples"]
     assert (
         first.values["accuracy"],
         first.values["consistency"],
@@ -90,7 +90,8 @@ def test_a_rerun_cannot_reroll_a_bad_reply_but_does_retry_a_failed_call(project,
     api.answer = lambda call: bad[int(call.text[-1])] if int(call.text[-1]) < 5 else call.text[0]
     assert project.setup(rows(8), "openai").run().data["counts"]["errors"] == 5
     api.answer, api.calls = lambda call: call.text[0], []
-    assert project.run().data["counts"]["errors"] == 3 and sorted(text[-1] for text in api.texts) == [
+    assert project.run().data["counts"]["errors"] == 3
+    assert sorted(text[-1] for text in api.texts) == [
         "3",
         "4",
     ]
@@ -101,13 +102,16 @@ def test_stale_replies_are_paid_for_again_unless_the_ttl_is_raised(project, api)
     project.setup(rows(2), "openai").run()
     with sqlite3.connect(project.folder / ".evalrun/cache.sqlite") as db:
         db.execute("UPDATE replies SET created = created - 25 * 3600")
-    assert "25 hours old" in project.run("--set", "run.cache_ttl=3d").said and len(api.calls) == 2
-    assert "--set run.cache_ttl=3d" in project.run().err and len(api.calls) == 4
+    assert "25 hours old" in project.run("--set", "run.cache_ttl=3d").said
+    assert len(api.calls) == 2
+    assert "--set run.cache_ttl=3d" in project.run().err
+    assert len(api.calls) == 4
 
 
 def test_clearing_the_cache_touches_nothing_else(project, api):
     project.setup(rows(2), "openai").run()
-    assert project.cli("cache", "clear").code == 0 and project.cli("show", "last").code == 0
+    assert project.cli("cache", "clear").code == 0
+    assert project.cli("show", "last").code == 0
     assert project.run().data["counts"]["calls"] == 2
 
 
@@ -129,7 +133,8 @@ def test_after_a_signal_only_the_unanswered_rows_are_called(project, api, sign, 
     cut = project.finish(process)
     assert cut.code == code
     if code > 0:
-        assert "after 8 of 20" in cut.last and '"status": "incomplete"' in project.read("cut.json")
+        assert "after 8 of 20" in cut.last
+        assert '"status": "incomplete"' in project.read("cut.json")
     api.released.set()
     api.calls = []
     assert project.run().values["accuracy"] == 1
@@ -147,7 +152,9 @@ def test_ctrl_c_does_not_wait_for_user_code(project):
 def test_eight_runs_at_once_on_a_new_cache(project):
     project.setup(rows(45, 15), "openai")
     outcomes = [project.finish(process) for process in [project.start("run") for _ in range(8)]]
-    assert all((one.code, one.err) == (0, "") and "accuracy 0.750" in one.out for one in outcomes)
+    for outcome in outcomes:
+        assert (outcome.code, outcome.err) == (0, "")
+        assert "accuracy 0.750" in outcome.out
     assert len(list(project.folder.glob(".evalrun/runs/*.json"))) == 8
 
 
@@ -163,7 +170,8 @@ def test_an_unusable_cache_warns_and_the_run_goes_on(project, damage):
         data = path.read_bytes()
         path.write_bytes(os.urandom(4096) if damage == "garbage" else data[:18] + b"\x09" + data[19:])
     ran = project.setup(rows(6), "openai").run()
-    assert (ran.code, ran.values["accuracy"]) == (0, 1) and "cannot be used" in ran.err
+    assert (ran.code, ran.values["accuracy"]) == (0, 1)
+    assert "cannot be used" in ran.err
 
 
 def test_a_throttled_run_ends_complete_and_waiting_is_not_latency(project, api):
@@ -177,7 +185,8 @@ def test_a_throttled_run_ends_complete_and_waiting_is_not_latency(project, api):
     api.answer = limited
     ran = project.setup(rows(40), "anthropic", run={"concurrency": 16, "retries": 1}).run()
     assert (ran.code, ran.values["accuracy"], ran.data["counts"]["errors"]) == (0, 1, 0)
-    assert ran.data["counts"]["retries"] > 0 and ran.values["latency_p95"] < ran.data["spend"]["seconds"] / 8
+    assert ran.data["counts"]["retries"] > 0
+    assert ran.values["latency_p95"] < ran.data["spend"]["seconds"] / 8
 
 
 def test_what_waiting_can_fix_is_retried_after_the_stated_wait(project, api):
@@ -186,19 +195,22 @@ def test_what_waiting_can_fix_is_retried_after_the_stated_wait(project, api):
     )
     api.answer = lambda call: next(faults, "a")
     assert project.setup(rows(1), "anthropic").run().values["accuracy"] == 1
-    assert len(api.calls) == 5 and api.calls[4].time - api.calls[3].time >= 2
+    assert len(api.calls) == 5
+    assert api.calls[4].time - api.calls[3].time >= 2
 
 
 def test_requests_per_minute_spaces_the_calls(project, api):
     ran = project.setup(rows(6), "openai", run={"requests_per_minute": 300}).run()
-    assert len(api.calls) == 6 and ran.data["spend"]["seconds"] >= 0.99
+    assert len(api.calls) == 6
+    assert ran.data["spend"]["seconds"] >= 0.99
 
 
 @pytest.mark.parametrize("reply", [DROP, failure(500), failure(429)], ids=["dropped", "500", "429"])
 def test_a_dead_endpoint_ends_the_run(project, api, reply):
     api.answer = lambda call: reply
     ran = project.setup(rows(300), "openai", run={"retries": 2}).run()
-    assert ran.code == 3 and len(api.calls) < 150
+    assert ran.code == 3
+    assert len(api.calls) < 150
 
 
 def test_the_deadline_covers_a_reply_that_drips_for_ever(project, api):
@@ -208,7 +220,8 @@ def test_the_deadline_covers_a_reply_that_drips_for_ever(project, api):
 
     api.answer = lambda call: Raw(200, drip()) if call.text.endswith("0") else call.text[0]
     ran = project.setup(rows(2), "openai", run={"timeout": 2, "retries": 0}).run()
-    assert [error["kind"] for error in ran.errors] == ["timeout"] and ran.values["latency_p95"] == 2
+    assert [error["kind"] for error in ran.errors] == ["timeout"]
+    assert ran.values["latency_p95"] == 2
 
 
 def test_an_endless_reply_is_cut_off(project, api):
@@ -232,11 +245,9 @@ def test_a_private_ca_is_trusted_only_through_ssl_cert_file(project):
     with Api(context) as secure:
         project.setup(rows(3), "openai").env["OPENAI_BASE_URL"] = f"{secure.url}/v1"
         untrusted = project.run()
-        assert (
-            untrusted.code == 3
-            and "SSL_CERT_FILE" in untrusted.last
-            and untrusted.data["counts"]["retries"] == 0
-        )
+        assert untrusted.code == 3
+        assert "SSL_CERT_FILE" in untrusted.last
+        assert untrusted.data["counts"]["retries"] == 0
         assert project.run(SSL_CERT_FILE=str(path)).values["accuracy"] == 1
 
 
@@ -255,4 +266,5 @@ def test_calls_in_flight_at_a_stop_still_reach_the_cache(project, api):
         return failure(400) if call.text.endswith("0") else time.sleep(1) or call.text[0]
 
     api.answer = answer
-    assert project.setup(rows(8), "openai").run("--max-errors", 0).code == 3 and cached(project) == 7
+    assert project.setup(rows(8), "openai").run("--max-errors", 0).code == 3
+    assert cached(project) == 7

@@ -27,10 +27,13 @@ def test_one_fixed_and_seven_broken(project):
     ran = compared(project, flip(rows(21), {0}), flip(rows(21), range(1, 8)))
     assert (ran.data["fixed"], ran.data["broken"], round(ran.data["p_value"], 4)) == (1, 7, 0.0391)
     change = ran.data["delta"]["accuracy"]
-    assert change["low"] < change["value"] == pytest.approx(-6 / 21) and change["high"] < 0
+    assert change["low"] < change["value"] == pytest.approx(-6 / 21)
+    assert change["high"] < 0
     assert ran.data["delta"]["macro_f1"]["low"] < ran.data["delta"]["macro_f1"]["value"] < 0
-    assert (ran.code, ran.data["passed"]) == (3, False) and "cannot tell" in ran.last
-    assert "Broken: 7" in ran.out and "0: expected a, was b, now a" in ran.out
+    assert (ran.code, ran.data["passed"]) == (3, False)
+    assert "cannot tell" in ran.last
+    assert "Broken: 7" in ran.out
+    assert "0: expected a, was b, now a" in ran.out
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,9 @@ def test_rows_are_joined_on_id_and_differences_are_reported(project):
         "fixed": [],
         "broken": [],
     }
-    assert ran.code == 0 and "1 row added, and not paired: new" in ran.said and "smallest change" in ran.said
+    assert ran.code == 0
+    assert "1 row added, and not paired: new" in ran.said
+    assert "smallest change" in ran.said
 
 
 def test_too_little_overlap_or_an_incomplete_run_gives_no_verdict(project):
@@ -103,14 +108,16 @@ def test_a_field_that_breaks_behind_a_right_label_is_caught(project):
         for n in (1, 2)
     )
     ran = compared(project, before, after, file="data.jsonl", classifier={"schema": schema})
-    assert ran.code == 1 and "score, pass_rate fell" in ran.last
+    assert ran.code == 1
+    assert "score, pass_rate fell" in ran.last
     project.run("--set", "evaluators.field_overrides.n.pass_at=0", to="lax.json")
     assert "scored differently" in project.cli("compare", "before.json", "lax.json").last
 
 
 def test_against_needs_both_the_thresholds_and_the_requirement(project, api):
     project.setup(rows(100), "openai", thresholds={"accuracy": 0.5})
-    assert project.run("--against", "last").refused("no such complete") and not api.requests
+    assert project.run("--against", "last").refused("no such complete")
+    assert not api.requests
     first = project.run(to="first.json")
     project.run("--limit", 5)
     project.setup(None, "openai", name="other.yaml").run("other.yaml")
@@ -181,7 +188,8 @@ def test_examples_that_stop_passing_are_caught_at_an_unchanged_score(project, re
         classifier={"schema": {"properties": {"n": schema}}},
         evaluators=rules,
     )
-    assert ran.code == 1 and "pass_rate fell" in ran.last
+    assert ran.code == 1
+    assert "pass_rate fell" in ran.last
 
 
 def test_a_looser_constant_is_other_scoring_but_an_edited_classifier_is_not(project):
@@ -198,7 +206,8 @@ def test_a_looser_constant_is_other_scoring_but_an_edited_classifier_is_not(proj
     assert project.run("--against", "ref.json").code == 1
     project.write("user.py", code.format(1, "a"))
     ran = project.run("--against", "ref.json")
-    assert (ran.code, ran.data["counts"]["calls"]) == (3, 0) and "scored differently" in ran.last
+    assert (ran.code, ran.data["counts"]["calls"]) == (3, 0)
+    assert "scored differently" in ran.last
 
 
 def test_a_few_paired_rows_do_not_speak_for_the_rest(project):

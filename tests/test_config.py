@@ -58,7 +58,8 @@ classifier:
 def test_a_mistake_is_named(project, api, extra, place, fix):
     project.write("data.csv", rows(4))
     project.write("evalrun.yaml", BASE + extra)
-    assert project.run().refused(place, fix) and not api.requests
+    assert project.run().refused(place, fix)
+    assert not api.requests
 
 
 def test_a_missing_config_and_a_header_only_dataset(project):
@@ -126,7 +127,8 @@ def test_a_remote_ref_is_never_fetched(project, api):
     project.setup(
         rows(2), classifier={"schema": {"properties": {"label": {"$ref": f"{api.url}/label.json"}}}}
     )
-    assert project.run().refused("never fetched") and not api.requests
+    assert project.run().refused("never fetched")
+    assert not api.requests
 
 
 def test_overrides(project, api):

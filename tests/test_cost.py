@@ -14,7 +14,8 @@ EACH = (100 * 1 + 10 * 10) / 1e6
 
 def test_cost_is_reported_and_gated(project):
     ran = project.setup(rows(10), "openai", thresholds={"cost_usd": 9 * EACH}).run()
-    assert ran.code == 1 and ran.values["cost_usd"] == pytest.approx(10 * EACH) == ran.data["spend"]["usd"]
+    assert ran.code == 1
+    assert ran.values["cost_usd"] == pytest.approx(10 * EACH) == ran.data["spend"]["usd"]
     assert "1,000 tokens in, 100 out" in ran.said
 
 
@@ -32,20 +33,23 @@ def test_remembered_prices_agree_with_the_price_list(provider, model, size, batc
 
 def test_an_unknown_price_is_null_and_cannot_be_limited(project, api):
     project.setup(rows(2), "openai", classifier={"price": None}, thresholds={"cost_usd": 100})
-    assert project.run("--max-cost", 1).refused("price") and not api.requests
+    assert project.run("--max-cost", 1).refused("price")
+    assert not api.requests
     ran = project.run()
     assert (ran.code, ran.values["cost_usd"], ran.data["spend"]["usd"]) == (1, None, None)
 
 
 def test_a_reply_with_no_token_counts_has_an_unknown_cost(project, api):
     api.answer = lambda call: Raw(200, envelope("openai", "a") | {"usage": None})
-    assert project.setup(rows(5), "openai").run("--max-cost", 1).code == 3 and len(api.calls) == 1
+    assert project.setup(rows(5), "openai").run("--max-cost", 1).code == 3
+    assert len(api.calls) == 1
     assert project.run().values["cost_usd"] is None
 
 
 def test_max_cost_stops_the_run_before_it_is_passed(project, api):
     ran = project.setup(rows(100), "openai", thresholds={"accuracy": 0.1}).run("--max-cost", 10.5 * EACH)
-    assert (ran.code, len(api.calls)) == (3, 10) and "--max-cost" in ran.last
+    assert (ran.code, len(api.calls)) == (3, 10)
+    assert "--max-cost" in ran.last
 
 
 def test_max_cost_is_shared_by_a_sweeps_variants(project, api):
@@ -65,11 +69,13 @@ def test_a_dry_run_needs_no_key_and_calls_nothing(project, api):
 def test_a_cheap_first_reply_does_not_let_many_dear_ones_through(project, api):
     dear = Raw(200, envelope("openai", "a") | {"usage": {"prompt_tokens": 100, "completion_tokens": 4000}})
     api.answer = lambda call: "a" if len(api.calls) == 1 else dear
-    assert project.setup(rows(50), "openai").run("--max-cost", 0.01).code == 3 and len(api.calls) == 2
+    assert project.setup(rows(50), "openai").run("--max-cost", 0.01).code == 3
+    assert len(api.calls) == 2
     assert project.setup(rows(1), "openai").run("--max-cost", 0.01, "--no-cache").code == 3
 
 
 def test_requests_that_time_out_count_toward_max_cost(project, api):
     api.answer = lambda call: api.released.wait() and "a"
     ran = project.setup(rows(50), "openai", run={"timeout": 0.3}).run("--max-cost", 0.001)
-    assert "--max-cost" in ran.last and len(api.calls) <= 2
+    assert "--max-cost" in ran.last
+    assert len(api.calls) <= 2

@@ -116,9 +116,8 @@ def test_the_readme_shows_the_demo_as_it_is(project, embeddings):
     ran = project.run(ROOT / "configs/tickets.yaml")
     # A quantized model differs a little between processors.
     shown = float(re.search(r"accuracy (\S+)", found["text"])[1])
-    assert ran.last == found["text"].splitlines()[-1] and ran.values["accuracy"] == pytest.approx(
-        shown, abs=0.03
-    )
+    assert ran.last == found["text"].splitlines()[-1]
+    assert ran.values["accuracy"] == pytest.approx(shown, abs=0.03)
 
 
 def test_the_github_workflow_passes_actionlint(project):

@@ -18,13 +18,16 @@ def test_10000_rows_are_decided_in_under_500_calls_at_the_median(project, api):
     for seed in range(7):
         api.calls = []
         ran = project.run("--early", "--set", f"classifier.system=Prompt {seed}")
-        assert ran.code == 0 and "decided early" in ran.last
+        assert ran.code == 0
+        assert "decided early" in ran.last
         assert 0 <= 10_000 - ran.data["sample"]["calls_saved"] - len(api.calls) <= 16
         calls.append(len(api.calls))
         firsts.add(ran.data["examples"][0]["id"])
     print(calls)
-    assert statistics.median(calls) < 500 and len(firsts) > 3
-    assert "sample" in project.cli("runs").out and "sample" in project.cli("compare", "last", "last").last
+    assert statistics.median(calls) < 500
+    assert len(firsts) > 3
+    assert "sample" in project.cli("runs").out
+    assert "sample" in project.cli("compare", "last", "last").last
 
 
 @pytest.mark.parametrize(
@@ -32,7 +35,8 @@ def test_10000_rows_are_decided_in_under_500_calls_at_the_median(project, api):
 )
 def test_either_verdict_can_come_early(project, gate, code):
     ran = project.setup(rows(1500, 500), thresholds=gate).run("--early")
-    assert ran.code == code == project.run().code and ran.data["counts"]["examples"] < 500
+    assert ran.code == code == project.run().code
+    assert ran.data["counts"]["examples"] < 500
 
 
 def test_neither_slow_nor_cached_answers_change_the_sample(project, api):
@@ -57,7 +61,9 @@ def test_no_early_pass_while_errors_run_above_their_share(project):
 
 def test_any_other_threshold_means_a_full_run(project):
     ran = project.setup(rows(400), thresholds={"accuracy": 0.5, "macro_f1": 0.5}).run("--early")
-    assert ran.data["counts"]["examples"] == 400 and ran.data["sample"] is None and "not macro_f1" in ran.said
+    assert ran.data["counts"]["examples"] == 400
+    assert ran.data["sample"] is None
+    assert "not macro_f1" in ran.said
 
 
 @pytest.mark.parametrize(("gate", "labels"), [("accuracy", "ab"), ("recall", "abcd")], ids=["one", "four"])

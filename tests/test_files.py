@@ -97,7 +97,8 @@ def test_a_byte_order_mark_on_the_config_and_the_prompt(project, api):
     project.write("prompt.txt", codecs.BOM_UTF8 + b"{{ text }}\r\nok")
     project.setup(rows(1), "openai", classifier={"prompt_file": "prompt.txt"})
     project.write("evalrun.yaml", codecs.BOM_UTF8 + project.read("evalrun.yaml").encode())
-    assert project.run().code == 0 and api.texts == ["a row 0\nok"]
+    assert project.run().code == 0
+    assert api.texts == ["a row 0\nok"]
 
 
 def test_odd_but_valid_text(project):
@@ -186,7 +187,8 @@ def test_ids_are_derived_from_the_input_and_duplicates_numbered(project):
     first, other, again = (
         result.id for result in load(project, "d.csv", "text,label\nx,a\ny,a\nx,a\n").examples
     )
-    assert again == f"{first}-2" and load(project, "d.csv", "text,label\ny,b\n").examples[0].id == other
+    assert again == f"{first}-2"
+    assert load(project, "d.csv", "text,label\ny,b\n").examples[0].id == other
 
 
 def test_a_dataset_from_a_url(project, api):
@@ -200,7 +202,8 @@ def test_a_dataset_from_a_url(project, api):
         "headers": {"x-auth": "${T}"},
     }
     ran = project.setup(dataset=dataset).run(T="url-secret-99")
-    assert ran.values["accuracy"] == 0.75 and api.requests[0][2]["x-auth"] == "url-secret-99"
+    assert ran.values["accuracy"] == 0.75
+    assert api.requests[0][2]["x-auth"] == "url-secret-99"
     assert b"url-secret-99" not in project.everything_stored()
 
 

@@ -85,14 +85,17 @@ def test_a_sample_is_seeded_and_is_not_the_first_rows(project):
     second = project.setup(rows(200)[::-1]).run("--limit", 20)
     chosen = {example["id"] for example in first.data["examples"]}
     assert chosen == {example["id"] for example in second.data["examples"]}
-    assert len(chosen) == 20 and max(map(int, chosen)) > 100
+    assert len(chosen) == 20
+    assert max(map(int, chosen)) > 100
     assert first.data["sample"] == {"kind": "limit", "of": 200}
 
 
 def test_a_constant_answer_is_called_out(project):
     ran = project.setup([row | {"prediction": "a"} for row in rows(10)]).run()
-    assert "does not beat the baseline" in ran.said and "Never predicted: b" in ran.said
-    assert ran.values["precision.b"] is None and ran.values["mcc"] is None
+    assert "does not beat the baseline" in ran.said
+    assert "Never predicted: b" in ran.said
+    assert ran.values["precision.b"] is None
+    assert ran.values["mcc"] is None
     assert ran.last == "DONE: no thresholds are set, so nothing was gated"
 
 
@@ -101,7 +104,8 @@ def test_150_labels_fit_80_columns(project):
     project.setup(rows(600, 150, labels), classifier={"labels": labels}, thresholds={"recall": 0.5})
     ran = project.run()
     assert max(map(len, ran.out.splitlines())) <= 80
-    assert "Most confused pairs" in ran.out and "recall (lowest of 150 more)" in ran.said
+    assert "Most confused pairs" in ran.out
+    assert "recall (lowest of 150 more)" in ran.said
 
 
 def test_failures_are_capped_and_spread_over_the_kinds_of_mistake(project):
@@ -109,14 +113,16 @@ def test_failures_are_capped_and_spread_over_the_kinds_of_mistake(project):
     ran = project.setup([*data, {"id": "rare", "text": "t", "label": "b", "prediction": "a"}]).run(
         "--failures", 3
     )
-    assert ran.out.count(": expected ") == 3 and "rare: expected b, got a" in ran.out
+    assert ran.out.count(": expected ") == 3
+    assert "rare: expected b, got a" in ran.out
 
 
 def test_a_narrow_encoding_changes_neither_the_report_nor_the_code(project):
     data = [*rows(9), {"id": "x", "text": "日本語 🎉", "label": "a", "prediction": "b"}]
     ran = project.setup(data, thresholds={"accuracy": 0.9}).run(PYTHONIOENCODING="cp1252")
     assert (ran.code, ran.err) == (0, "")
-    assert "\\u65e5" in ran.out and ran.last.startswith("PASSED")
+    assert "\\u65e5" in ran.out
+    assert ran.last.startswith("PASSED")
 
 
 @pytest.mark.parametrize(("floor", "code"), [(0.5, 0), (1, 1)])
@@ -132,7 +138,8 @@ def test_a_terminal_gets_a_progress_bar_on_stderr(project):
     reader, terminal = pty.openpty()
     command, env = [sys.executable, "-m", "evalrun", "run"], project.env | {"TERM": "xterm"}
     ran = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=terminal)
-    assert b"0/4" in os.read(reader, 65536) and b"\x1b" not in ran.stdout
+    assert b"0/4" in os.read(reader, 65536)
+    assert b"\x1b" not in ran.stdout
 
 
 def test_tracebacks_are_shown_and_stored_only_on_request(project):
@@ -140,12 +147,11 @@ def test_tracebacks_are_shown_and_stored_only_on_request(project):
         "user.py", "def classify(text):\n    local = 'hid' + 'den'\n    return 1 / 0 if '0' in text else 'a'"
     )
     quiet, loud = project.setup(rows(3), "python").run(), project.run("--traceback")
-    assert (
-        "ZeroDivisionError" in quiet.out
-        and "Traceback" not in quiet.said
-        and "traceback" not in quiet.errors[0]
-    )
-    assert 'File "user.py", line 3' in loud.out and 'File "user.py"' in loud.errors[0]["traceback"]
+    assert "ZeroDivisionError" in quiet.out
+    assert "Traceback" not in quiet.said
+    assert "traceback" not in quiet.errors[0]
+    assert 'File "user.py", line 3' in loud.out
+    assert 'File "user.py"' in loud.errors[0]["traceback"]
     assert "hidden" not in loud.said
 
 
@@ -171,7 +177,8 @@ def test_a_crash_of_ours_is_exit_3(project):
         "user.py", "import evalrun.analysis.gate as gate\ngate.measure = None\nclassify = lambda text: 'a'"
     )
     process = project.setup(rows(2), "python").start("run", "--junit", "junit.xml")
-    assert "evalrun crashed" in process.communicate()[1] and process.returncode == 3
+    assert "evalrun crashed" in process.communicate()[1]
+    assert process.returncode == 3
     assert "<error" in project.read("junit.xml")
 
 

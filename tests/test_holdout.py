@@ -41,7 +41,8 @@ def test_default_commands_neither_send_nor_print_holdout_text(guarded, api):
     for arguments in (["run"], ["sweep"], ["run", "--dry-run"], ["sweep", "--dry-run"]):
         assert "SEALED" not in everything(guarded, *arguments)
     assert "SEALED" not in everything(guarded, "check", files=[])
-    assert len(api.calls) == 60 and not any("SEALED" in text for text in api.texts)
+    assert len(api.calls) == 60
+    assert not any("SEALED" in text for text in api.texts)
 
 
 def test_a_holdout_run_conceals_its_rows_everywhere_until_revealed(guarded):
@@ -76,7 +77,8 @@ def test_concealed_files_still_compare_and_merge(guarded):
 def test_the_gap_to_dev_and_the_classifiers_tried(guarded):
     guarded.run()
     ran = guarded.run("--split", "holdout")
-    assert "Gap to dev: accuracy -0.600" in ran.said and "1 different classifier tried" in ran.said
+    assert "Gap to dev: accuracy -0.600" in ran.said
+    assert "1 different classifier tried" in ran.said
     assert guarded.run("--split", "holdout", "--set", "thresholds.accuracy=0.1").data["holdout"]["tried"] == 1
     guarded.cli("cache", "clear")
     assert guarded.run("--split", "holdout", "--variant", "other").data["holdout"] == {
@@ -93,7 +95,9 @@ def test_a_format_1_holdout_record_still_counts(guarded):
 def test_a_few_shot_example_in_the_holdout_is_refused(guarded, api):
     guarded.write("shots.csv", "text,label\nA row 30  sealed,a\n")
     ran = guarded.run("--set", "classifier.examples=shots.csv")
-    assert ran.refused("shots.csv:2", "holdout") and "sealed" not in ran.said.lower() and not api.requests
+    assert ran.refused("shots.csv:2", "holdout")
+    assert "sealed" not in ran.said.lower()
+    assert not api.requests
 
 
 def test_no_row_moves_when_the_file_grows_or_is_reordered(project):
@@ -124,4 +128,5 @@ def test_no_text_leaks_through_a_key_an_id_or_a_slice(project):
     project.setup(data, file="data.jsonl", dataset=dataset, classifier=classifier, thresholds=gate)
     for split in ("dev", "holdout"):
         said = everything(project, "run", "--split", split, code=1)
-        assert "SEALED" not in said and "field.people.*" in said
+        assert "SEALED" not in said
+        assert "field.people.*" in said

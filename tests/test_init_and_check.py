@@ -33,9 +33,8 @@ def test_init_writes_a_config_that_runs_on_the_provider_with_a_key(project, unse
 def test_init_never_overwrites(project):
     project.write("evalrun.yaml", "mine")
     project.write("data.csv", rows(4))
-    assert (
-        project.cli("init", "data.csv").refused("never overwrites") and project.read("evalrun.yaml") == "mine"
-    )
+    assert project.cli("init", "data.csv").refused("never overwrites")
+    assert project.read("evalrun.yaml") == "mine"
 
 
 def test_flags_settle_what_init_cannot_tell(project, api):
@@ -52,12 +51,14 @@ def test_flags_settle_what_init_cannot_tell(project, api):
         project.cli("init", "d.csv", "--label", "first", "--input", "my title", "--input", "words").code == 0
     )
     api.answer = lambda call: "a"
-    assert project.run().values["accuracy"] == 0.5 and "my_title: t0\nwords: w0\n" in api.texts
+    assert project.run().values["accuracy"] == 0.5
+    assert "my_title: t0\nwords: w0\n" in api.texts
 
 
 def test_init_names_a_row_with_no_label(project):
     project.write("d.csv", "text,label\nx,a\ny,\nz,b\n")
-    assert project.cli("init", "d.csv").refused("d.csv:3") and not (project.folder / "evalrun.yaml").exists()
+    assert project.cli("init", "d.csv").refused("d.csv:3")
+    assert not (project.folder / "evalrun.yaml").exists()
 
 
 def test_the_starter_project_runs_with_no_key(project, embeddings):
@@ -78,7 +79,8 @@ def test_check_reports_on_the_dataset_with_no_call_and_no_key(project, api):
         thresholds={"recall": 0.8},
     )
     ran = project.cli("check", OPENAI_API_KEY=None)
-    assert ran.code == 0 and not api.requests
+    assert ran.code == 0
+    assert not api.requests
     for phrase in (
         "a 41 97.6%",
         "Baseline: 0.976",

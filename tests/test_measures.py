@@ -109,7 +109,8 @@ def test_the_confidence_report(project):
     ran = project.setup(
         data, classifier={"output": {"label": "said", "confidence": "p"}}, thresholds={"brier": 0.25}
     ).run()
-    assert ran.code == 1 and ran.out.index("r3: expected") < ran.out.index("r2: expected")
+    assert ran.code == 1
+    assert ran.out.index("r3: expected") < ran.out.index("r2: expected")
     for phrase in (
         "a constant confidence would score 0.250",
         "perfect calibration",

@@ -36,13 +36,15 @@ def hostile(project):
 
 
 def test_hostile_text_stays_text_in_the_terminal(hostile):
-    assert hostile.code == 1 and "[bold red]x[/] [/nope] :smile:" in hostile.out
+    assert hostile.code == 1
+    assert "[bold red]x[/] [/nope] :smile:" in hostile.out
     assert not re.search(r"[\x00-\x09\x0b-\x1f\u202e]|^\s*::|##\[", hostile.out, re.M)
 
 
 def test_a_formula_is_inert_in_csv_and_exact_in_json(project, hostile):
     table = list(csv.DictReader(io.StringIO(project.read("o.csv"))))
-    assert [row["input.text"] for row in table[:2]] == ["'=2+3", "' @SUM(A1)"] and len(table) == len(HOSTILE)
+    assert [row["input.text"] for row in table[:2]] == ["'=2+3", "' @SUM(A1)"]
+    assert len(table) == len(HOSTILE)
     assert not any(cell.lstrip().startswith(("=", "+", "-", "@")) for row in table for cell in row.values())
     assert [one["input"]["text"] for one in json.loads(project.read("o.json"))["examples"]] == HOSTILE
 
@@ -91,7 +93,8 @@ def test_an_unsafe_output_path_is_found_before_the_first_call(project, api, flag
     project.setup(rows(2), "openai")
     (project.folder / "link.csv").symlink_to("data.csv")
     before = project.read("data.csv"), project.read("evalrun.yaml")
-    assert project.cli("run", *flags).refused("another path") and not api.requests
+    assert project.cli("run", *flags).refused("another path")
+    assert not api.requests
     assert (project.read("data.csv"), project.read("evalrun.yaml")) == before
 
 
@@ -103,12 +106,12 @@ def test_github_gets_annotations_and_a_summary_within_its_limit(project):
     assert re.findall("^::.*", ran.out, re.M) == [
         "::error title=evalrun a%2Cb%3A%3Ac::accuracy is 0.500, needs >= 0.9"
     ]
-    assert project.read("summary.md").startswith("earlier\n\n### a,b::c: FAILED") and ran.last.startswith(
-        "FAILED"
-    )
+    assert project.read("summary.md").startswith("earlier\n\n### a,b::c: FAILED")
+    assert ran.last.startswith("FAILED")
     project.write("summary.md", "x" * (2**20 - 400))
     project.cli("run", **env)
-    assert "FAILED" in project.read("summary.md") and len(project.read("summary.md").encode()) <= 2**20
+    assert "FAILED" in project.read("summary.md")
+    assert len(project.read("summary.md").encode()) <= 2**20
 
 
 def test_several_configs(project):
@@ -120,7 +123,9 @@ def test_several_configs(project):
     assert [json.loads(project.read(f"o.{at}-eval.json"))["status"] for at in (1, 2)] == ["failed", "passed"]
     assert JUnitXml.fromfile(str(project.folder / "o.xml")).tests == 2
     ran = project.cli("run", "gone.yaml", "two/eval.yaml")
-    assert ran.code == 2 and "PASSED: 1 of 1" in ran.out and "not run" in ran.out
+    assert ran.code == 2
+    assert "PASSED: 1 of 1" in ran.out
+    assert "not run" in ran.out
 
 
 def test_a_refusal_leaves_no_earlier_pass_on_show(project):

@@ -25,7 +25,8 @@ def visit(project):
             return page
 
         yield open_report
-        assert not errors and set(requests) == {(project.folder / "page.html").as_uri()}
+        assert not errors
+        assert set(requests) == {(project.folder / "page.html").as_uri()}
 
 
 def test_filter_and_search_at_12284_rows(project, visit):

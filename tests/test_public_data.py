@@ -61,7 +61,8 @@ def test_init_then_run_on_banking77_with_no_key(project, embeddings):
     assert project.cli("init", SHARED / "banking77.csv", **keyless).code == 0
     ran = project.run(**keyless)
     print(ran.values["accuracy"])
-    assert (ran.code, ran.data["counts"]["examples"]) == (0, 3080) and ran.values["accuracy"] >= 0.60
+    assert (ran.code, ran.data["counts"]["examples"]) == (0, 3080)
+    assert ran.values["accuracy"] >= 0.60
 
 
 def test_clinc150_with_rejection(project, embeddings):
@@ -75,10 +76,8 @@ def test_clinc150_with_rejection(project, embeddings):
         4500,
         1000,
     )
-    assert (
-        ran.values["accuracy"] > 0.5
-        and ran.values["rejection_recall"] > 0.5 > ran.values["false_rejection_rate"]
-    )
+    assert ran.values["accuracy"] > 0.5
+    assert ran.values["rejection_recall"] > 0.5 > ran.values["false_rejection_rate"]
 
 
 CORRUPTIONS = {
@@ -104,7 +103,8 @@ def test_nlupp_against_itself_and_corrupted(project, kind):
     ran = project.setup(
         data, file="data.jsonl", dataset={"expected": "expected"}, classifier={"schema": schema}
     ).run()
-    assert not ran.errors and (ran.values["score"] == 1) == (ran.values["pass_rate"] == 1) == (kind == "none")
+    assert not ran.errors
+    assert (ran.values["score"] == 1) == (ran.values["pass_rate"] == 1) == (kind == "none")
 
 
 def test_csv_spectrum():

@@ -25,7 +25,8 @@ def test_a_dict_and_a_callable(project, capsys):
     evalrun.run(
         CONFIG, classifier=lambda text: text[0], overrides={"thresholds.accuracy": 0.8}, against=run
     ).assert_passed()
-    assert capsys.readouterr() == ("", "") and CONFIG["classifier"] == {"labels": ["a", "b"]}
+    assert capsys.readouterr() == ("", "")
+    assert CONFIG["classifier"] == {"labels": ["a", "b"]}
 
 
 def test_an_evaluator_class(project):
@@ -67,10 +68,8 @@ def test_runs_from_threads_that_come_and_go(project, api):
         "    thread = threading.Thread(target=lambda: evalrun.run('evalrun.yaml', cache=False))\n"
         "    thread.start(); thread.join()"
     )
-    assert (
-        subprocess.run([sys.executable, "-c", script], env=project.env).returncode == 0
-        and len(api.calls) == 8
-    )
+    assert subprocess.run([sys.executable, "-c", script], env=project.env).returncode == 0
+    assert len(api.calls) == 8
 
 
 def test_an_async_classifier_may_keep_state_between_runs(project):

@@ -7,7 +7,7 @@ import pytest
 from support.project import ROOT, rows
 from support.server import Said
 
-from evalrun.runs import file
+from evalrun.store import file
 
 
 def test_a_small_run_file_needs_little_memory():
@@ -26,7 +26,8 @@ def test_runs_and_show(project):
         project.run("--limit", 2),
     )
     listed = project.cli("runs").out
-    assert listed.index(second.data["id"]) < listed.index(first.data["id"]) and "sample" in listed
+    assert listed.index(second.data["id"]) < listed.index(first.data["id"])
+    assert "sample" in listed
     for name in (first.data["id"], "last~1", "first.json"):
         shown = project.json("show", name)
         assert (shown.code, shown.out, shown.data) == (1, first.out, first.data)
@@ -37,9 +38,8 @@ def test_runs_and_show(project):
         (["--label", "a", "--failed"], 1),
     ):
         assert project.cli("show", "first.json", *flags).out.count(": expected ") == total
-    assert project.cli("show", "nope").refused("evalrun runs") and project.cli(
-        "show", "--label", "c"
-    ).refused("no label")
+    assert project.cli("show", "nope").refused("evalrun runs")
+    assert project.cli("show", "--label", "c").refused("no label")
 
 
 @pytest.mark.parametrize("damage", ["cut", "other", "newer", "short"])
@@ -116,8 +116,10 @@ def test_a_sweep_names_the_cheapest_variant_that_passes(project, api):
         -0.02,
     )
     assert [row["status"] for row in ran.data["variants"]] == ["passed", "passed", "failed", "passed"]
-    assert "small 0.980 a 0.98 $0.0110" in ran.said and "cost is unknown: unpriced" in ran.said
-    assert "<failure" not in project.read("sweep.xml") and len(project.read("sweep.csv").splitlines()) == 5
+    assert "small 0.980 a 0.98 $0.0110" in ran.said
+    assert "cost is unknown: unpriced" in ran.said
+    assert "<failure" not in project.read("sweep.xml")
+    assert len(project.read("sweep.csv").splitlines()) == 5
 
 
 def test_a_sweeps_exit_code_is_the_bases(project, api):
@@ -126,7 +128,8 @@ def test_a_sweeps_exit_code_is_the_bases(project, api):
 
 def test_a_bad_variant_stops_a_sweep_before_any_call(project, api):
     project.setup(rows(2), "openai", variants={"bad": {"prompt": "{{ txet }}"}})
-    assert project.cli("sweep").refused("variant bad", "txet") and not api.requests
+    assert project.cli("sweep").refused("variant bad", "txet")
+    assert not api.requests
 
 
 def test_rescore_applies_a_new_price(project):

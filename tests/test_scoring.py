@@ -85,11 +85,9 @@ def test_failures_show_field_differences(project):
         [({"items": [TEA, OIL]}, {"items": [TEA | {"price": 5}]})],
         thresholds={"field.items.name": 0.6},
     ).run()
-    assert (
-        ran.code == 1
-        and "items.price: expected 1, got 5" in ran.said
-        and 'items.name: missing "oil"' in ran.said
-    )
+    assert ran.code == 1
+    assert "items.price: expected 1, got 5" in ran.said
+    assert 'items.name: missing "oil"' in ran.said
 
 
 def test_the_tweet_policy_needs_no_python(project, api):
@@ -108,7 +106,8 @@ def test_the_tweet_policy_needs_no_python(project, api):
         (0.3, False),
         (1, True),
     ]
-    assert len(api.calls) == 2 and "model: It sounds so." in ran.said
+    assert len(api.calls) == 2
+    assert "model: It sounds so." in ran.said
 
 
 def test_the_shipped_extraction_config(project, api):
@@ -148,7 +147,8 @@ def test_rejection(project):
         ran.values.items()
         >= {"accuracy": 0.5, "baseline": 0.75, "rejection_recall": 0.5, "false_rejection_rate": 0.25}.items()
     )
-    assert ran.data["metrics"]["accuracy"]["n"] == 4 and ran.code == 0
+    assert ran.data["metrics"]["accuracy"]["n"] == 4
+    assert ran.code == 0
     project.write("user.py", "classify = lambda text: 'b' if text == 'b' else 'a'")
     assert project.run().last == "FAILED: 1 of 3 thresholds missed: rejection_recall"
 
@@ -159,7 +159,8 @@ def test_rejected_is_an_ordinary_label_by_default(project):
         .run()
         .values
     )
-    assert values["recall.rejected"] == 1 and "rejection_recall" not in values
+    assert values["recall.rejected"] == 1
+    assert "rejection_recall" not in values
 
 
 def test_an_input_schema_that_rejects_everything_is_no_pass(project, api):
@@ -195,8 +196,10 @@ def test_a_custom_evaluators_faults_are_errors(project, bad):
     project.write("user.py", EVALUATOR)
     override = {"a": {"class": "user.py:Odd", "config": {"scores": [1, 1, bad]}}}
     ran = extraction(project, [({"a": "x"}, {"a": str(at)}) for at in range(4)], override).run("--traceback")
-    assert ran.values["score"] == 0.5 and [error["kind"] for error in ran.errors] == ["evaluator"] * 2
-    assert "IndexError" in ran.errors[1]["traceback"] and project.read("built") == "x"
+    assert ran.values["score"] == 0.5
+    assert [error["kind"] for error in ran.errors] == ["evaluator"] * 2
+    assert "IndexError" in ran.errors[1]["traceback"]
+    assert project.read("built") == "x"
     assert project.run("--max-errors", 1).code == 3
 
 
@@ -209,9 +212,12 @@ def test_a_judge_is_cached_and_costed_and_never_guessed(project, api):
     }
     api.answer = lambda call: grades[json.loads(call.text)["answer"]]
     ran = extraction(project, [({"a": "x"}, {"a": name}) for name in grades], {"a": JUDGE}).run()
-    assert ran.values["score"] == 0.125 and [error["kind"] for error in ran.errors] == ["judge"] * 3
-    assert "half right" in ran.said and ran.data["spend"]["usd"] == pytest.approx(4 * 0.0002)
-    assert project.run().values == ran.values and len(api.calls) == 4
+    assert ran.values["score"] == 0.125
+    assert [error["kind"] for error in ran.errors] == ["judge"] * 3
+    assert "half right" in ran.said
+    assert ran.data["spend"]["usd"] == pytest.approx(4 * 0.0002)
+    assert project.run().values == ran.values
+    assert len(api.calls) == 4
 
 
 def test_whole_example_metrics(project):
@@ -233,7 +239,8 @@ def test_whole_example_metrics(project):
         "flag": 0.25,
         "quality.typo": None,
     }
-    assert ran.values.items() >= wanted.items() and [error["kind"] for error in ran.errors] == ["metric"]
+    assert ran.values.items() >= wanted.items()
+    assert [error["kind"] for error in ran.errors] == ["metric"]
     assert ran.last == "FAILED: 1 of 2 thresholds missed: quality.typo"
 
 
@@ -253,7 +260,9 @@ def test_text_similarity(project, embeddings):
         for got in ("a cheap hotel", "an inexpensive place to stay", "quantum physics")
     ]
     same, near, far = extraction(project, pairs, {"a": {"type": "text_similarity"}}).run().data["examples"]
-    assert same["passed"] and 1 > near["score"] > 0.6 and far["score"] < 0.2
+    assert same["passed"]
+    assert 1 > near["score"] > 0.6
+    assert far["score"] < 0.2
 
 
 ITEMS = st.lists(
@@ -270,7 +279,8 @@ def test_the_order_of_items_changes_no_score(project, expected, got):
         project, [({"items": expected}, {"items": got}), ({"items": expected[::-1]}, {"items": got[::-1]})]
     )
     first, second = evalrun.run("evalrun.yaml").examples
-    assert first.score == second.score and set(first.worst.score.fields) == set(second.worst.score.fields)
+    assert first.score == second.score
+    assert set(first.worst.score.fields) == set(second.worst.score.fields)
 
 
 def test_a_false_rejection_stays_in_a_metrics_denominator(project):

@@ -19,7 +19,8 @@ def test_shards_merge_to_the_whole_run(project):
         (0, "partial", None)
     }
     merged = project.json("merge", *files[::-1], "--junit", "merged.xml")
-    assert merged.code == 1 and "<failure" in project.read("merged.xml")
+    assert merged.code == 1
+    assert "<failure" in project.read("merged.xml")
     assert all(
         merged.data[key] == whole.data[key] for key in ("metrics", "thresholds", "examples", "verdict")
     )
@@ -29,7 +30,8 @@ def test_shards_merge_to_the_whole_run(project):
 def test_an_empty_shard_is_fine(project):
     project.setup(rows(1), thresholds={"accuracy": 1})
     runs, files = shards(project, 3)
-    assert [one.code for one in runs] == [0, 0, 0] and project.cli("merge", *files).code == 0
+    assert [one.code for one in runs] == [0, 0, 0]
+    assert project.cli("merge", *files).code == 0
 
 
 @pytest.mark.parametrize(("budget", "codes", "code"), [(8, {0}, 0), (7, {0}, 3), (1, {3}, 3)])
@@ -39,7 +41,8 @@ def test_the_error_budget_is_the_whole_runs(project, budget, codes, code):
         thresholds={"accuracy": 0.5},
     )
     runs, files = shards(project, 2, "--max-errors", budget)
-    assert {one.code for one in runs} == codes and project.cli("merge", *files).code == code
+    assert {one.code for one in runs} == codes
+    assert project.cli("merge", *files).code == code
 
 
 def test_shards_that_do_not_belong_together_are_refused(project):
@@ -54,9 +57,8 @@ def test_shards_that_do_not_belong_together_are_refused(project):
     project.run("--shard", "2/2")
     assert project.cli("merge", "1.json", "out.json").refused("data")
     project.run()
-    assert project.cli("merge", "out.json").refused("not a shard") and project.run("--shard", "3/2").refused(
-        "2/8"
-    )
+    assert project.cli("merge", "out.json").refused("not a shard")
+    assert project.run("--shard", "3/2").refused("2/8")
 
 
 def test_a_rescored_shard_merges_only_with_shards_of_the_new_labels(project):

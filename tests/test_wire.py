@@ -94,7 +94,8 @@ def test_replies_as_models_write_them(project, api, wire):
         for one in ran.data["examples"]
     }
     assert found == {name: kind or "invalid" for name, (_, kind) in replies.items()}
-    assert "Raise max_tokens" in ran.said and len(api.calls) == len(replies)
+    assert "Raise max_tokens" in ran.said
+    assert len(api.calls) == len(replies)
 
 
 @WIRES
@@ -112,7 +113,9 @@ def test_replies_as_models_write_them(project, api, wire):
 def test_a_fault_that_every_call_would_meet_stops_the_run(project, api, wire, reply, word):
     api.answer = lambda call: reply
     ran = project.setup(rows(100), wire, run={"concurrency": 2}).run("--max-errors", 100)
-    assert ran.code == 3 and word in ran.last and len(api.requests) <= 2
+    assert ran.code == 3
+    assert word in ran.last
+    assert len(api.requests) <= 2
 
 
 def test_params_are_merged_without_losing_the_schema(project, api):
@@ -152,14 +155,16 @@ def test_confidence_from_the_labels_tokens(project, api):
 @WIRES
 def test_no_key_is_exit_2(project, api, wire):
     name = f"{wire.upper()}_API_KEY"
-    assert project.setup(rows(1), wire).run(**{name: None}).refused(name) and not api.requests
+    assert project.setup(rows(1), wire).run(**{name: None}).refused(name)
+    assert not api.requests
 
 
 @WIRES
 def test_a_vendors_key_never_goes_to_a_base_url_in_the_config(project, api, wire):
     api.key = None
     project.setup(rows(1), wire, classifier={"base_url": api.url + "/v1" * (wire == "openai")})
-    assert project.run().code == 0 and KEY not in str(api.requests)
+    assert project.run().code == 0
+    assert KEY not in str(api.requests)
     project.run("--no-cache", "--set", "classifier.api_key_env=MINE", MINE="my-own-key-1")
     assert api.calls[-1].headers["authorization"] == "Bearer my-own-key-1"
 
@@ -180,7 +185,9 @@ def test_another_server_inherits_neither_key_nor_headers(project, api, how):
             project.run(how, "away" if how == "--variant" else f"classifier.base_url={other.url}/v1").code
             == 0
         )
-        assert other.calls and KEY not in str(other.requests) and "blue-team" not in str(other.requests)
+        assert other.calls
+        assert KEY not in str(other.requests)
+        assert "blue-team" not in str(other.requests)
 
 
 def test_secrets_are_never_shown_or_stored(project, api):
@@ -201,15 +208,20 @@ def test_secrets_are_never_shown_or_stored(project, api):
     project.setup(rows(3), "openai", classifier=classifier, run={"concurrency": 1})
     outputs = ["--html", "o.html", "--csv", "o.csv", "--junit", "o.xml", "--markdown", "o.md", "--traceback"]
     ran, dry = project.run(*outputs, **secrets), project.cli("run", "--dry-run", **secrets)
-    assert ran.code == 3 and len(ran.errors) == 2
-    assert api.calls[0].headers["x-team"] == secrets["TEAM"] and secrets["SIG"] in api.calls[0].path
+    assert ran.code == 3
+    assert len(ran.errors) == 2
+    assert api.calls[0].headers["x-team"] == secrets["TEAM"]
+    assert secrets["SIG"] in api.calls[0].path
     for secret in (KEY, *secrets.values()):
-        assert secret not in ran.said + dry.said and secret.encode() not in project.everything_stored()
+        assert secret not in ran.said + dry.said
+        assert secret.encode() not in project.everything_stored()
 
 
 def test_a_key_with_a_line_break_is_refused_unprinted(project, api):
     ran = project.setup(rows(1), "openai").run(OPENAI_API_KEY="sk-first-half\nx-evil: second-half")
-    assert ran.refused("one line") and "half" not in ran.said and not api.requests
+    assert ran.refused("one line")
+    assert "half" not in ran.said
+    assert not api.requests
 
 
 @pytest.mark.parametrize(
@@ -217,4 +229,5 @@ def test_a_key_with_a_line_break_is_refused_unprinted(project, api):
 )
 def test_a_key_pasted_in_the_wrong_place_is_not_printed(project, setting):
     ran = project.setup(rows(1), "openai").run("--set", f"classifier.{setting}")
-    assert ran.refused() and "Pasted" not in ran.said
+    assert ran.refused()
+    assert "Pasted" not in ran.said

@@ -30,4 +30,5 @@ with open("data.csv") as file:
     ]
 dataset = Dataset(name="bench", cases=cases, evaluators=[EqualsExpected()])
 report = dataset.evaluate_sync(classify, max_concurrency=int(sys.argv[2]), progress=False)
-assert not report.failures and report.averages().assertions == 0.9
+assert not report.failures
+assert report.averages().assertions == 0.9

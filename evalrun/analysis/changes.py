@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evalrun.analysis import pooled, rates
-from evalrun.base.errors import clip
-from evalrun.base.jsontext import digest, dumps
 from evalrun.config.thresholds import is_rate
+from evalrun.core.errors import clip
+from evalrun.core.jsontext import digest, dumps
 from evalrun.records import Change, Result, Run
 from evalrun.stats import paired
 from evalrun.stats.basic import Z, mean

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from evalrun.analysis import changes
 from evalrun.analysis.changes import Pair
-from evalrun.base.errors import UsageError, listing
+from evalrun.core.errors import UsageError, listing
 from evalrun.records import Change, Comparison, Example, Run, Status
 from evalrun.stats import paired
 from evalrun.stats.basic import at_least

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from evalrun.analysis.rates import observer
-from evalrun.base.errors import listing
+from evalrun.core.errors import listing
 from evalrun.records import Example, Result, Run, Task, Threshold
 from evalrun.stats.basic import at_least
 from evalrun.stats.sequential import reaches

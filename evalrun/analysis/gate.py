@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from evalrun.analysis.measures import measure
-from evalrun.base.errors import count, listing
+from evalrun.core.errors import count, listing
 from evalrun.records import Run, Stop, Threshold
 from evalrun.stats.basic import at_least
 

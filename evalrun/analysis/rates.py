@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from evalrun.base.jsontext import as_text, unordered
+from evalrun.core.jsontext import as_text, unordered
 from evalrun.records import Attempt, Example, Result, Run, Task
 
 Observe = Callable[[Result], dict[str, float]]

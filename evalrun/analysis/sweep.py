@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from evalrun.analysis.compare import compare
-from evalrun.base.errors import listing
+from evalrun.core.errors import listing
 from evalrun.records import Change, Run
 
 

@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from evalrun.base.errors import Terminated
+from evalrun.core.errors import Terminated
 
 
 def _terminate(number: int, frame: object) -> NoReturn:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from evalrun import __version__
-from evalrun.base.secrets import redact, remember_environment
+from evalrun.core.secrets import redact, remember_environment
 
 # Each command is the function of its name in this module of the package.
 COMMANDS = {

@@ -8,8 +8,8 @@ from typing import Any
 
 import typer
 
-from evalrun.base.errors import Terminated, UsageError
-from evalrun.base.secrets import redact
+from evalrun.core.errors import Terminated, UsageError
+from evalrun.core.secrets import redact
 from evalrun.reports import outputs, terminal
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import Report, of_problems

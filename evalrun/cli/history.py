@@ -8,17 +8,18 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from evalrun.analysis import compare as comparing
-from evalrun.base.files import home
 from evalrun.cli import console, flags
 from evalrun.config.source import Source
+from evalrun.core.files import home
 from evalrun.pipeline import saved
 from evalrun.pipeline.finish import conclude
 from evalrun.pipeline.options import Options
 from evalrun.pipeline.prepare import find_before
 from evalrun.reports import outputs, report, terminal
 from evalrun.reports.examples import View
-from evalrun.runs import file, store
-from evalrun.runs.holdout import guard
+from evalrun.store import file
+from evalrun.store import saved as store
+from evalrun.store.holdout import guard
 
 
 def runs(limit: Annotated[int, Option("--limit", min=1, metavar="N", help="List at most N.")] = 20) -> None:

@@ -10,10 +10,10 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from evalrun.analysis.sweep import rank
-from evalrun.base.errors import Problems, UsageError
-from evalrun.base.files import read_text, shown
 from evalrun.cli import console, flags
 from evalrun.config.source import Source
+from evalrun.core.errors import Problems, UsageError
+from evalrun.core.files import read_text, shown
 from evalrun.pipeline.finish import perform
 from evalrun.pipeline.options import Options
 from evalrun.pipeline.prepare import Job, prepare

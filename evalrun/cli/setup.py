@@ -8,15 +8,15 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from evalrun.base.errors import UsageError
-from evalrun.base.files import home, shown
+from evalrun.calls import cache as replies
 from evalrun.cli import console, flags
 from evalrun.cli.running import prepare_variants
 from evalrun.config.reference import config_schema
+from evalrun.core.errors import UsageError
+from evalrun.core.files import home, shown
 from evalrun.pipeline import preview
 from evalrun.pipeline.options import Options
 from evalrun.pipeline.propose import Choices, write_config
-from evalrun.providers import cache as replies
 from evalrun.reports import terminal
 from evalrun.reports.blocks import Text
 

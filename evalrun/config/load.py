@@ -5,10 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evalrun.base import jsontext, schemas, yamltext
-from evalrun.base.errors import Problems, UsageError
-from evalrun.base.files import read_text, shown
-from evalrun.base.schemas import Schema
 from evalrun.config import output
 from evalrun.config.prompt import Render, compile_prompt, variable
 from evalrun.config.settings import (
@@ -21,6 +17,10 @@ from evalrun.config.settings import (
 )
 from evalrun.config.source import Assignment, Source
 from evalrun.config.validate import validate
+from evalrun.core import jsontext, schemas, yamltext
+from evalrun.core.errors import Problems, UsageError
+from evalrun.core.files import read_text, shown
+from evalrun.core.schemas import Schema
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from evalrun.base import schemas
-from evalrun.base.errors import Problems, Unusable, suggest
-from evalrun.base.jsontext import as_text, is_number, same
-from evalrun.base.schemas import Schema, Shape
 from evalrun.config.settings import ClassifierSettings
 from evalrun.config.source import Source
+from evalrun.core import schemas
+from evalrun.core.errors import Problems, Unusable, suggest
+from evalrun.core.jsontext import as_text, is_number, same
+from evalrun.core.schemas import Schema, Shape
 from evalrun.records import Json, Prediction
 
 

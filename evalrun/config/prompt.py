@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from evalrun.base.errors import UsageError, listing, nearest
-from evalrun.base.jsontext import as_text
+from evalrun.core.errors import UsageError, listing, nearest
+from evalrun.core.jsontext import as_text
 from evalrun.records import Json
 
 Render = Callable[[Json], str]

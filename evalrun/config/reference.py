@@ -1,7 +1,7 @@
 """The config's JSON Schema, for editors."""
 
-from evalrun.base.schemas import Schema, subschemas
 from evalrun.config.settings import Settings
+from evalrun.core.schemas import Schema, subschemas
 
 
 def config_schema() -> Schema:

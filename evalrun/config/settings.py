@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from evalrun.base.jsontext import as_text, dumps
-from evalrun.base.schemas import from_yaml
-from evalrun.base.yamltext import is_null, typed
+from evalrun.core.jsontext import as_text, dumps
+from evalrun.core.schemas import from_yaml
+from evalrun.core.yamltext import is_null, typed
 
 HTTP_PROVIDERS = ("anthropic", "openai")
 

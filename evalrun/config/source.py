@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from evalrun.base import yamltext
-from evalrun.base.errors import UsageError, suggest
-from evalrun.base.files import read_text, shown
-from evalrun.base.yamltext import Block, Items, Plain, is_null
+from evalrun.core import yamltext
+from evalrun.core.errors import UsageError, suggest
+from evalrun.core.files import read_text, shown
+from evalrun.core.yamltext import Plain, YamlList, YamlMap, is_null
 
 Key = str | int
 Assignment = str | tuple[str, Any]  # "key.path=value", or the two apart
@@ -32,7 +32,7 @@ _DEPENDS_ON = {
 
 @dataclass(frozen=True)
 class Source:
-    tree: Block
+    tree: YamlMap
     path: Path | None
 
     @classmethod
@@ -44,7 +44,7 @@ class Source:
     @classmethod
     def parse(cls, text: str, path: Path) -> "Source":
         tree = yamltext.parse(text, shown(path))
-        if not isinstance(tree, Block):
+        if not isinstance(tree, YamlMap):
             raise UsageError(
                 f"{shown(path)}:1: not a config. It needs `dataset:` and `classifier:`; see `evalrun init`."
             )
@@ -76,16 +76,16 @@ class Source:
         for keys, value in overrides:
             if keys[0] != "classifier" or len(keys) == 1:
                 _assign(self.tree, keys, value, COMMAND_LINE)
-        if not isinstance(classifier := self.tree.get("classifier"), Block):
+        if not isinstance(classifier := self.tree.get("classifier"), YamlMap):
             return
         if variant is not None:
             variants = self.tree.get("variants")
-            if not isinstance(variants, Block) or variant not in variants:
-                names = variants if isinstance(variants, Block) else ()
+            if not isinstance(variants, YamlMap) or variant not in variants:
+                names = variants if isinstance(variants, YamlMap) else ()
                 raise UsageError(
                     f"{self.where('variants')}: no variant '{variant}'. {suggest(variant, names)}"
                 )
-            if isinstance(changes := variants[variant], Block):
+            if isinstance(changes := variants[variant], YamlMap):
                 _change(classifier, [([key], value) for key, value in changes.items()], changes.lines)
         own = [(keys[1:], value) for keys, value in overrides if keys[0] == "classifier" and len(keys) > 1]
         _change(classifier, own, {keys[0]: COMMAND_LINE for keys, _ in own})
@@ -93,11 +93,11 @@ class Source:
 
 def _copy(value: Any) -> Any:
     """A copy that can be edited: an alias shares no nodes with its anchor, nor a config with its caller."""
-    copy: Block | Items
+    copy: YamlMap | YamlList
     if isinstance(value, Mapping):
-        copy = Block({str(key): _copy(item) for key, item in value.items()})
+        copy = YamlMap({str(key): _copy(item) for key, item in value.items()})
     elif isinstance(value, list | tuple):
-        copy = Items(_copy(item) for item in value)
+        copy = YamlList(_copy(item) for item in value)
     else:
         return str(value) if isinstance(value, PurePath) else value
     copy.lines = dict(getattr(value, "lines", {}))
@@ -125,9 +125,9 @@ def _parse(assignment: Assignment) -> Override:
     return keys, yamltext.parse(text, f"--set {path}") if structured else Plain(text)
 
 
-def _assign(block: Block, keys: list[str], value: Any, line: int | None) -> None:
+def _assign(block: YamlMap, keys: list[str], value: Any, line: int | None) -> None:
     for key in keys[:-1]:
-        if not isinstance(block.get(key), Block):
+        if not isinstance(block.get(key), YamlMap):
             block[key] = _copy({})
         block = block[key]
     block[keys[-1]] = value
@@ -135,7 +135,7 @@ def _assign(block: Block, keys: list[str], value: Any, line: int | None) -> None
         block.lines[keys[-1]] = line
 
 
-def _change(classifier: Block, overrides: list[Override], lines: dict[Any, int]) -> None:
+def _change(classifier: YamlMap, overrides: list[Override], lines: dict[Any, int]) -> None:
     before = classifier.get("provider", "local")
     for keys, value in overrides:
         if (

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from evalrun.base.errors import Problems, UsageError, suggest
-from evalrun.base.jsontext import as_text, is_number
-from evalrun.base.yamltext import Plain, typed
 from evalrun.config.load import Config, columns_of
 from evalrun.config.output import fold
+from evalrun.core.errors import Problems, UsageError, suggest
+from evalrun.core.jsontext import as_text, is_number
+from evalrun.core.yamltext import Plain, typed
 from evalrun.records import Task, Threshold
 
 CEILINGS = {"brier", "ece", "error_rate", "false_rejection_rate", "latency_p50", "latency_p95", "cost_usd"}

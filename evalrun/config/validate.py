@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from evalrun.base.errors import Problems, UsageError, clip, nearest, suggest
 from evalrun.config.source import Key, Source
+from evalrun.core.errors import Problems, UsageError, clip, nearest, suggest
 
 S = TypeVar("S", bound=BaseModel)
 _EXPECTED = {

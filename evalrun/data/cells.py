@@ -4,12 +4,12 @@ import math
 import re
 from typing import Any
 
-from evalrun.base import jsontext
-from evalrun.base.errors import clip, listing, nearest, suggest
-from evalrun.base.jsontext import as_text, is_number
-from evalrun.base.schemas import Shape
-from evalrun.base.yamltext import Plain, is_null, typed
 from evalrun.config.output import match
+from evalrun.core import jsontext
+from evalrun.core.errors import clip, listing, nearest, suggest
+from evalrun.core.jsontext import as_text, is_number
+from evalrun.core.schemas import Shape
+from evalrun.core.yamltext import Plain, is_null, typed
 from evalrun.data.table import find
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")

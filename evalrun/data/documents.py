@@ -7,10 +7,10 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any
 
-from evalrun.base import jsontext, yamltext
-from evalrun.base.errors import Problems, UsageError, listing, suggest
+from evalrun.core import jsontext, yamltext
+from evalrun.core.errors import Problems, UsageError, listing, suggest
 from evalrun.data import paging
-from evalrun.data.table import Row, Table, find, missing_column
+from evalrun.data.table import DataFile, Row, find, missing_column
 
 # pandas writes NaN for a missing value.
 _DECODER = json.JSONDecoder(
@@ -45,7 +45,7 @@ def _values(text: str, name: str, problems: Problems, *, by_line: bool) -> Itera
 
 def read_json(
     text: str, name: str, records: str | None, columns: list[str], problems: Problems, *, kind: str
-) -> Table:
+) -> DataFile:
     """`kind` is "lines", "file" or "url"."""
     values = _values(text, name, problems, by_line=kind == "lines")
     first = list(islice(values, 2))
@@ -56,7 +56,7 @@ def read_json(
 
 def read_yaml(
     text: str, name: str, records: str | None, columns: list[str], problems: Problems, *, remote: bool
-) -> Table:
+) -> DataFile:
     return read_document(yamltext.parse(text, name), name, records, columns, problems, remote=remote)
 
 
@@ -68,7 +68,7 @@ def read_document(
     problems: Problems,
     *,
     remote: bool = False,
-) -> Table:
+) -> DataFile:
     rows, notes = document, []
     if records is None and isinstance(document, dict):
         lists = [
@@ -107,7 +107,7 @@ def read_document(
 
 def _table(
     name: str, place: str, records: Iterable[tuple[int, Any]], columns: list[str], problems: Problems
-) -> Table:
+) -> DataFile:
     @cache
     def keys_for(keys: tuple[str, ...]) -> dict[str, list[str]]:
         return {column: found for column in columns or keys if (found := find(column, keys))}
@@ -126,4 +126,4 @@ def _table(
         if names and (absent := [column for column in columns if not find(column, names)]):
             raise UsageError(*(f"{name}: {missing_column(column, names)}" for column in absent))
 
-    return Table(name, place, rows())
+    return DataFile(name, place, rows())

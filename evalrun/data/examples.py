@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-from evalrun.base.errors import Problems, UsageError, suggest
-from evalrun.base.jsontext import as_text, digest
-from evalrun.base.schemas import Shape
-from evalrun.base.yamltext import typed
 from evalrun.config.load import Config, columns_of
 from evalrun.config.settings import DatasetSettings
+from evalrun.core.errors import Problems, UsageError, suggest
+from evalrun.core.jsontext import as_text, digest
+from evalrun.core.schemas import Shape
+from evalrun.core.yamltext import typed
 from evalrun.data import cells, documents
 from evalrun.data.cells import BadCell, is_blank
 from evalrun.data.selection import held_out, input_key
 from evalrun.data.sources import open_table
-from evalrun.data.table import MAX_CELL, Row, Table, find
+from evalrun.data.table import MAX_CELL, DataFile, Row, find
 from evalrun.records import Example, Json
 
 
@@ -74,7 +74,7 @@ def _check_fields(config: Config, mapping: Any, keys: tuple[str, str], extra: st
 
 
 class _Reader:
-    def __init__(self, config: Config, settings: DatasetSettings, recorded: Any, table: Table) -> None:
+    def __init__(self, config: Config, settings: DatasetSettings, recorded: Any, table: DataFile) -> None:
         self.settings, self.recorded, self.table, self.output = settings, recorded, table, config.output
         self.input_shape = Shape(config.input_schema) if config.input_schema else None
         self.marks: dict[str, set[str]] = defaultdict(set)

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from evalrun.base.errors import Problems, UsageError, count, listing, suggest
-from evalrun.base.files import MAX_DATASET_BYTES
-from evalrun.data.table import MAX_CELL, Row, Table, find, missing_column
+from evalrun.core.errors import Problems, UsageError, count, listing, suggest
+from evalrun.core.files import MAX_DATASET_BYTES
+from evalrun.data.table import MAX_CELL, DataFile, Row, find, missing_column
 
 Line = tuple[int, list[Any]]
 HEADER_SEARCH = 50  # rows
@@ -40,7 +40,9 @@ def _header(lines: list[Line], columns: Sequence[str]) -> tuple[tuple[float, ...
     return (0, sum(len(cells) == len(line[1]) > 1 for _, cells in lines), width), line
 
 
-def _rows(table: Table, header: Line, lines: Iterator[Line], columns: list[str], problems: Problems) -> Table:
+def _rows(
+    table: DataFile, header: Line, lines: Iterator[Line], columns: list[str], problems: Problems
+) -> DataFile:
     at, names = header[0], [str(cell) for cell in header[1]]
     if not any(names):
         raise UsageError(f"{table.name}: is empty. Add a header and rows.")
@@ -130,7 +132,7 @@ def _is_spaced(text: str, top: list[str], header: Line, separator: str) -> bool:
 
 def read_delimited(
     text: str, name: str, columns: list[str], likely: Sequence[str], problems: Problems
-) -> Table:
+) -> DataFile:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     top = [line[:100_000] for line in islice(_lines(text), HEADER_SEARCH)]
 
@@ -166,7 +168,7 @@ def read_delimited(
                 + (f"a cell is over the limit of {MAX_CELL:,} characters." if "limit" in reason else fix)
             )
 
-    return _rows(Table(name, f"{name}:", iter(()), textual=True), header, lines(), columns, problems)
+    return _rows(DataFile(name, f"{name}:", iter(()), textual=True), header, lines(), columns, problems)
 
 
 def _cell_text(value: Any) -> str:
@@ -204,7 +206,7 @@ def _check_size(data: bytes, name: str) -> None:
 
 def read_workbook(
     data: bytes, name: str, sheet: str | None, columns: list[str], likely: Sequence[str], problems: Problems
-) -> Table:
+) -> DataFile:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -249,6 +251,6 @@ def read_workbook(
             "Name one with dataset.sheet (--sheet for init)."
         )
     title = max(headers, key=lambda title: headers[title][0])
-    table = Table(name, f"{name}, sheet {title}, row ", iter(()), textual=True)
+    table = DataFile(name, f"{name}, sheet {title}, row ", iter(()), textual=True)
     header = headers[title][1]
     return _rows(table, header, islice(lines(title), header[0], None), columns, problems)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evalrun.base.errors import UsageError
-from evalrun.base.jsontext import is_number
-from evalrun.base.yamltext import Plain, typed
+from evalrun.core.errors import UsageError
+from evalrun.core.jsontext import is_number
+from evalrun.core.yamltext import Plain, typed
 from evalrun.data.table import Row
 
 _MORE = re.compile(

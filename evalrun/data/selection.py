@@ -2,8 +2,8 @@
 
 import heapq
 
-from evalrun.base.jsontext import as_text, digest
 from evalrun.config.output import fold
+from evalrun.core.jsontext import as_text, digest
 from evalrun.records import Example, Json
 
 

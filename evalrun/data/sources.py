@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from evalrun.base import secrets
-from evalrun.base.errors import Problems, UsageError
-from evalrun.base.files import MAX_DATASET_BYTES, decode, read_bytes, shown
 from evalrun.config.settings import DatasetSettings
+from evalrun.core import secrets
+from evalrun.core.errors import Problems, UsageError
+from evalrun.core.files import MAX_DATASET_BYTES, decode, read_bytes, shown
 from evalrun.data import documents, grids, paging
-from evalrun.data.table import Table
+from evalrun.data.table import DataFile
 
 DOWNLOAD_SECONDS = 600
 _FORMATS = {
@@ -28,7 +28,7 @@ def open_table(
     columns: list[str],
     problems: Problems,
     likely: Sequence[str] = (),
-) -> Table:
+) -> DataFile:
     """A row's problems are added as the rows are read.
 
     With no `columns` every column is read, and the `likely` names help to find the header.
@@ -60,7 +60,7 @@ def _read_text(
     columns: list[str],
     likely: Sequence[str],
     problems: Problems,
-) -> Table:
+) -> DataFile:
     remote = settings.url is not None
     text, encoding = decode(data, name, settings.encoding)
     if kind == "yaml":

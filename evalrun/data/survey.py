@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evalrun.base.errors import UsageError
-from evalrun.base.jsontext import as_text
-from evalrun.base.schemas import Shape
 from evalrun.config.load import Config
+from evalrun.core.errors import UsageError
+from evalrun.core.jsontext import as_text
+from evalrun.core.schemas import Shape
 from evalrun.data.examples import Dataset
 from evalrun.records import Task
 

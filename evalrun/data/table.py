@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalrun.base.errors import listing, nearest
 from evalrun.config.output import fold
+from evalrun.core.errors import listing, nearest
 
 MAX_CELL = 10_000_000  # characters
 Row = tuple[int, dict[str, Any]]  # where it is, and its cells under the config's column names
 
 
 @dataclass
-class Table:
+class DataFile:
     name: str
     place: str  # how a row's number is shown, such as "data.csv:" or "data.json, record "
     rows: Iterator[Row]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from evalrun.base.jsontext import as_text, is_number, same
 from evalrun.config.settings import Section, key
+from evalrun.core.jsontext import as_text, is_number, same
 from evalrun.evaluators import Evaluator, Grade
 from evalrun.records import Json
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from evalrun.base import usercode
-from evalrun.base.errors import Unusable, UsageError, clip
+from evalrun.core import usercode
+from evalrun.core.errors import Unusable, UsageError, clip
 from evalrun.evaluators import Grade
 from evalrun.records import Example, Json, Prediction
 from evalrun.stats.basic import at_least

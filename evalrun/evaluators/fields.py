@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from evalrun.base.errors import clip
-from evalrun.base.jsontext import dumps, unordered
+from evalrun.core.errors import clip
+from evalrun.core.jsontext import dumps, unordered
 from evalrun.evaluators.rules import Rules
 from evalrun.records import FieldScore, Json, Score
 from evalrun.stats.assignment import best_pairs
@@ -59,6 +59,10 @@ async def compare(got: Any, expected: Any, path: str, given: Json, rules: Rules)
     return [Leaf(path, score, f"expected {_shown(expected)}, got {_shown(got)}{reason}")]
 
 
+def _canonical(item: Any) -> tuple[str, str]:
+    return unordered(item), dumps(item)
+
+
 async def _compare_lists(
     got: list[Any], expected: list[Any], path: str, given: Json, rules: Rules
 ) -> list[Leaf]:
@@ -67,7 +71,7 @@ async def _compare_lists(
         scored = {(a, b): await compare(got[b], expected[a], path, given, rules) for a, b in pairs}
     else:
         # Sorted, so that a tie between pairings cannot depend on the order of the items.
-        got, expected = sorted(got, key=unordered), sorted(expected, key=unordered)
+        got, expected = sorted(got, key=_canonical), sorted(expected, key=_canonical)
         rows, columns = range(len(expected)), range(len(got))
         scored = {
             (a, b): await compare(got[b], expected[a], path, given, rules) for a in rows for b in columns

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
-from evalrun.base.errors import Unusable
 from evalrun.config.output import Output
 from evalrun.config.settings import ModelSettings, key
+from evalrun.core.errors import Unusable
 from evalrun.evaluators import Evaluator, Grade
 from evalrun.records import Json, Prediction
 

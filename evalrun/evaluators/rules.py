@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evalrun.base import usercode
-from evalrun.base.errors import Problems, UsageError, suggest
 from evalrun.config.load import Config
 from evalrun.config.settings import EvaluatorSettings
 from evalrun.config.validate import validate
+from evalrun.core import usercode
+from evalrun.core.errors import Problems, UsageError, suggest
 from evalrun.evaluators import Evaluator, builtin
 from evalrun.evaluators.custom import CustomEvaluator
 from evalrun.evaluators.judge import Ask, Judge

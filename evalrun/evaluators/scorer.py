@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from evalrun.base import usercode
-from evalrun.base.errors import Problems, Unusable
-from evalrun.base.jsontext import as_text
 from evalrun.config.load import Config
+from evalrun.core import usercode
+from evalrun.core.errors import Problems, Unusable
+from evalrun.core.jsontext import as_text
 from evalrun.evaluators import fields
 from evalrun.evaluators.custom import CustomMetric
 from evalrun.evaluators.rules import Rules

@@ -12,8 +12,8 @@ from time import monotonic
 
 from evalrun.analysis.early import EarlyGate
 from evalrun.analysis.gate import too_many_errors
-from evalrun.base.errors import Halt, Terminated, count
-from evalrun.base.usercode import in_thread
+from evalrun.core.errors import Halt, Terminated, count
+from evalrun.core.usercode import in_thread
 from evalrun.data.selection import shuffled
 from evalrun.pipeline.prepare import Job
 from evalrun.providers import offline

@@ -6,8 +6,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from evalrun.analysis import compare, gate
-from evalrun.base.errors import count
-from evalrun.base.files import home
+from evalrun.core.errors import count
+from evalrun.core.files import home
 from evalrun.data.selection import input_key
 from evalrun.pipeline.execute import Execution
 from evalrun.pipeline.options import Options
@@ -16,8 +16,9 @@ from evalrun.providers import offline
 from evalrun.providers.model import Model
 from evalrun.providers.session import Session
 from evalrun.records import Json, Price, Run, Stop
-from evalrun.runs import holdout, store
 from evalrun.stats.basic import at_least
+from evalrun.store import holdout
+from evalrun.store import saved as store
 
 _COUNTS = ("calls", "cached", "shared", "retries")
 

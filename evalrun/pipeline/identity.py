@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from evalrun.base import secrets, usercode
-from evalrun.base.errors import UsageError
-from evalrun.base.files import home
-from evalrun.base.jsontext import digest
 from evalrun.config.load import Config
 from evalrun.config.settings import HTTP_PROVIDERS, EvaluatorSettings
+from evalrun.core import secrets, usercode
+from evalrun.core.errors import UsageError
+from evalrun.core.files import home
+from evalrun.core.jsontext import digest
 from evalrun.data.examples import Dataset
 from evalrun.providers.embedding import DEFAULT_MODEL
 from evalrun.records import Json

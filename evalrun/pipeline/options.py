@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from evalrun.analysis.compare import check_requirement
-from evalrun.base.errors import Problems
 from evalrun.config.source import Assignment
+from evalrun.core.errors import Problems
 from evalrun.records import Run
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import cache, partial
 
-from evalrun.base.errors import Problems
-from evalrun.base.jsontext import dumps
 from evalrun.config.load import Config
 from evalrun.config.settings import HTTP_PROVIDERS
+from evalrun.core.errors import Problems
+from evalrun.core.jsontext import dumps
 from evalrun.data.survey import Survey
 from evalrun.evaluators import judge
 from evalrun.evaluators.rules import Rules, Services

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalrun.analysis import early
-from evalrun.base import schemas
-from evalrun.base.errors import Problems, UsageError, count
-from evalrun.base.jsontext import digest
+from evalrun.calls.cache import Cache
 from evalrun.config import thresholds
 from evalrun.config.load import Config, load_config
 from evalrun.config.source import Source
+from evalrun.core import schemas
+from evalrun.core.errors import Problems, UsageError, count
+from evalrun.core.jsontext import digest
 from evalrun.data import selection
 from evalrun.data.examples import Dataset, load_dataset, load_shots
 from evalrun.data.survey import assume, survey
@@ -18,11 +19,11 @@ from evalrun.evaluators.scorer import Scorer
 from evalrun.pipeline import identity, parts
 from evalrun.pipeline.options import Options
 from evalrun.providers import Provider, offline
-from evalrun.providers.cache import Cache
 from evalrun.providers.model import Model
 from evalrun.providers.session import Session
 from evalrun.records import Example, Run
-from evalrun.runs import file, store
+from evalrun.store import file
+from evalrun.store import saved as store
 
 
 @dataclass
@@ -77,7 +78,8 @@ def prepare(source: Source, options: Options, *, calling: bool = True, saved: Ru
     unasked = _check_rows(config, dataset, scorer, problems) if dataset else set()
     overlap = _check_shots(dataset, shots, problems) if dataset else []
     problems.check()
-    assert dataset and provider
+    assert dataset
+    assert provider
 
     notes = [*dataset.notes, *shots.notes, *overlap]
     has_holdout = bool(config.dataset.holdout or config.dataset.split_column)

@@ -4,8 +4,8 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from evalrun.base.errors import count, listing
-from evalrun.base.jsontext import dumps
+from evalrun.core.errors import count, listing
+from evalrun.core.jsontext import dumps
 from evalrun.data.cells import is_blank
 from evalrun.data.selection import input_key
 from evalrun.pipeline.execute import uncached

@@ -9,14 +9,14 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
-from evalrun.base.errors import Problems, UsageError, listing
-from evalrun.base.files import shown, write_atomic
-from evalrun.base.jsontext import as_text
 from evalrun.config.output import fold
 from evalrun.config.prompt import variable
 from evalrun.config.settings import HTTP_PROVIDERS, DatasetSettings
 from evalrun.config.source import Source
 from evalrun.config.validate import validate
+from evalrun.core.errors import Problems, UsageError, listing
+from evalrun.core.files import shown, write_atomic
+from evalrun.core.jsontext import as_text
 from evalrun.data import cells
 from evalrun.data.sources import open_table
 from evalrun.data.table import find, missing_column

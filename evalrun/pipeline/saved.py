@@ -6,15 +6,15 @@ from pathlib import Path
 
 from evalrun.analysis import gate
 from evalrun.analysis.changes import settings_changed
-from evalrun.base.errors import Problems, UsageError, listing
-from evalrun.base.files import shown
 from evalrun.config.source import Source
+from evalrun.core.errors import Problems, UsageError, listing
+from evalrun.core.files import shown
 from evalrun.pipeline.finish import perform
 from evalrun.pipeline.options import Options
 from evalrun.pipeline.prepare import Job, prepare
 from evalrun.providers import prices
 from evalrun.records import Run, Stop
-from evalrun.runs.holdout import conceal
+from evalrun.store.holdout import conceal
 
 
 def prepare_rescore(run: Run, source: Source, options: Options) -> Job:

@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-from evalrun.base import jsontext
-from evalrun.base.errors import Unusable, clip
+from evalrun.core import jsontext
+from evalrun.core.errors import Unusable, clip
 from evalrun.records import Json
 
 _TAGS = "think|thinking|thought|reasoning"

@@ -1,9 +1,9 @@
 """Anthropic's Messages API."""
 
-from evalrun.base.errors import Unusable
-from evalrun.base.jsontext import dumps
-from evalrun.base.schemas import Schema
 from evalrun.config.settings import ModelSettings
+from evalrun.core.errors import Unusable
+from evalrun.core.jsontext import dumps
+from evalrun.core.schemas import Schema
 from evalrun.providers import vendor_schema
 from evalrun.providers.wire import Reply, Wire, cut_off, text_blocks, tokens
 from evalrun.records import Json, Usage

@@ -15,9 +15,10 @@ from itertools import takewhile
 from pathlib import Path
 from urllib.parse import quote
 
-from evalrun.base.errors import Halt, Unusable, UsageError, count
-from evalrun.base.files import home, home_file, write_atomic
-from evalrun.base.jsontext import digest
+from evalrun.calls.faults import Temporary
+from evalrun.core.errors import Halt, Unusable, UsageError, count
+from evalrun.core.files import home, home_file, write_atomic
+from evalrun.core.jsontext import digest
 from evalrun.providers.batch_wire import (
     CLOCK_SKEW,
     TRANSFER,
@@ -26,7 +27,6 @@ from evalrun.providers.batch_wire import (
     Service,
     get_json,
 )
-from evalrun.providers.faults import Temporary
 from evalrun.providers.model import Model, Request
 from evalrun.records import Json
 

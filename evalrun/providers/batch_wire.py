@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import quote
 
-from evalrun.base.errors import Unusable
+from evalrun.core.errors import Unusable
 from evalrun.providers.model import Request
 from evalrun.records import Json
 

@@ -12,10 +12,10 @@ from pyreqwest.client import ClientBuilder
 from pyreqwest.compatibility.httpx import HttpxTransport
 from pyreqwest.exceptions import PyreqwestError
 
-from evalrun.base.errors import Halt, Unusable
-from evalrun.base.secrets import redact, redact_reply
+from evalrun.calls.faults import Temporary, classify
+from evalrun.core.errors import Halt, Unusable
+from evalrun.core.secrets import redact, redact_reply
 from evalrun.providers.endpoint import Endpoint
-from evalrun.providers.faults import Temporary, classify
 from evalrun.providers.session import Session
 
 MAX_REPLY_BYTES = 10_000_000

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from evalrun.base.errors import UsageError, clip
+from evalrun.core.errors import UsageError, clip
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256

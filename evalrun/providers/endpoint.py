@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
-from evalrun.base import secrets
-from evalrun.base.errors import UsageError
-from evalrun.base.jsontext import dumps
 from evalrun.config.settings import ModelSettings
+from evalrun.core import secrets
+from evalrun.core.errors import UsageError
+from evalrun.core.jsontext import dumps
 from evalrun.providers.wire import Wire
 
 

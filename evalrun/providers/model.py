@@ -9,13 +9,13 @@ from concurrent.futures import Future
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from evalrun.base.errors import Unusable, UsageError, duration
-from evalrun.base.jsontext import dumps
+from evalrun.calls.cache import Entry
 from evalrun.config.output import Output
 from evalrun.config.prompt import Render
 from evalrun.config.settings import ModelSettings
+from evalrun.core.errors import Unusable, UsageError, duration
+from evalrun.core.jsontext import dumps
 from evalrun.providers import answers, anthropic, endpoint, openai, prices
-from evalrun.providers.cache import Entry
 from evalrun.providers.session import Session
 from evalrun.providers.wire import Reply, merge
 from evalrun.records import Example, Failure, Json, Prediction, Price, Usage

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from evalrun.base import usercode
-from evalrun.base.errors import Rejected, Unusable, UsageError, listing
-from evalrun.base.jsontext import as_text
 from evalrun.config.load import Config
 from evalrun.config.output import Output
+from evalrun.core import usercode
+from evalrun.core.errors import Rejected, Unusable, UsageError, listing
+from evalrun.core.jsontext import as_text
 from evalrun.providers import embedding
 from evalrun.providers.session import Session
 from evalrun.records import Example, Failure, Prediction, Run

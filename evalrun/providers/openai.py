@@ -1,8 +1,8 @@
 """OpenAI's Chat Completions API, which many other servers also speak."""
 
-from evalrun.base.errors import Unusable
-from evalrun.base.schemas import Schema
 from evalrun.config.settings import ModelSettings
+from evalrun.core.errors import Unusable
+from evalrun.core.schemas import Schema
 from evalrun.providers import vendor_schema
 from evalrun.providers.wire import Reply, Wire, cut_off, text_blocks, tokens
 from evalrun.records import Json, Usage

@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from evalrun.base.files import home, home_file, write_atomic
-from evalrun.base.jsontext import digest
-from evalrun.base.usercode import in_thread
 from evalrun.config.settings import ModelSettings
+from evalrun.core.files import home, home_file, write_atomic
+from evalrun.core.jsontext import digest
+from evalrun.core.usercode import in_thread
 from evalrun.records import Price
 
 Tiers = list[list[tuple[int, float]]]

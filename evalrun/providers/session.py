@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from evalrun.base.errors import Halt
+from evalrun.calls.cache import Cache
+from evalrun.calls.pacing import Pacer
 from evalrun.config.settings import RunSettings
-from evalrun.providers.cache import Cache
-from evalrun.providers.pacing import Pacer
+from evalrun.core.errors import Halt
 
 if TYPE_CHECKING:
     from evalrun.providers.model import Model

@@ -6,9 +6,9 @@ What is left out goes into the description, for the model to read; every reply i
 from collections.abc import Callable
 from typing import Any
 
-from evalrun.base.errors import UsageError
-from evalrun.base.jsontext import dumps
-from evalrun.base.schemas import Schema, Shape, subschemas, target
+from evalrun.core.errors import UsageError
+from evalrun.core.jsontext import dumps
+from evalrun.core.schemas import Schema, Shape, subschemas, target
 
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 _SILENT = {"$schema", "$id", "$comment", "$defs", "definitions", "additionalProperties", "title"}

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from evalrun.base.errors import Unusable
-from evalrun.base.schemas import Schema
 from evalrun.config.settings import ModelSettings
+from evalrun.core.errors import Unusable
+from evalrun.core.schemas import Schema
 from evalrun.records import Json, Usage
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evalrun.base.errors import count, listing
+from evalrun.core.errors import count, listing
 from evalrun.records import Change, Comparison, Run
 from evalrun.reports import examples, sections
 from evalrun.reports.blocks import Block, Cases, Table, Text, Tone, interval, number

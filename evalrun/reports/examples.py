@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from heapq import nlargest
 from itertools import islice, zip_longest
 
-from evalrun.base.errors import UsageError, clip, count, suggest
-from evalrun.base.jsontext import as_text
+from evalrun.core.errors import UsageError, clip, count, suggest
+from evalrun.core.jsontext import as_text
 from evalrun.records import Result, Run, Task
 from evalrun.reports.blocks import Block, Cases, Code, Text
 

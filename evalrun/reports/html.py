@@ -10,8 +10,8 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from evalrun.analysis.sweep import Sweep
-from evalrun.base.errors import clip
-from evalrun.base.jsontext import as_text
+from evalrun.core.errors import clip
+from evalrun.core.jsontext import as_text
 from evalrun.records import Json, Result, Run
 from evalrun.reports import blocks, comparison, examples, sections
 from evalrun.reports.report import Report

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from evalrun.base.errors import Problems
-from evalrun.base.files import home, shown, write_atomic
+from evalrun.core.errors import Problems
+from evalrun.core.files import home, shown, write_atomic
 from evalrun.reports import junit, markdown, spreadsheet
 from evalrun.reports.blocks import plain
 from evalrun.reports.report import Report

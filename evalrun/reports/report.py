@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from evalrun.analysis.sweep import Entry, Sweep
-from evalrun.base.errors import count
-from evalrun.base.jsontext import dumps
+from evalrun.core.errors import count
+from evalrun.core.jsontext import dumps
 from evalrun.records import EXIT_CODES, Comparison, Json, Run
 from evalrun.reports import comparison as compared
 from evalrun.reports import examples, sections
 from evalrun.reports.blocks import TONES, Block, Table, Text, Tone, dollars, interval, number
-from evalrun.runs import file
+from evalrun.store import file
 
 State = Literal["passed", "failure", "error", "skipped"]
 _STATES: dict[str, State] = {"passed": "passed", "failed": "failure", "incomplete": "error"}

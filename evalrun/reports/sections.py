@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from evalrun.base.errors import count, duration, listing
 from evalrun.config.thresholds import BUILT_IN
+from evalrun.core.errors import count, duration, listing
 from evalrun.records import Measure, Run, Threshold
 from evalrun.reports.blocks import Block, Table, Text, Tone, amount, dollars, interval, number
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from evalrun.base.jsontext import as_text, is_number
+from evalrun.core.jsontext import as_text, is_number
 from evalrun.records import Run
 from evalrun.reports.examples import differences, explanation
 from evalrun.reports.report import Report

@@ -139,7 +139,8 @@ class Project:
             out, err = process.communicate(timeout=240)
         finally:
             process.kill()
-        assert "evalrun crashed" not in err and process.returncode in (0, 1, 2, 3, 130, 143, -9), err
+        assert "evalrun crashed" not in err, err
+        assert process.returncode in (0, 1, 2, 3, 130, 143, -9), err
         return Outcome(process.returncode, out, err)
 
     def cli(self, *arguments, **env):

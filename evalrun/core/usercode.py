@@ -16,9 +16,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from evalrun.base.errors import Rejected, Unusable, UsageError, suggest
-from evalrun.base.files import MAX_CONFIG_BYTES, read_bytes, shown
-from evalrun.base.secrets import redact, remember_environment
+from evalrun.core.errors import Rejected, Unusable, UsageError, suggest
+from evalrun.core.files import MAX_CONFIG_BYTES, read_bytes, shown
+from evalrun.core.secrets import redact, remember_environment
 
 Reference = str | Callable[..., Any]  # "file.py:name", "package.module:name", or the object itself
 _modules: dict[str, types.ModuleType] = {}

@@ -6,9 +6,9 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from evalrun.base.errors import UsageError
-from evalrun.base.files import home, home_file
-from evalrun.base.jsontext import digest, unordered
+from evalrun.core.errors import UsageError
+from evalrun.core.files import home, home_file
+from evalrun.core.jsontext import digest, unordered
 from evalrun.records import Attempt, Failure, Json, Result, Run, Task
 
 FILE = "holdout.jsonl"

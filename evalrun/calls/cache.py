@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from evalrun.base.files import home, home_file
+from evalrun.core.files import home, home_file
 
 FILE = "cache.sqlite"
 KEEP = 30 * 86400  # seconds, or the config's cache_ttl if that is longer

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from evalrun.base.errors import UsageError
+from evalrun.core.errors import UsageError
 
 MAX_DATASET_BYTES = 500_000_000
 MAX_CONFIG_BYTES = 20_000_000

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from evalrun.base.errors import Halt, Unusable, clip
-from evalrun.base.secrets import redact
+from evalrun.core.errors import Halt, Unusable, clip
+from evalrun.core.secrets import redact
 
 MAX_WAIT = 300  # seconds; a longer Retry-After means a quota, not a rate
 _BILLING_CODES = re.compile(

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from evalrun.base.errors import UsageError, clip
-from evalrun.base.jsontext import same
-from evalrun.base.yamltext import Plain, is_null, typed
+from evalrun.core.errors import UsageError, clip
+from evalrun.core.jsontext import same
+from evalrun.core.yamltext import Plain, is_null, typed
 
 Schema = dict[str, Any]
 _MAPS = ("properties", "$defs", "definitions", "patternProperties", "dependentSchemas")

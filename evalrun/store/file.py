@@ -6,9 +6,9 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from evalrun.base.errors import UsageError
-from evalrun.base.files import read_bytes, shown
-from evalrun.base.jsontext import dumps
+from evalrun.core.errors import UsageError
+from evalrun.core.files import read_bytes, shown
+from evalrun.core.jsontext import dumps
 from evalrun.records import (
     Attempt,
     Change,

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from evalrun.base.errors import UsageError
-from evalrun.base.jsontext import MAX_DEPTH
+from evalrun.core.errors import UsageError
+from evalrun.core.jsontext import MAX_DEPTH
 
 MAX_ALIAS_GROWTH = 20_000_000  # characters that aliases may add to a document
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -21,13 +21,13 @@ class Plain(str):
     """An unquoted scalar."""
 
 
-class Block(dict[str, Any]):
+class YamlMap(dict[str, Any]):
     """A mapping that knows the line of each key."""
 
     lines: dict[Any, int]
 
 
-class Items(list[Any]):
+class YamlList(list[Any]):
     """A sequence that knows the line of each item."""
 
     lines: dict[Any, int]
@@ -120,16 +120,16 @@ class _Builder:
         if depth > MAX_DEPTH:
             raise self.fail(event, f"nested deeper than the limit of {MAX_DEPTH} levels.")
 
-    def items(self, depth: int) -> Items:
-        items = Items()
+    def items(self, depth: int) -> YamlList:
+        items = YamlList()
         items.lines = {}
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
             items.lines[len(items)] = event.start_mark.line + 1
             items.append(self.node(event, depth + 1))
         return items
 
-    def block(self, depth: int) -> Block:
-        block = Block()
+    def block(self, depth: int) -> YamlMap:
+        block = YamlMap()
         block.lines = {}
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             key, value = self.node(event, depth + 1), self.node(next(self.events), depth + 1)

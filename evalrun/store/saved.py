@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from evalrun.base.errors import UsageError, listing
-from evalrun.base.files import home, home_file, write_atomic
+from evalrun.core.errors import UsageError, listing
+from evalrun.core.files import home, home_file, write_atomic
 from evalrun.records import Run
-from evalrun.runs import file
+from evalrun.store import file
 
 
 def new_id() -> str:

@@ -5,7 +5,7 @@ import os
 import re
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from evalrun.base.errors import UsageError
+from evalrun.core.errors import UsageError
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 CREDENTIAL = re.compile(r"key|token|secret|auth|passw|credential|cookie|signature|^sig$|^code$", re.I)
