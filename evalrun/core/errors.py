@@ -26,7 +26,9 @@ class Halt(Exception):
 
     def __init__(self, kind: str, message: str, detail: str = "") -> None:
         super().__init__(message)
-        self.kind, self.message, self.detail = kind, message, detail
+        self.kind = kind
+        self.message = message
+        self.detail = detail
 
 
 class Unusable(Exception):
@@ -34,7 +36,9 @@ class Unusable(Exception):
 
     def __init__(self, kind: str, message: str, traceback: str | None = None) -> None:
         super().__init__(message)
-        self.kind, self.message, self.traceback = kind, message, traceback
+        self.kind = kind
+        self.message = message
+        self.traceback = traceback
         self.latency: float | None = None
 
 
@@ -43,17 +47,20 @@ class Problems(list[str]):
 
     @contextmanager
     def gather(self, place: str = "") -> Iterator[None]:
+        """Catches a UsageError in the block and keeps its problems, with `place` before each."""
         try:
             yield
         except UsageError as error:
             self.extend(f"{place}: {problem}" if place else problem for problem in error.problems)
 
     def check(self) -> None:
+        """Raises a UsageError that lists each problem once, if there are any."""
         if self:
             raise UsageError(*dict.fromkeys(self))
 
 
 def nearest(word: str, options: Iterable[str]) -> str | None:
+    """The option that `word` most likely misspells, or None if none is close."""
     folded = {option.casefold(): option for option in options}
     matches = get_close_matches(word.strip().casefold()[:200], folded, n=1)
     return folded[matches[0]] if matches else None
@@ -63,12 +70,18 @@ def suggest(word: str, options: Iterable[str]) -> str:
     """The likely fix for a name that is not one of the options."""
     names = list(options)
     match = nearest(word, names)
-    return f"Did you mean '{match}'?" if match else f"Choose from: {listing(names) or '(none)'}."
+    if match:
+        return f"Did you mean '{match}'?"
+    return f"Choose from: {listing(names) or '(none)'}."
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
+    """The first `most` names with commas between them, and a count of the rest."""
     items = [clip(str(name), 60) for name in names]
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+    listed = ", ".join(items[:most])
+    if len(items) > most:
+        return f"{listed} and {len(items) - most:,} more"
+    return listed
 
 
 def clip(text: str, width: int) -> str:
@@ -76,10 +89,13 @@ def clip(text: str, width: int) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+    """A number with its noun, such as "1 row" or "1,200 rows"."""
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def duration(seconds: float) -> str:
+    """A time in the largest unit that it fills twice, such as "90 seconds" or "3 hours"."""
     for unit, size in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * size:
             return count(round(seconds / size), unit)

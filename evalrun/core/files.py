@@ -20,45 +20,62 @@ ENCODINGS = [
 def shown(path: Path) -> str:
     """A path as the user would type it from here."""
     full = Path(os.path.abspath(path))
-    return str(full.relative_to(Path.cwd()) if full.is_relative_to(Path.cwd()) else path)
+    here = Path.cwd()
+    if full.is_relative_to(here):
+        return str(full.relative_to(here))
+    return str(path)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    """A file's content. One that cannot be read, or has more than `limit` bytes, is a UsageError."""
     try:
-        with path.open("rb") as file:
-            # Only a pipe or a device, which has no size, gets a capped read: `read` allocates its cap.
-            most = -1 if path.is_file() else limit + 1
-            if os.fstat(file.fileno()).st_size <= limit and len(data := file.read(most)) <= limit:
-                return data
+        data = _read_within(path, limit)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise UsageError(f"{shown(path)}: cannot be read ({reason}). Check the path.") from None
-    raise UsageError(f"{shown(path)}: larger than the limit of {limit // 1_000_000} MB. Split the file.")
+    if data is None:
+        raise UsageError(f"{shown(path)}: larger than the limit of {limit // 1_000_000} MB. Split the file.")
+    return data
+
+
+def _read_within(path: Path, limit: int) -> bytes | None:
+    """A file's content, or None if it has more than `limit` bytes."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > limit:
+            return None
+        # A capped read allocates its whole cap, so it is kept for a pipe or a device, which has no size.
+        data = file.read() if path.is_file() else file.read(limit + 1)
+    return data if len(data) <= limit else None
 
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
-    """The text, and the encoding it was read in."""
-    import chardet
-
-    encoding = (
-        encoding
-        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
-        or "utf-8"
-    )
+    """The text, and the encoding it was read in. With no `encoding`, one is guessed."""
+    encoding = encoding or _guess_encoding(data)
     try:
         return data.decode(encoding).removeprefix("\ufeff"), encoding
     except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        bad_byte = getattr(error, "start", 0)
+        line = data.count(b"\n", 0, bad_byte) + 1
         raise UsageError(f"{name}:{line}: not {encoding} text. Save the file as UTF-8.") from None
+
+
+def _guess_encoding(data: bytes) -> str:
+    import chardet
+
+    # Every byte is looked at, because the only accented letter may be on the last line.
+    guess = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
+    return guess["encoding"] or "utf-8"
 
 
 def read_text(path: Path) -> str:
     """A config, prompt or schema file, the same whichever system saved it."""
-    return decode(read_bytes(path, MAX_CONFIG_BYTES), shown(path))[0].replace("\r\n", "\n")
+    text, _ = decode(read_bytes(path, MAX_CONFIG_BYTES), shown(path))
+    return text.replace("\r\n", "\n")
 
 
 def write_atomic(path: Path, chunks: Iterable[str]) -> None:
-    path = path.resolve()  # write through a link, not over it
+    """Writes a draft and renames it, so that no reader sees half a file."""
+    path = path.resolve()  # A link is written through, not replaced.
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
@@ -71,6 +88,7 @@ def write_atomic(path: Path, chunks: Iterable[str]) -> None:
 
 
 def home() -> Path:
+    """The private folder, where evalrun keeps its cache and its runs."""
     return Path(os.environ.get("EVALRUN_HOME") or ".evalrun")
 
 
@@ -79,6 +97,7 @@ def home_file(*parts: str) -> Path:
     path = home().joinpath(*parts)
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     path.parent.mkdir(exist_ok=True)
-    if not (home() / ".gitignore").exists():
-        write_atomic(home() / ".gitignore", ["*\n"])
+    gitignore = home() / ".gitignore"
+    if not gitignore.exists():
+        write_atomic(gitignore, ["*\n"])
     return path

@@ -3,21 +3,26 @@
 import hashlib
 import json
 import math
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 MAX_DEPTH = 64
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key '{next(key for key in keys if keys.count(key) > 1)}' is written twice")
+        uses = Counter(key for key, _ in pairs)
+        repeated = next(key for key in uses if uses[key] > 1)
+        raise ValueError(f"the key '{repeated}' is written twice")
     return mapping
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text} is not a finite number")
     return number
 
@@ -29,21 +34,29 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def loads(text: str) -> Any:
+    """Parses JSON. A repeated key, NaN, an infinity and nesting past the limit are each a ValueError."""
     try:
         value = DECODER.decode(text)
     except RecursionError:
-        raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
+        raise ValueError(_TOO_DEEP) from None
     check_depth(value)
     return value
 
 
 def check_depth(value: Any, room: int = MAX_DEPTH) -> None:
-    if isinstance(value, dict | list):
-        if room == 0:
-            raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
-        for item in value.values() if isinstance(value, dict) else value:
-            if not isinstance(item, str):
-                check_depth(item, room - 1)
+    """Raises a ValueError if lists and objects are nested more than `room` levels deep."""
+    items: Iterable[Any]
+    if isinstance(value, dict):
+        items = value.values()
+    elif isinstance(value, list):
+        items = value
+    else:
+        return
+    if room == 0:
+        raise ValueError(_TOO_DEEP)
+    for item in items:
+        if not isinstance(item, str):  # Most cells are text, and this saves a call for each.
+            check_depth(item, room - 1)
 
 
 def as_text(value: Any) -> str:
@@ -52,16 +65,19 @@ def as_text(value: Any) -> str:
 
 
 def digest(value: Any) -> str:
+    """A hash of 16 hex digits, which the order of an object's keys does not change."""
     return hashlib.sha256(_canonical(value).encode()).hexdigest()[:16]
 
 
 def unordered(value: Any) -> str:
-    """Equal for values that differ only in the order of lists and keys, or in nulls."""
+    """A key that is equal for values that differ only in the order of lists and keys, or in null fields."""
     if isinstance(value, dict):
         return digest(sorted((name, unordered(item)) for name, item in value.items() if item is not None))
     if isinstance(value, list):
         return digest(sorted(map(unordered, value)))
-    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if isinstance(value, float) and value.is_integer():
+        return repr(int(value))
+    return repr(value)
 
 
 def is_number(value: Any) -> bool:

@@ -9,10 +9,12 @@ from evalrun.core.errors import UsageError
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 CREDENTIAL = re.compile(r"key|token|secret|auth|passw|credential|cookie|signature|^sig$|^code$", re.I)
-# Narrower, for what may be left out of a cache key: `x-portkey-config` chooses the model.
+# A name that matches this may be left out of a cache key, so it is narrower than CREDENTIAL.
+# The header `x-portkey-config`, for example, has "key" in it but chooses the model.
 ONLY_CREDENTIAL = re.compile(
     r"(^|[-_])(api)?(key|token|secret|auth|authorization|password|cookie|signature|sig|code)($|[-_])", re.I
 )
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)")
 MASK = "[hidden]"
 
 _private: set[str] = set()  # kept out of error messages
@@ -20,37 +22,54 @@ _credentials: set[str] = set()  # kept out of replies too
 
 
 def remember(value: str, *, credential: bool) -> str:
+    """Returns the value, which `redact` masks from now on. `redact_reply` masks it too if a credential."""
+    # A server may echo the value as it is, escaped for a URL, or escaped for JSON.
     forms = {value, quote(value, safe=""), json.dumps(value)[1:-1], value.replace("/", "\\/")}
     if len(value) >= 4:
         _private.update(forms)
     # A placeholder key such as "ollama" could be part of a real answer, which masking would change.
-    if credential and len(value) >= (16 if value.isalpha() else 8):
+    shortest_credential = 16 if value.isalpha() else 8
+    if credential and len(value) >= shortest_credential:
         _credentials.update(forms)
     return value
 
 
+def _names_a_credential(name: str) -> bool:
+    return CREDENTIAL.search(name) is not None
+
+
 def variable(name: str) -> str:
-    if not (value := os.environ.get(name, "").strip()):
+    """The value of an environment variable that must be set. It is remembered as a secret."""
+    value = os.environ.get(name, "").strip()
+    if not value:
         raise UsageError(f"the environment variable {name} is not set. Export it and run again.")
-    return remember(value, credential=bool(CREDENTIAL.search(name)))
+    return remember(value, credential=_names_a_credential(name))
 
 
 def expand(template: str) -> str:
+    """Replaces each `${NAME}` with that environment variable."""
     return VARIABLE.sub(lambda match: variable(match[1]), template)
 
 
 def expand_public(template: str) -> str:
     """Expands only the variables that are not named like credentials."""
-    return VARIABLE.sub(
-        lambda match: match[0] if ONLY_CREDENTIAL.search(match[1]) else os.environ.get(match[1], ""), template
-    )
+
+    def replacement(match: re.Match[str]) -> str:
+        name = match[1]
+        if ONLY_CREDENTIAL.search(name):
+            return match[0]
+        return os.environ.get(name, "")
+
+    return VARIABLE.sub(replacement, template)
 
 
 def header_value(name: str, value: str) -> str:
+    """Checks that the value can be sent in an HTTP header, and remembers it as a secret."""
     if not re.fullmatch(r"[ -~]+", value):
         raise UsageError(f"the header '{name}' must be one line of plain ASCII. Check its value or key.")
-    for part in {value, value.split()[-1]}:  # "Bearer KEY" may be echoed without its first word
-        remember(part, credential=bool(CREDENTIAL.search(name)))
+    last_word = value.split()[-1]  # "Bearer KEY" may be echoed without its first word.
+    for secret in (value, last_word):
+        remember(secret, credential=_names_a_credential(name))
     return value
 
 
@@ -59,43 +78,54 @@ def expand_headers(headers: dict[str, str]) -> dict[str, str]:
 
 
 def expand_url(template: str) -> str:
+    """Expands and checks a URL, and remembers its user, password and query as secrets."""
     url = expand(template).strip()
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
-    except ValueError:
-        valid = False
-    if not valid or " " in parts.netloc:
+    if not _is_web_url(url):
         raise UsageError(f"'{public_url(template)}' is not a URL. Write it as https://host/path.")
+    parts = urlsplit(url)
     for secret in (parts.username, parts.password):
         remember(unquote(secret or ""), credential=True)
     remember(parts.query, credential=False)
     for name, value in parse_qsl(parts.query):
-        remember(value, credential=bool(CREDENTIAL.search(name)))
+        remember(value, credential=_names_a_credential(name))
     return url
+
+
+def _is_web_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        return False
+    has_host = bool(parts.hostname) and " " not in parts.netloc
+    return parts.scheme in ("http", "https") and has_host and port != 0 and url.isprintable()
 
 
 def public_url(url: str) -> str:
     """A URL without its credentials and query."""
-    return re.sub(r"^([^/]*//)?[^/]*@", r"\1", re.split(r"[?#]", url)[0])
+    before_query = re.split(r"[?#]", url)[0]
+    return re.sub(r"^([^/]*//)?[^/]*@", r"\1", before_query)
 
 
 def _mask(text: str, secrets: set[str]) -> str:
+    # The longest goes first, or masking a secret inside another would leave the rest of that one showing.
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
 
 
 def remember_environment() -> None:
-    """User code may hold keys that evalrun never asked for, and put them in an exception."""
+    """Remembers each variable named like a key, since user code may put one in an exception."""
     for name, value in os.environ.items():
-        if re.search(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)", name) and len(value.strip()) >= 8:
+        if _SECRET_VARIABLE.search(name) and len(value.strip()) >= 8:
             remember(value.strip(), credential=False)
 
 
 def redact(message: str) -> str:
+    """Masks every remembered secret in an error message."""
     return _mask(message, _private)
 
 
 def redact_reply(body: str) -> str:
+    """Masks only credentials, since any other remembered value could be part of a real answer."""
     return _mask(body, _credentials)
