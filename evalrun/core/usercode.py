@@ -11,7 +11,7 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ _modules: dict[str, types.ModuleType] = {}
 
 
 def _split(reference: str) -> tuple[str, str]:
+    """The file or module that a reference names, and the name in it."""
     where, _, name = reference.rpartition(":")
     if not where or not name:
         raise UsageError(f"'{reference}' must be written as file.py:name or package.module:name.")
@@ -35,90 +36,121 @@ def source_file(reference: Reference, folder: Path) -> Path | None:
     """The file that holds the code, found without running it."""
     if not isinstance(reference, str):
         return None
-    where = _split(reference)[0]
+    where, _ = _split(reference)
     if where.endswith(".py"):
         return folder / where
-    search, origin = [str(folder), *sys.path], None
-    for part in where.split("."):
-        if (spec := importlib.machinery.PathFinder.find_spec(part, search)) is None:
+    return _module_file(where, folder)
+
+
+def _module_file(module: str, folder: Path) -> Path | None:
+    # `importlib.util.find_spec` would run the packages above the module, so each is looked up by hand.
+    search_path = [str(folder), *sys.path]
+    origin = None
+    for part in module.split("."):
+        spec = importlib.machinery.PathFinder.find_spec(part, search_path)
+        if spec is None:
             return None
-        search, origin = list(spec.submodule_search_locations or ()), spec.origin
+        search_path = list(spec.submodule_search_locations or ())
+        origin = spec.origin
     return Path(origin) if origin else None
 
 
 def describe(reference: Reference, folder: Path) -> dict[str, str]:
     """The code's name and a digest of its source, so that an edit counts as a change."""
     if isinstance(reference, str):
+        name = reference
         path = source_file(reference, folder)
-        name, source = reference, read_bytes(path, MAX_CONFIG_BYTES) if path else b""
+        source = read_bytes(path, MAX_CONFIG_BYTES) if path else b""
     else:
-        name, source = getattr(reference, "__qualname__", type(reference).__name__), b""
-        with contextlib.suppress(OSError, TypeError, KeyError, SyntaxError):
-            source = inspect.getsource(reference).encode()
-            source += _needed_by(name, inspect.getsource(sys.modules[reference.__module__])).encode()
-    return {"name": name, "source": hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:12]}
+        name = getattr(reference, "__qualname__", type(reference).__name__)
+        source = _object_source(reference, name)
+    source = source.replace(b"\r\n", b"\n")
+    return {"name": name, "source": hashlib.sha256(source).hexdigest()[:12]}
 
 
-def _needed_by(name: str, module: str) -> str:
+def _object_source(function: Callable[..., Any], name: str) -> bytes:
+    """The source of a function or class and of what it uses in its module, as far as Python has it."""
+    source = b""
+    with contextlib.suppress(OSError, TypeError, KeyError, SyntaxError):
+        source = inspect.getsource(function).encode()
+        module_source = inspect.getsource(sys.modules[function.__module__])
+        source += _needed_by(name, module_source).encode()
+    return source
+
+
+def _needed_by(name: str, module_source: str) -> str:
     """The module's top-level statements that `name` rests on, such as its constants and helpers."""
-
-    def names(*nodes: ast.AST) -> set[str]:
-        return {node.id for root in nodes for node in ast.walk(root) if isinstance(node, ast.Name)}
-
-    def binds(statement: ast.stmt) -> set[str]:
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            return {statement.name}
-        return names(
-            *(node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
-        )
-
-    statements, wanted = ast.parse(module).body, {name}
-    while not (used := names(*(one for one in statements if binds(one) & wanted))) <= wanted:
+    statements = ast.parse(module_source).body
+    wanted = {name}
+    while True:
+        needed = [statement for statement in statements if _names_set_by(statement) & wanted]
+        used = _names_in(needed)
+        if used <= wanted:
+            return "\n".join(ast.unparse(statement) for statement in needed)
         wanted |= used
-    return "\n".join(ast.unparse(one) for one in statements if binds(one) & wanted)
+
+
+def _names_set_by(statement: ast.stmt) -> set[str]:
+    """The names that a statement defines or changes. `TABLE[key] = 1` counts as changing TABLE."""
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return {statement.name}
+    targets = [node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store)]
+    return _names_in(targets)
+
+
+def _names_in(trees: Iterable[ast.AST]) -> set[str]:
+    return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def load(reference: Reference, folder: Path) -> Any:
+    """The function or class that a reference names. This runs its module."""
     if not isinstance(reference, str):
         return reference
     where, name = _split(reference)
-    try:
-        if where.endswith(".py"):
-            module = _run_file(folder / where)
-        else:
-            _add_to_path(folder)
-            module = importlib.import_module(where)
-    except UsageError:
-        raise
-    except BaseException as error:
-        if isinstance(error, KeyboardInterrupt):
-            raise
-        lines = [
-            frame.lineno
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename.endswith(Path(where).name)
-        ]
-        place = f"{where}:{lines[-1]}" if lines else where
-        raise UsageError(f"importing {place} failed: {summary(error)}") from None
-    if not callable(found := getattr(module, name, None)):
+    module = _import(where, folder)
+    found = getattr(module, name, None)
+    if not callable(found):
         names = [key for key, value in vars(module).items() if callable(value)]
         raise UsageError(f"{where} has no function or class '{name}'. {suggest(name, names)}")
     return found
 
 
+def _import(where: str, folder: Path) -> types.ModuleType:
+    try:
+        if where.endswith(".py"):
+            return _run_file(folder / where)
+        _add_to_path(folder)
+        return importlib.import_module(where)
+    except (UsageError, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # A module may call `sys.exit`, which raises no Exception.
+        raise UsageError(f"importing {_failing_place(where, error)} failed: {summary(error)}") from None
+
+
+def _failing_place(where: str, error: BaseException) -> str:
+    """The user's file, with the last of its lines that the traceback passes through."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.filename.endswith(Path(where).name):
+            return f"{where}:{frame.lineno}"
+    return where
+
+
 def _add_to_path(folder: Path) -> None:
-    if (entry := str(folder.resolve())) not in sys.path:
+    entry = str(folder.resolve())
+    if entry not in sys.path:
         sys.path.insert(0, entry)
 
 
 def _run_file(path: Path) -> types.ModuleType:
-    # Compiled from source each time it changes: Python's bytecode cache misses a quick edit of equal length.
+    """A file as a module, which is run again only if its content has changed."""
+    # The source is compiled here, because Python's bytecode cache misses a quick edit of equal length.
     source = read_bytes(path, MAX_CONFIG_BYTES)
     name = "evalrun_user_" + hashlib.sha256(bytes(path.resolve()) + source).hexdigest()[:12]
     if name not in _modules:
         _add_to_path(path.parent)
-        module = sys.modules[name] = types.ModuleType(name)
+        module = types.ModuleType(name)
         module.__file__ = str(path.resolve())
+        sys.modules[name] = module
         exec(compile(source, shown(path), "exec"), vars(module))
         _modules[name] = module
     return _modules[name]
@@ -131,17 +163,18 @@ def misfit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str | 
     except TypeError as error:
         return str(error)
     except ValueError:
-        pass  # a built-in with no signature
+        pass  # Some built-ins have no signature to check.
     return None
 
 
 def summary(error: BaseException) -> str:
+    """An exception's type and message, with secrets masked."""
     remember_environment()
     return redact(f"{type(error).__name__}: {error}")
 
 
 def in_thread(function: Callable[[], Any]) -> Future[Any]:
-    """Runs on a daemon thread: an executor would wait at exit for code that hangs."""
+    """Runs a function on a daemon thread, because an executor would wait at exit for code that hangs."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
 
@@ -161,16 +194,28 @@ async def call(kind: str, function: Callable[..., Any], /, *args: Any, **kwargs:
     def start() -> Any:
         try:
             return function(*args, **kwargs)
-        except StopIteration as error:  # a future cannot carry this one
+        except StopIteration as error:  # An asyncio future cannot carry this exception.
             raise RuntimeError("StopIteration") from error
 
     try:
-        value = (
-            start() if inspect.iscoroutinefunction(function) else await asyncio.wrap_future(in_thread(start))
-        )
-        return await value if inspect.isawaitable(value) else value
+        if inspect.iscoroutinefunction(function):
+            value = start()
+        else:
+            value = await asyncio.wrap_future(in_thread(start))
+        if inspect.isawaitable(value):
+            value = await value
+        return value
     except BaseException as error:
-        ours = isinstance(error, GeneratorExit) or ((task := asyncio.current_task()) and task.cancelling())
-        if ours or (isinstance(error, Rejected) and kind == "exception"):
+        # Only a classifier, whose errors are of the kind "exception", may refuse its input.
+        refused = isinstance(error, Rejected) and kind == "exception"
+        if _is_cancellation(error) or refused:
             raise
         raise Unusable(kind, summary(error), "".join(traceback.format_exception(error))) from None
+
+
+def _is_cancellation(error: BaseException) -> bool:
+    """Whether the call is being stopped from outside, so that the user's code is not at fault."""
+    if isinstance(error, GeneratorExit):
+        return True
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
