@@ -5,7 +5,7 @@ An unquoted scalar stays text until something knows its type, so `no`, `010` and
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -14,6 +14,9 @@ from evalrun.core.jsontext import MAX_DEPTH
 
 MAX_ALIAS_GROWTH = 20_000_000  # characters that aliases may add to a document
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = ("", "~", "null", "Null", "NULL")
+_TEXT_TAG = "tag:yaml.org,2002:str"
+_NODE_SIZE = 10  # A node counts as this many characters besides its text, so that empty ones add up too.
 _NUMBER = re.compile(r"[-+]?(\d{1,100}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
 
 
@@ -34,7 +37,7 @@ class YamlList(list[Any]):
 
 
 def is_null(value: Any) -> bool:
-    return value is None or (isinstance(value, Plain) and value in ("", "~", "null", "Null", "NULL"))
+    return value is None or (isinstance(value, Plain) and value in _NULLS)
 
 
 def typed(value: Any) -> Any:
@@ -43,108 +46,164 @@ def typed(value: Any) -> Any:
         return {key: typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [typed(item) for item in value]
-    if not isinstance(value, Plain):
-        return value
-    if is_null(value):
+    if isinstance(value, Plain):
+        return _typed_scalar(value)
+    return value
+
+
+def _typed_scalar(text: Plain) -> bool | int | float | str | None:
+    if text in _NULLS:
         return None
-    if value.lower() in ("true", "false"):
-        return value.lower() == "true"
-    if _NUMBER.fullmatch(value):
-        return int(value) if value.lstrip("+-").isdigit() else float(value)
-    return str(value)
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if _NUMBER.fullmatch(text):
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
+    return str(text)
 
 
 def parse(text: str, name: str) -> Any:
+    """A document made of YamlMap, YamlList, Plain and str. `name` is the file's name, for messages."""
     try:
         return _Builder(yaml.parse(text, _LOADER), name).document()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        start = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-        raise UsageError(
-            f"{name}:{line}: not valid YAML: {error.problem}{start}. "
-            "Indent with spaces, and quote text that holds ': ' or starts with '{'."
-        ) from None
+        raise _syntax_error(error, name) from None
     except (yaml.YAMLError, UnicodeError):
         raise UsageError(f"{name}: not valid YAML: it holds a control character. Remove it.") from None
 
 
+def _syntax_error(error: yaml.MarkedYAMLError, name: str) -> UsageError:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    return UsageError(
+        f"{name}:{line}: not valid YAML: {error.problem}{context}. "
+        "Indent with spaces, and quote text that holds ': ' or starts with '{'."
+    )
+
+
+class _Anchor(NamedTuple):
+    """A value marked `&name`, and what each `*name` that repeats it adds to the document."""
+
+    value: Any
+    size: int  # in characters, with its own aliases expanded
+    height: int  # the levels of nesting beneath it
+
+
 class _Builder:
-    """Builds from events, because PyYAML's own composer has no limits and keeps the last duplicate key."""
+    """Builds a document from the parser's events, and holds it to the limits on depth and aliases.
+
+    PyYAML's own composer has neither limit, and its tree of nodes doubles the memory that a dataset needs.
+    """
 
     def __init__(self, events: Iterator[Any], name: str) -> None:
-        self.events, self.name = events, name
-        self.anchors: dict[str, tuple[Any, int, int]] = {}
-        self.size = self.growth = self.deepest = 0
-
-    def fail(self, event: Any, message: str) -> UsageError:
-        return UsageError(f"{self.name}:{event.start_mark.line + 1}: {message}")
+        self.events = events
+        self.name = name
+        self.anchors: dict[str, _Anchor] = {}
+        self.size = 0  # characters so far, with aliases expanded
+        self.alias_growth = 0  # the part of `size` that aliases added
+        self.deepest = 0  # the deepest level reached inside the node being built
 
     def document(self) -> Any:
+        """The one document in the stream. Empty ones, as a last `---` makes, are passed over."""
         root = None
         for event in self.events:
-            if isinstance(event, yaml.NodeEvent):
-                value = self.node(event, 0)
-                if not is_null(root) and not is_null(value):
-                    raise self.fail(event, "a second YAML document starts here. Remove the '---' line.")
-                root = root if is_null(value) else value
+            if not isinstance(event, yaml.NodeEvent):
+                continue
+            value = self.node(event, 0)
+            if is_null(value):
+                continue
+            if root is not None:
+                raise self.error(event, "a second YAML document starts here. Remove the '---' line.")
+            root = value
         return root
 
     def node(self, event: Any, depth: int) -> Any:
+        """The value that starts at this event, `depth` levels below the root."""
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self.anchors:
-                raise self.fail(event, "this alias has no anchor. Quote text that starts with '*'.")
-            value, size, height = self.anchors[event.anchor]
-            self.size += size
-            self.growth += size
-            if self.growth > MAX_ALIAS_GROWTH:
-                raise self.fail(event, f"aliases expand past the limit of {MAX_ALIAS_GROWTH:,} characters.")
-            self.reach(event, depth + height)
-            return value
-        if event.tag not in (None, "tag:yaml.org,2002:str"):
-            raise self.fail(event, "YAML tags are not supported. Quote text that starts with '!'.")
-        start, outer, self.deepest = self.size, self.deepest, 0
+            return self.alias(event, depth)
+        if event.tag not in (None, _TEXT_TAG):
+            raise self.error(event, "YAML tags are not supported. Quote text that starts with '!'.")
+        if event.anchor:
+            return self.anchored(event, depth)
+        return self.content(event, depth)
+
+    def content(self, event: Any, depth: int) -> Any:
         self.reach(event, depth)
-        self.size += 10
+        self.size += _NODE_SIZE
         if isinstance(event, yaml.ScalarEvent):
             self.size += len(event.value)
-            value = event.value if event.style or event.tag else Plain(event.value)
-        else:
-            value = self.items(depth) if isinstance(event, yaml.SequenceStartEvent) else self.block(depth)
-        if event.anchor:
-            self.anchors[event.anchor] = (value, self.size - start, self.deepest - depth)
-        self.deepest = max(outer, self.deepest)
+            return event.value if event.style or event.tag else Plain(event.value)
+        if isinstance(event, yaml.SequenceStartEvent):
+            return self.sequence(depth)
+        return self.mapping(depth)
+
+    def anchored(self, event: Any, depth: int) -> Any:
+        """Builds a value marked `&name`, and measures it for the aliases that may follow."""
+        size_before = self.size
+        deepest_before = self.deepest
+        self.deepest = 0
+        value = self.content(event, depth)
+        self.anchors[event.anchor] = _Anchor(value, size=self.size - size_before, height=self.deepest - depth)
+        self.deepest = max(deepest_before, self.deepest)
         return value
 
-    def reach(self, event: Any, depth: int) -> None:
-        self.deepest = max(self.deepest, depth)
-        if depth > MAX_DEPTH:
-            raise self.fail(event, f"nested deeper than the limit of {MAX_DEPTH} levels.")
+    def alias(self, event: Any, depth: int) -> Any:
+        """The value that `*name` repeats. It counts as a copy, because whatever walks it will make one."""
+        if event.anchor not in self.anchors:
+            raise self.error(event, "this alias has no anchor. Quote text that starts with '*'.")
+        anchor = self.anchors[event.anchor]
+        self.size += anchor.size
+        self.alias_growth += anchor.size
+        if self.alias_growth > MAX_ALIAS_GROWTH:
+            raise self.error(event, f"aliases expand past the limit of {MAX_ALIAS_GROWTH:,} characters.")
+        self.reach(event, depth + anchor.height)
+        return anchor.value
 
-    def items(self, depth: int) -> YamlList:
+    def reach(self, event: Any, depth: int) -> None:
+        """Notes that the document goes this deep, which must be within the limit."""
+        if depth > MAX_DEPTH:
+            raise self.error(event, f"nested deeper than the limit of {MAX_DEPTH} levels.")
+        if depth > self.deepest:
+            self.deepest = depth
+
+    def sequence(self, depth: int) -> YamlList:
         items = YamlList()
         items.lines = {}
-        while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
+        for event in self.events:
+            if isinstance(event, yaml.SequenceEndEvent):
+                break
             items.lines[len(items)] = event.start_mark.line + 1
             items.append(self.node(event, depth + 1))
         return items
 
-    def block(self, depth: int) -> YamlMap:
-        block = YamlMap()
-        block.lines = {}
-        while not isinstance(event := next(self.events), yaml.MappingEndEvent):
-            key, value = self.node(event, depth + 1), self.node(next(self.events), depth + 1)
+    def mapping(self, depth: int) -> YamlMap:
+        mapping = YamlMap()
+        mapping.lines = {}
+        for event in self.events:
+            if isinstance(event, yaml.MappingEndEvent):
+                break
+            key = self.node(event, depth + 1)
+            value = self.node(next(self.events), depth + 1)
             if not isinstance(key, str):
-                raise self.fail(event, "a key must be text. Quote a value that starts with '{{'.")
-            if key in block.lines:
-                raise self.fail(
-                    event, f"'{key}' is written twice (first on line {block.lines[key]}). Merge the two."
-                )
-            block.lines[str(key)] = event.start_mark.line + 1
-            if key != "<<":
-                block[str(key)] = value
-                continue
-            for source in value if isinstance(value, list) else [value]:
-                if not isinstance(source, dict):
-                    raise self.fail(event, "'<<' merges mappings only.")
-                block.update({name: item for name, item in source.items() if name not in block})
-        return block
+                raise self.error(event, "a key must be text. Quote a value that starts with '{{'.")
+            if key in mapping.lines:
+                first = mapping.lines[key]
+                raise self.error(event, f"'{key}' is written twice (first on line {first}). Merge the two.")
+            key = str(key)  # A key is always text, so it loses the mark of being Plain.
+            mapping.lines[key] = event.start_mark.line + 1
+            if key == "<<":
+                self.merge(event, mapping, value)
+            else:
+                mapping[key] = value
+        return mapping
+
+    def merge(self, event: Any, mapping: YamlMap, value: Any) -> None:
+        """Applies `<<: value`, which fills in the keys that the mapping lacks from one or more others."""
+        sources = value if isinstance(value, list) else [value]
+        for source in sources:
+            if not isinstance(source, dict):
+                raise self.error(event, "'<<' merges mappings only.")
+            for key, item in source.items():
+                mapping.setdefault(key, item)
+
+    def error(self, event: Any, message: str) -> UsageError:
+        return UsageError(f"{self.name}:{event.start_mark.line + 1}: {message}")
