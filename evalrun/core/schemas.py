@@ -1,6 +1,7 @@
 """Finding one's way around a JSON Schema, and validating against one."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,8 +10,15 @@ from evalrun.core.jsontext import same
 from evalrun.core.yamltext import Plain, is_null, typed
 
 Schema = dict[str, Any]
-_MAPS = ("properties", "$defs", "definitions", "patternProperties", "dependentSchemas")
-_DATA = ("enum", "const", "default", "examples")
+
+# Under these keywords the keys are names that the user chose, and each value is a schema.
+_MAP_KEYWORDS = ("properties", "$defs", "definitions", "patternProperties", "dependentSchemas")
+# These hold values, which are not schemas however much they look like one.
+_DATA_KEYWORDS = ("enum", "const", "default", "examples")
+# These hold text, even where YAML would read `null` or `1` as something else.
+_TEXT_KEYWORDS = ("type", "required", "description", "title", "pattern")
+# A schema may be defined in terms of itself, so a walk through it stops after this many levels.
+_MAX_WALK = 8
 
 
 def from_yaml(node: Any) -> Any:
@@ -19,76 +27,103 @@ def from_yaml(node: Any) -> Any:
         return [from_yaml(item) for item in node]
     if not isinstance(node, dict):
         return typed(node)
-    schema: Schema = {}
-    for key, value in node.items():
-        if key in _MAPS and isinstance(value, dict):
-            schema[key] = {name: from_yaml(item) for name, item in value.items()}
-        elif key in ("type", "required", "description", "title", "pattern"):
-            schema[key] = [_spelt(item) for item in value] if isinstance(value, list) else _spelt(value)
-        else:
-            schema[key] = from_yaml(value)
+    schema = {keyword: _keyword_from_yaml(keyword, value) for keyword, value in node.items()}
     if isinstance(node.get("enum"), list):
-        kinds = set(_listed(schema.get("type")))
-        mixed = not kinds and any(isinstance(value, str) for value in schema["enum"])
-        if mixed or kinds in ({"string"}, {"string", "null"}):
-            nullable = kinds != {"string"}
-            schema["enum"] = [None if nullable and is_null(item) else _spelt(item) for item in node["enum"]]
+        schema["enum"] = _enum_from_yaml(node["enum"], _types(schema))
     return schema
 
 
+def _keyword_from_yaml(keyword: str, value: Any) -> Any:
+    if keyword in _MAP_KEYWORDS and isinstance(value, dict):
+        return {name: from_yaml(item) for name, item in value.items()}
+    if keyword not in _TEXT_KEYWORDS:
+        return from_yaml(value)
+    if isinstance(value, list):
+        return [_spelt(item) for item in value]
+    return _spelt(value)
+
+
+def _enum_from_yaml(items: list[Any], types: set[str]) -> list[Any]:
+    """An enum's values. Where they are meant as text, `010` and `true` stay as they were written."""
+    values = [from_yaml(item) for item in items]
+    if types == {"string"}:
+        return [_spelt(item) for item in items]
+    untyped_text = not types and any(isinstance(value, str) for value in values)
+    if untyped_text or types == {"string", "null"}:
+        return [None if is_null(item) else _spelt(item) for item in items]
+    return values
+
+
 def _spelt(value: Any) -> Any:
+    """An unquoted scalar as the text that was written, and anything else as plain data."""
     return str(value) if isinstance(value, Plain) else typed(value)
 
 
-def _listed(value: Any) -> list[str]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]
+def _types(schema: Schema) -> set[str]:
+    """The names under a schema's `type`, which may be one name or a list."""
+    declared = schema.get("type")
+    names = declared if isinstance(declared, list) else [declared]
+    return {name for name in names if isinstance(name, str)}
 
 
 def subschemas(node: Any) -> Iterator[Schema]:
+    """A schema and every schema written inside it. References are not followed."""
     if isinstance(node, list):
         for item in node:
             yield from subschemas(item)
     elif isinstance(node, dict):
         yield node
-        for key, value in node.items():
-            if key not in _DATA:
-                yield from subschemas(
-                    list(value.values()) if key in _MAPS and isinstance(value, dict) else value
-                )
+        for keyword, value in node.items():
+            if keyword in _MAP_KEYWORDS and isinstance(value, dict):
+                yield from subschemas(list(value.values()))
+            elif keyword not in _DATA_KEYWORDS:
+                yield from subschemas(value)
 
 
 def target(root: Schema, ref: str) -> Any:
+    """The part of `root` that a reference such as `#/$defs/address` points at."""
     if ref != "#" and not ref.startswith("#/"):
         raise UsageError("a $ref points outside the schema, and is never fetched. Copy it under $defs.")
     node: Any = root
     try:
         for part in ref.split("/")[1:]:
-            key = unquote(part).replace("~1", "/").replace("~0", "~")
-            node = node[int(key) if isinstance(node, list) else key]
+            key = unquote(part).replace("~1", "/").replace("~0", "~")  # These are JSON Pointer's escapes.
+            node = node[int(key)] if isinstance(node, list) else node[key]
     except (LookupError, TypeError, ValueError):
         raise UsageError(f"the $ref '{ref}' points at nothing. Check its name under $defs.") from None
     return node
 
 
 def _validator_class(schema: Schema) -> Any:
+    """The validator of the draft that `$schema` names, and otherwise of draft 2020-12."""
     from jsonschema import Draft202012Validator, validators
 
     return validators.validator_for(schema, Draft202012Validator)
 
 
 def check(schema: Schema) -> None:
+    """Raises a UsageError unless this is a valid schema whose references all lead somewhere inside it."""
     from jsonschema import SchemaError
 
+    # A `$schema` that is not text cannot be looked up, so the default draft is left to report it.
+    names_a_draft = isinstance(schema.get("$schema"), str)
+    validator_class = _validator_class(schema if names_a_draft else {})
     try:
-        _validator_class(schema if isinstance(schema.get("$schema"), str) else {}).check_schema(schema)
+        validator_class.check_schema(schema)
     except SchemaError as error:
         place = ".".join(map(str, error.absolute_path))
         raise UsageError(f"not a valid JSON Schema at '{place}': {clip(error.message, 200)}.") from None
+    _check_references(schema)
+
+
+def _check_references(schema: Schema) -> None:
     try:
         for node in subschemas(schema):
-            for key in ("$ref", "$dynamicRef"):
-                if isinstance(node.get(key), str):
-                    Shape(schema, target(schema, node[key]))
+            for keyword in ("$ref", "$dynamicRef"):
+                ref = node.get(keyword)
+                if isinstance(ref, str):
+                    # A Shape follows references to their end, so making one finds a loop.
+                    Shape(schema, target(schema, ref))
     except RecursionError:
         raise UsageError("a $ref leads back to itself. Point it at a real schema.") from None
 
@@ -98,11 +133,13 @@ def validator(schema: Schema) -> Callable[[Any], str | None]:
     from jsonschema.exceptions import best_match
     from referencing import Registry
 
-    kind = _validator_class(schema)
-    compiled = kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)  # fetches nothing
+    validator_class = _validator_class(schema)
+    # The default registry would fetch a remote reference, and an empty one fetches nothing.
+    compiled = validator_class(schema, registry=Registry(), format_checker=validator_class.FORMAT_CHECKER)
 
     def fault(value: Any) -> str | None:
-        if (error := best_match(compiled.iter_errors(value))) is None:
+        error = best_match(compiled.iter_errors(value))
+        if error is None:
             return None
         place = ".".join(map(str, error.absolute_path))
         return f"{place}: {error.message}" if place else str(error.message)
@@ -110,67 +147,107 @@ def validator(schema: Schema) -> Callable[[Any], str | None]:
     return fault
 
 
+def _flatten(root: Schema, node: Any) -> Iterator[Schema]:
+    """A schema, and those that it brings in through `$ref`, `allOf`, `anyOf` and `oneOf`."""
+    if not isinstance(node, dict):
+        return
+    yield node
+    if "$ref" in node:
+        yield from _flatten(root, target(root, node["$ref"]))
+    for branch in (*node.get("allOf", ()), *node.get("anyOf", ()), *node.get("oneOf", ())):
+        yield from _flatten(root, branch)
+
+
+def _listed_values(parts: list[Schema]) -> list[Any]:
+    """The values under `enum` and `const` in any of these schemas."""
+    enums = [value for part in parts for value in part.get("enum", ())]
+    constants = [part["const"] for part in parts if "const" in part]
+    return enums + constants
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    # A set would take 1 and true for one value, and cannot hold a list or an object.
+    kept: list[Any] = []
+    for value in values:
+        if not any(same(value, seen) for seen in kept):
+            kept.append(value)
+    return kept
+
+
 class Shape:
-    """What a schema allows at one place, with its references and alternatives flattened."""
+    """What a schema allows at one place, with its references and alternatives flattened.
+
+    `nodes` are the parts of `root` that describe the place. With none, the place is the root itself.
+    """
 
     def __init__(self, root: Schema, *nodes: Any) -> None:
+        if not nodes:
+            nodes = (root,)
         self.root = root
-        self.parts = [part for node in nodes or [root] for part in self._flatten(node)]
-        self.types = {kind for part in self.parts for kind in _listed(part.get("type"))}
+        self.parts = [part for node in nodes for part in _flatten(root, node)]
+        self.types = {name for part in self.parts for name in _types(part)}
         self.required = {name for part in self.parts for name in part.get("required", ())}
         self.names = list(dict.fromkeys(name for part in self.parts for name in part.get("properties", ())))
-        values = [value for part in self.parts for value in part.get("enum", ())]
-        values += [part["const"] for part in self.parts if "const" in part]
-        self.nullable = "null" in self.types or None in values or not (self.types or values)
-        self.enum: list[Any] = []
-        for value in values:
-            if value is not None and not any(same(value, seen) for seen in self.enum):
-                self.enum.append(value)
-        self._children: dict[str | None, Shape | None] = {}
-
-    def _flatten(self, node: Any) -> Iterator[Schema]:
-        if isinstance(node, dict):
-            yield node
-            if "$ref" in node:
-                yield from self._flatten(target(self.root, node["$ref"]))
-            for branch in (*node.get("allOf", ()), *node.get("anyOf", ()), *node.get("oneOf", ())):
-                yield from self._flatten(branch)
+        values = _listed_values(self.parts)
+        self.enum = _distinct([value for value in values if value is not None])
+        allows_anything = not self.types and not values
+        self.nullable = allows_anything or "null" in self.types or None in values
+        self._children: dict[str, Shape | None] = {}
 
     def child(self, name: str) -> "Shape | None":
         """The shape of a property, or None if the schema lists its properties and this is not one."""
         if name not in self._children:
-            nodes = [part["properties"][name] for part in self.parts if name in part.get("properties", ())]
-            nodes = nodes or [extra for part in self.parts if (extra := part.get("additionalProperties"))]
-            free = not self.names and not self.enum and (not self.types or "object" in self.types)
-            self._children[name] = Shape(self.root, *nodes or [{}]) if nodes or free else None
+            self._children[name] = self._find_child(name)
         return self._children[name]
 
-    @property
+    def _find_child(self, name: str) -> "Shape | None":
+        listed = [part["properties"][name] for part in self.parts if name in part.get("properties", ())]
+        if listed:
+            return Shape(self.root, *listed)
+        additional = [part["additionalProperties"] for part in self.parts if part.get("additionalProperties")]
+        if additional:
+            return Shape(self.root, *additional)
+        may_be_object = not self.types or "object" in self.types
+        if may_be_object and not self.names and not self.enum:
+            return Shape(self.root, {})  # The empty schema allows anything.
+        return None
+
+    @cached_property
     def item(self) -> "Shape":
-        if (shape := self._children.get(None)) is None:
-            nodes = [part["items"] for part in self.parts if "items" in part]
-            shape = self._children[None] = Shape(self.root, *nodes or [{}])
-        return shape
+        """The shape of a list's items, which allows anything if the schema does not describe them."""
+        nodes = [part["items"] for part in self.parts if "items" in part]
+        if not nodes:
+            return Shape(self.root, {})
+        return Shape(self.root, *nodes)
 
     def at(self, path: str) -> "Shape | None":
         """The shape at a dotted path, in which a list is passed through without a name."""
         shape = self
-        for _ in range(8):  # bounded, since a list may be defined as a list of itself
-            shape = shape.item if "array" in shape.types else shape
-        if path in shape.names:
+        for _ in range(_MAX_WALK):
+            if "array" in shape.types:
+                shape = shape.item
+        if path in shape.names:  # A property's own name may hold a dot.
             return shape.child(path)
         name, _, rest = path.partition(".")
         child = shape.child(name)
-        return child.at(rest) if child and rest else child
+        if child and rest:
+            return child.at(rest)
+        return child
 
-    def paths(self, depth: int = 8) -> Iterator[tuple[str, "Shape"]]:
-        """Every dotted path beneath this shape; `depth` cuts off a recursive schema."""
+    def paths(self, depth: int = _MAX_WALK) -> Iterator[tuple[str, "Shape"]]:
+        """Every dotted path beneath this shape, down to `depth` levels, with the shape found there."""
+        if depth == 0:
+            return
         shape = self.item if "array" in self.types else self
-        for name in shape.names if depth else ():
-            if child := shape.child(name):
-                yield name, child
-                yield from ((f"{name}.{path}", leaf) for path, leaf in child.paths(depth - 1))
+        for name in shape.names:
+            child = shape.child(name)
+            if child is None:
+                continue
+            yield name, child
+            for path, descendant in child.paths(depth - 1):
+                yield f"{name}.{path}", descendant
 
     @property
     def is_number(self) -> bool:
+        """Whether text at this place has to be read as a number."""
         return bool(self.types & {"number", "integer"}) and "string" not in self.types
