@@ -1,38 +1,80 @@
-"""The best one-to-one pairing of two lists, by shortest augmenting paths."""
+"""The best one-to-one pairing of two lists: the Hungarian method, by shortest augmenting paths."""
 
 import math
 
+_NOBODY = -1  # the owner of a column that no row has taken
+
 
 def best_pairs(gains: list[list[float]]) -> list[tuple[int, int]]:
-    """The (row, column) pairs with the highest total gain; the shorter side is used up."""
+    """The (row, column) pairs with the highest total gain, in order of row.
+
+    Every item of the shorter side is paired. The same gains always give the same pairs, even in a tie.
+    """
     if not gains or not gains[0]:
         return []
-    rows, columns = len(gains), len(gains[0])
-    if rows > columns:
-        return sorted(
-            (row, column) for column, row in best_pairs([list(c) for c in zip(*gains, strict=True)])
-        )
-    row_price, column_price = [0.0] * rows, [0.0] * (columns + 1)
-    owner = [-1] * (columns + 1)  # the extra column holds the row being placed
-    for row in range(rows):
-        owner[columns], column = row, columns
-        distance, came_from = [math.inf] * columns, [columns] * columns
-        visited, waiting = [], list(range(columns))
-        while owner[column] != -1:
+    if len(gains) > len(gains[0]):
+        transposed = [list(column) for column in zip(*gains, strict=True)]
+        return sorted((row, column) for column, row in best_pairs(transposed))
+    pairing = _Pairing(gains)
+    for row in range(len(gains)):
+        pairing.add(row)
+    return pairing.pairs()
+
+
+class _Pairing:
+    """The best pairing of the rows added so far. There must be no more rows than columns.
+
+    A pair's cost is the negative of its gain, less a price on its row and a price on its column. The prices
+    keep a chosen pair's cost at zero and no other below that, so Dijkstra's search finds the cheapest change.
+    """
+
+    def __init__(self, gains: list[list[float]]) -> None:
+        self.gains = gains
+        self.width = len(gains[0])
+        self.start = self.width  # An extra column, past the real ones, holds the row being added.
+        self.owner = [_NOBODY] * (self.width + 1)  # the row that each column is paired with
+        self.row_price = [0.0] * len(gains)
+        self.column_price = [0.0] * (self.width + 1)
+
+    def add(self, row: int) -> None:
+        """Gives the row a column. That column's owner moves to another, and so on up to a free one."""
+        self.owner[self.start] = row
+        column, came_from = self._cheapest_path()
+        while column != self.start:
+            previous = came_from[column]
+            self.owner[column] = self.owner[previous]
+            column = previous
+
+    def _cheapest_path(self) -> tuple[int, list[int]]:
+        """The free column that is cheapest to reach, and for each column the one before it on its path."""
+        distance = [math.inf] * self.width
+        came_from = [self.start] * self.width
+        waiting = list(range(self.width))
+        visited = []
+        column = self.start
+        while self.owner[column] != _NOBODY:
             visited.append(column)
-            source = owner[column]
+            row = self.owner[column]
             for other in waiting:
-                cost = -gains[source][other] - row_price[source] - column_price[other]
+                cost = -self.gains[row][other] - self.row_price[row] - self.column_price[other]
                 if cost < distance[other]:
-                    distance[other], came_from[other] = cost, column
-            column = min(waiting, key=lambda other: (distance[other], owner[other] != -1))
+                    distance[other] = cost
+                    came_from[other] = column
+            # Of equally near columns a free one is taken, because it ends the search.
+            column = min(waiting, key=lambda other: (distance[other], self.owner[other] != _NOBODY))
+            waiting.remove(column)
             step = distance[column]
-            for other in visited:
-                row_price[owner[other]] += step
-                column_price[other] -= step
+            self._shift_prices(visited, step)
             for other in waiting:
                 distance[other] -= step
-            waiting.remove(column)
-        while column != columns:
-            owner[column], column = owner[came_from[column]], came_from[column]
-    return sorted((row, column) for column, row in enumerate(owner[:columns]) if row != -1)
+        return column, came_from
+
+    def _shift_prices(self, visited: list[int], step: float) -> None:
+        """Makes every unvisited column `step` cheaper to reach, and keeps each chosen pair's cost."""
+        for column in visited:
+            self.row_price[self.owner[column]] += step
+            self.column_price[column] -= step
+
+    def pairs(self) -> list[tuple[int, int]]:
+        owners = self.owner[: self.width]
+        return sorted((row, column) for column, row in enumerate(owners) if row != _NOBODY)
