@@ -3,55 +3,86 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrun.core import jsontext, yamltext
 from evalrun.core.errors import Problems, UsageError, listing, suggest
 from evalrun.data import paging
 from evalrun.data.table import DataFile, Row, find, missing_column
 
-# pandas writes NaN for a missing value.
+_MAX_PROBLEMS = 1000  # Past this many bad lines, the rest of a file is not read.
+_VALUE_START = re.compile(r"[^\s\ufeff]")
+
+# A line or record number, and the value there, which should be a row but has not been checked.
+_Numbered = tuple[int, Any]
+
+
+def _constant(word: str) -> Any:
+    """Reads NaN as null, because pandas writes it for a missing value. Infinity is still refused."""
+    return None if word == "NaN" else jsontext.DECODER.parse_constant(word)
+
+
 _DECODER = json.JSONDecoder(
     object_pairs_hook=jsontext.DECODER.object_pairs_hook,
     parse_float=jsontext.DECODER.parse_float,
-    parse_constant=lambda name: None if name == "NaN" else jsontext.DECODER.parse_constant(name),
+    parse_constant=_constant,
 )
-_START = re.compile(r"[^\s\ufeff]")
-
-
-def _values(text: str, name: str, problems: Problems, *, by_line: bool) -> Iterator[tuple[int, Any]]:
-    """Each top-level JSON value with its line, so that one reader serves both a document and JSON Lines."""
-    position, counted, line = 0, 0, 1
-    while start := _START.search(text, position):
-        line += text.count("\n", counted, start.start())
-        counted = start.start()
-        try:
-            value, position = _DECODER.raw_decode(text, counted)
-            jsontext.check_depth(value)
-        except (ValueError, RecursionError) as error:
-            reason = (
-                getattr(error, "msg", error) if isinstance(error, ValueError) else "nested past the limit"
-            )
-            at = line if by_line else getattr(error, "lineno", line)
-            problems.append(f"{name}:{at}: not valid JSON: {reason}. Check its quotes, commas and brackets.")
-            position = text.find("\n", counted)
-            if not by_line or position < 0 or len(problems) > 1000:
-                return
-        else:
-            yield line, value
 
 
 def read_json(
     text: str, name: str, records: str | None, columns: list[str], problems: Problems, *, kind: str
 ) -> DataFile:
-    """`kind` is "lines", "file" or "url"."""
-    values = _values(text, name, problems, by_line=kind == "lines")
-    first = list(islice(values, 2))
-    if len(first) == 1 and (kind != "lines" or records or isinstance(first[0][1], list)):
-        return read_document(first[0][1], name, records, columns, problems, remote=kind == "url")
-    return _table(name, f"{name}:", chain(first, values), columns, problems)
+    """Reads one JSON document, or a series of values that are each a row.
+
+    `kind` is "lines" for text that says it is JSON Lines, and otherwise where it came from: "file" or "url".
+    """
+    by_line = kind == "lines"
+    values = _json_values(text, name, problems, by_line=by_line)
+    first_two = list(islice(values, 2))
+    if len(first_two) == 1:
+        _, only_value = first_two[0]
+        is_one_row = by_line and not records and not isinstance(only_value, list)
+        if not is_one_row:
+            return read_document(only_value, name, records, columns, problems, remote=kind == "url")
+    place = f"{name}:"
+    return DataFile(name, place, _rows(chain(first_two, values), name, place, columns, problems))
+
+
+def _json_values(text: str, name: str, problems: Problems, *, by_line: bool) -> Iterator[_Numbered]:
+    """Each top-level JSON value with its line, so that one reader serves both a document and JSON Lines.
+
+    Bad JSON is added to `problems`. With `by_line`, reading then goes on at the next line.
+    """
+    line = 1
+    start = 0
+    end = 0
+    while found := _VALUE_START.search(text, end):
+        previous_start = start
+        start = found.start()
+        line += text.count("\n", previous_start, start)
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+            jsontext.check_depth(value)
+        except (ValueError, RecursionError) as error:
+            # In JSON Lines, a row that is cut short fails only on the line after it.
+            bad_line = line if by_line else getattr(error, "lineno", line)
+            problems.append(
+                f"{name}:{bad_line}: not valid JSON: {_reason(error)}. Check its quotes, commas and brackets."
+            )
+            end = text.find("\n", start)
+            if not by_line or end == -1 or len(problems) > _MAX_PROBLEMS:
+                return
+        else:
+            yield line, value
+
+
+def _reason(error: ValueError | RecursionError) -> str:
+    if isinstance(error, RecursionError):
+        return "nested past the limit"
+    if isinstance(error, json.JSONDecodeError):
+        return error.msg
+    return str(error)
 
 
 def read_yaml(
@@ -69,61 +100,98 @@ def read_document(
     *,
     remote: bool = False,
 ) -> DataFile:
-    rows, notes = document, []
-    if records is None and isinstance(document, dict):
-        lists = [
-            key
-            for key, value in document.items()
-            if isinstance(value, list) and value and isinstance(value[0], dict)
-        ]
-        if columns and all(find(column, document) for column in columns):
-            rows = [document]
-        elif not lists and not any(
-            isinstance(value, dict) and any(isinstance(item, list) for item in value.values())
-            for value in document.values()
-        ):
-            rows = None
-        elif len(lists) == 1:
-            rows, notes = document[lists[0]], [f"The rows of {name} are under '{lists[0]}'."]
-        else:
-            raise UsageError(
-                f"{name}: set dataset.records to the key that holds the rows: {listing(lists or document)}."
-            )
-    for key in records.split(".") if records else ():
-        if not isinstance(rows, dict) or key not in rows:
-            fix = suggest(key, rows) if isinstance(rows, dict) else "Remove it."
-            raise UsageError(f"{name}: has no '{records}', which dataset.records names. {fix}")
-        rows = rows[key]
+    """Reads the rows of a parsed document. `records` is the dotted path to them, if the config gives one."""
+    notes: list[str] = []
+    if records:
+        rows = _follow(document, records, name)
+    elif records is None and isinstance(document, dict):
+        rows, notes = _guess_rows(document, name, columns)
+    else:
+        rows = document
     if not isinstance(rows, list):
         raise UsageError(f"{name}: holds no list of rows. Write one mapping of columns for each row.")
     if remote:
         paging.check(name, document, len(rows))
-    lines = getattr(rows, "lines", None)
-    numbered = ((lines[index] if lines else index + 1, row) for index, row in enumerate(rows))
-    table = _table(name, f"{name}:" if lines else f"{name}, record ", numbered, columns, problems)
-    table.notes += notes
-    return table
+    numbered: Iterable[_Numbered]
+    lines = getattr(rows, "lines", None)  # Only a list that was read from YAML knows its lines.
+    if lines:
+        place = f"{name}:"
+        numbered = ((lines[index], row) for index, row in enumerate(rows))
+    else:
+        place = f"{name}, record "
+        numbered = enumerate(rows, 1)
+    return DataFile(name, place, _rows(numbered, name, place, columns, problems), notes=notes)
 
 
-def _table(
-    name: str, place: str, records: Iterable[tuple[int, Any]], columns: list[str], problems: Problems
-) -> DataFile:
-    @cache
-    def keys_for(keys: tuple[str, ...]) -> dict[str, list[str]]:
-        return {column: found for column in columns or keys if (found := find(column, keys))}
+def _follow(document: Any, records: str, name: str) -> Any:
+    """The value at the dotted path `records`."""
+    node = document
+    for key in records.split("."):
+        if not isinstance(node, dict) or key not in node:
+            fix = suggest(key, node) if isinstance(node, dict) else "Remove it."
+            raise UsageError(f"{name}: has no '{records}', which dataset.records names. {fix}")
+        node = node[key]
+    return node
 
-    def rows() -> Iterator[Row]:
-        names: dict[str, None] = {}
-        for number, record in records:
-            if not isinstance(record, dict):
-                problems.append(f"{place}{number}: not a row. Write a mapping of column names to values.")
-                continue
-            names.update(record)
-            found = keys_for(tuple(record))
-            if twice := [column for column, keys in found.items() if len(keys) > 1]:
-                problems.append(f"{place}{number}: two keys are named '{twice[0]}'. Rename one.")
-            yield number, {column: record[keys[0]] for column, keys in found.items()}
-        if names and (absent := [column for column in columns if not find(column, names)]):
-            raise UsageError(*(f"{name}: {missing_column(column, names)}" for column in absent))
 
-    return DataFile(name, place, rows())
+def _guess_rows(document: dict[str, Any], name: str, columns: list[str]) -> tuple[Any, list[str]]:
+    """The rows of a document that is a mapping, or None if it has none, and notes on where they were."""
+    is_one_row = columns and all(find(column, document) for column in columns)
+    if is_one_row:
+        return [document], []
+    candidates = [key for key, value in document.items() if _looks_like_rows(value)]
+    if len(candidates) == 1:
+        key = candidates[0]
+        return document[key], [f"The rows of {name} are under '{key}'."]
+    if candidates or any(_holds_a_list(value) for value in document.values()):
+        raise UsageError(
+            f"{name}: set dataset.records to the key that holds the rows: {listing(candidates or document)}."
+        )
+    return None, []
+
+
+def _looks_like_rows(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
+
+
+def _holds_a_list(value: Any) -> bool:
+    return isinstance(value, dict) and any(isinstance(item, list) for item in value.values())
+
+
+class _KeyMatch(NamedTuple):
+    """How a record's keys answer to the config's columns."""
+
+    keys: dict[str, str]  # the record's key for each column that it has
+    doubled: list[str]  # the columns that more than one key spells
+
+
+def _match_keys(keys: tuple[str, ...], columns: list[str]) -> _KeyMatch:
+    """With no `columns`, every key is a column."""
+    spellings = {column: find(column, keys) for column in columns or keys}
+    return _KeyMatch(
+        keys={column: found[0] for column, found in spellings.items() if found},
+        doubled=[column for column, found in spellings.items() if len(found) > 1],
+    )
+
+
+def _rows(
+    records: Iterable[_Numbered], name: str, place: str, columns: list[str], problems: Problems
+) -> Iterator[Row]:
+    """Each record's values under the config's column names. A column that no record has is a UsageError."""
+    # Most records have the same keys, so each set of keys is matched only once.
+    matches: dict[tuple[str, ...], _KeyMatch] = {}
+    for number, record in records:
+        if not isinstance(record, dict):
+            problems.append(f"{place}{number}: not a row. Write a mapping of column names to values.")
+            continue
+        keys = tuple(record)
+        if keys not in matches:
+            matches[keys] = _match_keys(keys, columns)
+        match = matches[keys]
+        if match.doubled:
+            problems.append(f"{place}{number}: two keys are named '{match.doubled[0]}'. Rename one.")
+        yield number, {column: record[key] for column, key in match.keys.items()}
+    all_keys = list(dict.fromkeys(chain.from_iterable(matches)))
+    absent = [column for column in columns if not find(column, all_keys)]
+    if all_keys and absent:
+        raise UsageError(*(f"{name}: {missing_column(column, all_keys)}" for column in absent))

@@ -2,55 +2,95 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import is_number
 from evalrun.core.yamltext import Plain, typed
 from evalrun.data.table import Row
 
+# APIs spell the same key in many ways, so these patterns match what `_bare_name` leaves of it.
 _MORE = re.compile(
     r"(has|is)?(more|next|truncated|continuation)(page|cursor|records)?(url|uri|link|token|cursor|page|offset)?"
 )
-_CURSOR = re.compile(r"offset|cursor|after")  # which some APIs also give on their last page
+_CURSOR = re.compile(r"offset|cursor|after")
 _LAST = re.compile(r"done|(is)?last(page)?")
 _TOTAL = re.compile(r"(num)?(rows)?total(count|items|records|results|rows|elements|size)?|count")
 _PAGES = re.compile(r"totalpages|pages|pagecount|lastpage")
 
 
-def _entries(node: Any) -> Iterator[tuple[str, str, Any]]:
-    """Each key outside the rows: as written, reduced to its letters, and its value."""
-    for key, value in node.items() if isinstance(node, Mapping) else ():
-        if not isinstance(value, list):
-            name = re.sub(r"^@odata|^x-(wp-|pagination-)?|[^a-z]", "", key.lower())
-            yield key, name, typed(Plain(value)) if isinstance(value, str) else value
-            yield from _entries(value)
+class _Clue(NamedTuple):
+    """A header, or a key outside the rows, which may say something about paging."""
+
+    written: str
+    bare_name: str
+    value: Any
 
 
 def check(name: str, envelope: Any, size: int) -> None:
-    """`envelope` is the document around `size` rows, or the reply's headers."""
-    entries = list(_entries(envelope))
-    ended = any(_MORE.fullmatch(key) and value is False for _, key, value in entries)
-    for written, key, value in entries:
-        if key == "contentrange" and (found := re.fullmatch(r"(?:items )?\d+-\d+/(\d+)", str(value))):
-            key, value = "total", int(found[1])
-        if (
-            (_MORE.fullmatch(key) and value)
-            or (_CURSOR.fullmatch(key) and value and not ended)
-            or (_LAST.fullmatch(key) and value is False)
-            or (_TOTAL.fullmatch(key) and is_number(value) and value > size)
-            or (_PAGES.fullmatch(key) and is_number(value) and value > 1)
-            or (key == "link" and re.search(r'rel="?next', str(value)))
-        ):
+    """Raises a UsageError if there are more pages than this one of `size` rows.
+
+    `envelope` is the document around the rows, or the reply's headers.
+    """
+    clues = list(_clues(envelope))
+    says_no_more = any(_MORE.fullmatch(clue.bare_name) and clue.value is False for clue in clues)
+    for clue in clues:
+        # Some APIs give a cursor on their last page too, beside a key such as `has_more: false`.
+        cursor_leads_on = _CURSOR.fullmatch(clue.bare_name) and clue.value and not says_no_more
+        if cursor_leads_on or _announces_more(clue) or _counts_more(clue, size):
             raise UsageError(
-                f"{name}: the reply says there are more pages ('{written}'), and part of a dataset would "
-                "mislead. Ask for every row in one page, or export them to a file."
+                f"{name}: the reply says there are more pages ('{clue.written}'), and part of a dataset "
+                "would mislead. Ask for every row in one page, or export them to a file."
             )
 
 
 def checked(name: str, headers: Mapping[str, str], rows: Iterator[Row]) -> Iterator[Row]:
-    """The rows, and then the check of the headers against their number."""
+    """Passes the rows on, and checks the reply's headers once it knows how many there were."""
     size = 0
-    for size, row in enumerate(rows, 1):  # noqa: B007
+    for row in rows:
+        size += 1
         yield row
     check(name, headers, size)
+
+
+def _clues(node: Any) -> Iterator[_Clue]:
+    """Every key at any depth, except those in lists, where the rows are."""
+    if not isinstance(node, Mapping):
+        return
+    for key, value in node.items():
+        if isinstance(value, list):
+            continue
+        # Headers are always text, and some bodies also write "false" or "120".
+        meaning = typed(Plain(value)) if isinstance(value, str) else value
+        yield _Clue(key, _bare_name(key), meaning)
+        yield from _clues(value)
+
+
+def _bare_name(key: str) -> str:
+    """A key's letters without a vendor's prefix: `X-Total-Count` and `total_count` give `totalcount`."""
+    return re.sub(r"^@odata|^x-(wp-|pagination-)?|[^a-z]", "", key.lower())
+
+
+def _announces_more(clue: _Clue) -> bool:
+    """Whether the clue says outright that another page follows."""
+    if _MORE.fullmatch(clue.bare_name):
+        return bool(clue.value)
+    if _LAST.fullmatch(clue.bare_name):
+        return clue.value is False
+    if clue.bare_name == "link":
+        return re.search(r'rel="?next', str(clue.value)) is not None
+    return False
+
+
+def _counts_more(clue: _Clue, size: int) -> bool:
+    """Whether the clue counts more than `size` rows, or more than one page."""
+    if clue.bare_name == "contentrange":
+        found = re.fullmatch(r"(?:items )?\d+-\d+/(?P<total>\d+)", str(clue.value))
+        return found is not None and int(found["total"]) > size
+    if not is_number(clue.value):
+        return False
+    if _TOTAL.fullmatch(clue.bare_name):
+        return bool(clue.value > size)
+    if _PAGES.fullmatch(clue.bare_name):
+        return bool(clue.value > 1)
+    return False

@@ -8,11 +8,12 @@ from evalrun.records import Example, Json
 
 
 def input_key(given: Json) -> str:
-    """Equal for inputs that differ only in letter case, spacing or the names of their columns."""
+    """A hash that is equal for inputs that differ only in letter case, spacing or their columns' names."""
     return digest(sorted(fold(as_text(value)) for value in given.values()))
 
 
 def held_out(key: str, share: float) -> bool:
+    """Whether the input with this `input_key` is in the holdout, which takes about `share` of all inputs."""
     return int(key[:8], 16) < share * 16**8
 
 
@@ -21,10 +22,17 @@ def shuffled(examples: list[Example], seed: str) -> list[Example]:
 
 
 def sample(examples: list[Example], size: int) -> list[Example]:
+    """`size` of the examples, in the order of the file."""
     chosen = heapq.nsmallest(size, examples, key=lambda example: digest(["sample", example.id]))
     return sorted(chosen, key=lambda example: example.row)
 
 
 def shard(examples: list[Example], number: int, shards: int) -> list[Example]:
-    """Equal inputs land together, and so still share one call. The holdout uses the hash's other half."""
-    return [example for example in examples if int(input_key(example.input)[8:], 16) % shards == number - 1]
+    """The examples of one shard, counted from 1. Equal inputs land together, and so still share one call."""
+    return [example for example in examples if _shard_number(example, shards) == number]
+
+
+def _shard_number(example: Example, shards: int) -> int:
+    # The holdout goes by the first half of the key, so the second keeps the two choices independent.
+    key = input_key(example.input)
+    return int(key[8:], 16) % shards + 1

@@ -8,30 +8,38 @@ from evalrun.config.output import fold
 from evalrun.core.errors import listing, nearest
 
 MAX_CELL = 10_000_000  # characters
-Row = tuple[int, dict[str, Any]]  # where it is, and its cells under the config's column names
+
+# A row's line or record number, and its cells under the config's column names.
+# It is a plain tuple, because a named one takes several times as long to make and a file may hold millions.
+Row = tuple[int, dict[str, Any]]
 
 
 @dataclass
 class DataFile:
+    """An opened dataset. Its rows are read as they are asked for, and only once."""
+
     name: str
     place: str  # how a row's number is shown, such as "data.csv:" or "data.json, record "
     rows: Iterator[Row]
     textual: bool = False  # every cell is text, so a blank cannot be told from a missing value
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what the reader assumed, to be told to the user
 
     def where(self, number: int) -> str:
         return f"{self.place}{number}"
 
 
 def find(column: str, names: Iterable[str]) -> list[str]:
-    """The names that spell this column: exactly if any does, else letter case and spaces aside."""
+    """The names equal to `column`, or else those that differ from it only in letter case and spaces."""
     names = list(names)
-    return [name for name in names if name == column] or [
-        name for name in names if fold(name) == fold(column)
-    ]
+    exact = [name for name in names if name == column]
+    if exact:
+        return exact
+    return [name for name in names if fold(name) == fold(column)]
 
 
 def missing_column(column: str, names: Iterable[str], fix: str = " Name the right one in the config.") -> str:
+    """The message for a column that is not among a file's `names`."""
     names = [name for name in names if name.strip()]
-    guess = f"Did you mean '{match}'? " if (match := nearest(column, names)) else ""
+    match = nearest(column, names)
+    guess = f"Did you mean '{match}'? " if match else ""
     return f"no column '{column}'. {guess}The columns are: {listing(names)}.{fix}"
