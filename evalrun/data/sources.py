@@ -9,7 +9,7 @@ from evalrun.config.settings import DatasetSettings
 from evalrun.core import secrets
 from evalrun.core.errors import Problems, UsageError
 from evalrun.core.files import MAX_DATASET_BYTES, decode, read_bytes, shown
-from evalrun.data import documents, grids, paging
+from evalrun.data import delimited, documents, paging, workbooks
 from evalrun.data.table import DataFile
 
 DOWNLOAD_SECONDS = 600
@@ -44,7 +44,7 @@ def open_table(
     kind = _FORMATS.get(PurePosixPath(path).suffix.lower())
     kind = kind or next((kind for word, kind in _FORMATS.items() if word in content_type), None)
     if kind == "workbook" or data.startswith(b"PK\x03\x04"):
-        table = grids.read_workbook(data, name, settings.sheet, columns, likely, problems)
+        table = workbooks.read_workbook(data, name, settings.sheet, columns, likely, problems)
     else:
         table = _read_text(data, name, kind, settings, columns, likely, problems)
     if headers:
@@ -69,7 +69,7 @@ def _read_text(
         origin = "lines" if kind == "lines" else "url" if remote else "file"
         table = documents.read_json(text, name, settings.records, columns, problems, kind=origin)
     else:
-        table = grids.read_delimited(text, name, columns, likely, problems)
+        table = delimited.read_delimited(text, name, columns, likely, problems)
     if not encoding.lower().startswith(("utf", "ascii")) and not text.isascii():
         table.notes.append(f"{name} was read as {encoding}. If its text looks wrong, set dataset.encoding.")
     return table
