@@ -3,38 +3,54 @@
 import math
 from collections.abc import Mapping
 
-Z = 1.959963984540054  # two-sided 95%
+Z = 1.959963984540054  # A normal variable is within this many standard deviations 95% of the time.
+Z_SQUARED = Z * Z
+_ROUNDING_ERROR = 1e-12
 
 
 def at_least(value: float, bound: float) -> bool:
     """`value >= bound`, where rounding error does not count as falling short."""
-    return value >= bound or math.isclose(value, bound, rel_tol=1e-12, abs_tol=1e-12)
+    return value >= bound or math.isclose(value, bound, rel_tol=_ROUNDING_ERROR, abs_tol=_ROUNDING_ERROR)
 
 
 def ratio(top: float, bottom: float) -> float | None:
+    """`top / bottom`, or None where that would divide by zero."""
     return top / bottom if bottom else None
 
 
 def mean(sample: Mapping[float, float]) -> float:
-    return math.fsum(value * weight for value, weight in sample.items()) / math.fsum(sample.values())
+    total = math.fsum(value * weight for value, weight in sample.items())
+    return total / math.fsum(sample.values())
 
 
 def quantile(sample: Mapping[float, float], share: float) -> float:
     """The smallest value with at least that share of the weight at or below it."""
-    goal, total = share * math.fsum(sample.values()), 0.0
+    goal = share * math.fsum(sample.values())
+    weight_so_far = 0.0
     for value in sorted(sample):
-        total += sample[value]
-        if at_least(total, goal):
+        weight_so_far += sample[value]
+        if at_least(weight_so_far, goal):
             break
     return value
 
 
 def wilson(rate: float, n: float) -> tuple[float, float]:
-    """The 95% score interval. For a mean of scores from 0 to 1 it errs on the wide side."""
-    centre = (rate + Z * Z / (2 * n)) / (1 + Z * Z / n)
-    half = Z * math.sqrt(max(0.0, rate * (1 - rate)) / n + Z * Z / (4 * n * n)) / (1 + Z * Z / n)
-    return (0.0 if rate <= 0 else centre - half), (1.0 if rate >= 1 else centre + half)
+    """The low and high ends of Wilson's 95% score interval for a rate measured on `n` rows.
+
+    For a mean of scores from 0 to 1 it errs on the wide side.
+    """
+    denominator = 1 + Z_SQUARED / n
+    centre = (rate + Z_SQUARED / (2 * n)) / denominator
+    variance = max(0.0, rate * (1 - rate)) / n
+    half_width = Z * math.sqrt(variance + Z_SQUARED / (4 * n * n)) / denominator
+    # At the extremes the formula gives 0 or 1 only up to rounding error.
+    low = 0.0 if rate <= 0 else centre - half_width
+    high = 1.0 if rate >= 1 else centre + half_width
+    return low, high
 
 
 def log_choose(n: int, k: int) -> float:
-    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1) if 0 <= k <= n else -math.inf
+    """The logarithm of the number of ways to choose `k` things from `n`: minus infinity if there is none."""
+    if not 0 <= k <= n:
+        return -math.inf
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)

@@ -7,68 +7,118 @@ from typing import NamedTuple
 
 from evalrun.stats.basic import at_least, log_choose, ratio
 
-Outcomes = Mapping[tuple[float, bool], float]  # weight of each (confidence, right) pair
+Outcomes = Mapping[tuple[float, bool], float]  # The weight of each (confidence, was right) pair.
 BINS = 10
+CUT_OFFS = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_EDGE_TOLERANCE = 1e-9  # Rounding error must not lift a confidence from a bin's top edge into the next bin.
 
 
 class Bin(NamedTuple):
+    """The answers whose confidence is above `low` and at most `high`."""
+
     low: float
     high: float
-    n: float
-    confidence: float
+    n: float  # their total weight
+    confidence: float  # their mean confidence
     accuracy: float
 
 
+class Coverage(NamedTuple):
+    """The share of answers whose confidence is at least `cut_off`, and the accuracy of those answers."""
+
+    cut_off: float
+    share: float
+    accuracy: float
+
+
+class _BinTotals:
+    """Weighted sums over the answers in one bin."""
+
+    def __init__(self) -> None:
+        self.weight = 0.0
+        self.confidence = 0.0
+        self.right = 0.0
+
+
 def reliability(outcomes: Outcomes) -> list[Bin]:
-    """Ten bins of equal width, each closed at the top. Empty ones are left out."""
-    sums: dict[int, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+    """Groups the answers by confidence into ten bins of equal width, and leaves out the empty ones.
+
+    Each bin includes its top edge, and the first also includes 0.
+    """
+    totals_by_bin: dict[int, _BinTotals] = defaultdict(_BinTotals)
     for (confidence, right), weight in outcomes.items():
-        cell = sums[max(0, math.ceil(confidence * BINS - 1e-9) - 1)]
-        cell[0] += weight
-        cell[1] += weight * confidence
-        cell[2] += weight * right
-    return [
-        Bin(index / BINS, (index + 1) / BINS, n, stated / n, hits / n)
-        for index, (n, stated, hits) in sorted(sums.items())
-    ]
+        index = max(0, math.ceil(confidence * BINS - _EDGE_TOLERANCE) - 1)
+        totals = totals_by_bin[index]
+        totals.weight += weight
+        totals.confidence += weight * confidence
+        if right:
+            totals.right += weight
+
+    bins = []
+    for index in sorted(totals_by_bin):
+        totals = totals_by_bin[index]
+        low = index / BINS
+        high = (index + 1) / BINS
+        mean_confidence = totals.confidence / totals.weight
+        accuracy = totals.right / totals.weight
+        bins.append(Bin(low, high, totals.weight, mean_confidence, accuracy))
+    return bins
 
 
 def ece(outcomes: Outcomes) -> float | None:
+    """The expected calibration error: the gap between confidence and accuracy, averaged over the bins."""
     gaps = (cell.n * abs(cell.confidence - cell.accuracy) for cell in reliability(outcomes))
     return ratio(math.fsum(gaps), math.fsum(outcomes.values()))
 
 
 def calibrated_ece(outcomes: Outcomes) -> float:
     """The ECE that chance alone gives a perfectly calibrated model with these confidences."""
-    total = 0.0
+    total_gap = 0.0
     for cell in reliability(outcomes):
-        n, p = max(1, round(cell.n)), cell.confidence
-        if 0 < p < 1:
-            k = math.floor(n * p) + 1  # de Moivre's mean absolute deviation of a binomial
-            deviation = 2 * k * math.exp(log_choose(n, k) + k * math.log(p) + (n - k + 1) * math.log1p(-p))
-            total += deviation * cell.n / n
-    return total / math.fsum(outcomes.values())
+        answers = max(1, round(cell.n))
+        if 0 < cell.confidence < 1:  # At 0 or 1, nothing is left to chance.
+            total_gap += _binomial_deviation(answers, cell.confidence) * cell.n / answers
+    return total_gap / math.fsum(outcomes.values())
+
+
+def _binomial_deviation(n: int, p: float) -> float:
+    """How far the successes in `n` trials fall from `n * p` on average, by de Moivre's formula."""
+    k = math.floor(n * p) + 1
+    return 2 * k * math.exp(log_choose(n, k) + k * math.log(p) + (n - k + 1) * math.log1p(-p))
 
 
 def auroc(outcomes: Outcomes) -> float | None:
     """The chance that a right answer is more confident than a wrong one; ties count half."""
-    wins = wrong_below = right_total = 0.0
+    wins = 0.0
+    right_so_far = 0.0
+    wrong_so_far = 0.0
     for confidence in sorted({confidence for confidence, _ in outcomes}):
-        right, wrong = outcomes.get((confidence, True), 0), outcomes.get((confidence, False), 0)
-        wins += right * (wrong_below + wrong / 2)
-        wrong_below += wrong
-        right_total += right
-    return ratio(wins, right_total * wrong_below)
+        right = outcomes.get((confidence, True), 0)
+        wrong = outcomes.get((confidence, False), 0)
+        wins += right * (wrong_so_far + wrong / 2)
+        right_so_far += right
+        wrong_so_far += wrong
+    return ratio(wins, right_so_far * wrong_so_far)
 
 
-def coverage(outcomes: Outcomes) -> list[tuple[float, float, float]]:
-    """(cut-off, share of answers at or above it, their accuracy), for cut-offs that keep different shares."""
+def coverage(outcomes: Outcomes) -> list[Coverage]:
+    """What is left at each cut-off, if the answers that are less confident are set aside.
+
+    Of several cut-offs that keep the same answers, only the highest is listed.
+    """
     total = math.fsum(outcomes.values())
-    rows: dict[float, tuple[float, float, float]] = {}
-    for cut in (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99):
+    by_weight_kept: dict[float, Coverage] = {}
+    for cut_off in CUT_OFFS:
         kept = [
-            (right, weight) for (confidence, right), weight in outcomes.items() if at_least(confidence, cut)
+            (right, weight)
+            for (confidence, right), weight in outcomes.items()
+            if at_least(confidence, cut_off)
         ]
-        if size := math.fsum(weight for _, weight in kept):
-            rows[size] = (cut, size / total, math.fsum(weight for right, weight in kept if right) / size)
-    return list(rows.values())
+        weight_kept = math.fsum(weight for _, weight in kept)
+        if not weight_kept:
+            continue
+        weight_right = math.fsum(weight for right, weight in kept if right)
+        by_weight_kept[weight_kept] = Coverage(
+            cut_off, share=weight_kept / total, accuracy=weight_right / weight_kept
+        )
+    return list(by_weight_kept.values())

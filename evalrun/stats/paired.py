@@ -1,4 +1,8 @@
-"""Tests and intervals for two runs on the same rows."""
+"""Tests and intervals for two runs on the same rows.
+
+A row that scores higher in the second run is a gain, and one that scores lower is a loss. The p-values are
+mid-p: an outcome exactly as extreme as the observed one counts half.
+"""
 
 import math
 import random
@@ -8,105 +12,173 @@ from itertools import product
 from statistics import NormalDist
 from typing import TypeVar
 
-from evalrun.stats.basic import Z, log_choose, mean
+from evalrun.stats.basic import Z_SQUARED, log_choose, mean
 
-Differences = Mapping[float, int]  # how many rows changed by each amount
+Differences = Mapping[float, int]  # How many rows changed by each amount.
 Unit = TypeVar("Unit", bound=Hashable)
-EXACT_ROWS = 14
 
+EXACT_ROWS = 14  # Up to this many changed rows, every way to flip their signs is tried.
+_TIE_TOLERANCE = 1e-10  # Two sums this close differ only by rounding error.
+_BISECTIONS = 60  # This many halvings use up the precision of a float.
+_POWER = 0.8  # A drop is detectable if the test finds it this often.
 
-def _binary(differences: Differences) -> bool:
-    return set(differences) <= {-1, 0, 1}
+# The bootstrap draws about `_WEIGHT_BUDGET` weights in all, within these bounds on its resamples.
+_WEIGHT_BUDGET = 400_000
+_MIN_RESAMPLES = 200
+_MAX_RESAMPLES = 2000
+_TAIL_ONE_IN = 40  # A 95% interval leaves out one value in 40 at each end.
+_CHANGE_DECIMALS = 3  # Rounded changes are more often alike, which makes the bootstrap cheaper.
 
 
 def mid_p(gains: int, losses: int) -> float:
-    """One-sided mid-p McNemar: the chance of so few gains if nothing had changed."""
+    """McNemar's one-sided test: the chance of so few gains, if gains and losses were equally likely."""
     n = gains + losses
-    terms = [math.exp(log_choose(n, k) - n * math.log(2)) for k in range(gains + 1)]
-    return min(1.0, math.fsum(terms) - terms[-1] / 2)
+    chances = [math.exp(log_choose(n, k) - n * math.log(2)) for k in range(gains + 1)]
+    chance_of_tie = chances[-1]
+    return min(1.0, math.fsum(chances) - chance_of_tie / 2)
 
 
 def p_drop(differences: Differences) -> float:
-    """The one-sided mid-p of a drop, by flipping signs: exactly where that is cheap, else in normal form."""
-    changed = {change: rows for change, rows in differences.items() if change}
-    if len(set(map(abs, changed))) <= 1:
+    """The one-sided p-value of a drop: the chance of so low a total, if each change had a random sign."""
+    changed = {change: rows for change, rows in differences.items() if change != 0}
+    sizes = {abs(change) for change in changed}
+    if len(sizes) <= 1:
         gains = sum(rows for change, rows in changed.items() if change > 0)
-        return mid_p(gains, sum(changed.values()) - gains)
+        losses = sum(changed.values()) - gains
+        return mid_p(gains, losses)
     if sum(changed.values()) <= EXACT_ROWS:
-        steps = [change for change, rows in changed.items() for _ in range(rows)]
-        gaps = [sum(flipped) - sum(steps) for flipped in product(*((step, -step) for step in steps))]
-        return sum(0.5 if abs(gap) < 1e-10 else gap < 0 for gap in gaps) / len(gaps)
+        return _exact_p_drop(changed)
+    return _approximate_p_drop(differences)
+
+
+def _exact_p_drop(differences: Differences) -> float:
+    """Tries every way to give the changes a sign."""
+    changes = []
+    for change, rows in differences.items():
+        changes.extend([change] * rows)
+    observed = sum(changes)
+    either_sign = [(change, -change) for change in changes]
+
+    ties = 0
+    lower = 0
+    for flipped in product(*either_sign):
+        gap = sum(flipped) - observed
+        if abs(gap) < _TIE_TOLERANCE:
+            ties += 1
+        elif gap < 0:
+            lower += 1
+    ways: int = 2 ** len(changes)
+    return (lower + ties / 2) / ways
+
+
+def _approximate_p_drop(differences: Differences) -> float:
+    """With many rows, the total of changes with random signs is close to normal."""
     total = math.fsum(change * rows for change, rows in differences.items())
-    spread = math.sqrt(math.fsum(change * change * rows for change, rows in differences.items()))
-    return NormalDist().cdf(total / spread)
+    return NormalDist().cdf(total / _spread(differences))
+
+
+def _spread(differences: Differences) -> float:
+    """The standard deviation of the total, if each change had a random sign."""
+    return math.sqrt(math.fsum(change * change * rows for change, rows in differences.items()))
 
 
 def p_two_sided(differences: Differences) -> float:
+    """The p-value of a change in either direction."""
     mirrored = {-change: rows for change, rows in differences.items()}
-    return min(1.0, 2 * min(p_drop(differences), p_drop(mirrored)))
+    one_sided = min(p_drop(differences), p_drop(mirrored))
+    return min(1.0, 2 * one_sided)
 
 
 def tango(gains: int, losses: int, n: int) -> tuple[float, float]:
-    """Tango's 95% score interval for a difference of paired rates."""
+    """Tango's 95% score interval for the change in a rate, where each of `n` rows is right or wrong."""
 
-    def inside(delta: float) -> bool:
+    def is_plausible(delta: float) -> bool:
+        # The likeliest rate of losses, if the true change is `delta`, is the root of a quadratic.
         b = -gains - losses + (2 * n - gains + losses) * delta
-        lost = (math.sqrt(max(0.0, b * b + 8 * n * losses * delta * (1 - delta))) - b) / (4 * n)
-        return (gains - losses - n * delta) ** 2 <= Z * Z * n * (2 * lost + delta * (1 - delta))
+        discriminant = b * b + 8 * n * losses * delta * (1 - delta)
+        loss_rate = (math.sqrt(max(0.0, discriminant)) - b) / (4 * n)
+        row_variance = 2 * loss_rate + delta * (1 - delta)
+        return (gains - losses - n * delta) ** 2 <= Z_SQUARED * n * row_variance
 
-    def edge(outer: float) -> float:
-        inner = (gains - losses) / n
-        for _ in range(60):
-            middle = (inner + outer) / 2
-            inner, outer = (middle, outer) if inside(middle) else (inner, middle)
-        return inner
+    observed = (gains - losses) / n
+    low = _furthest(is_plausible, inside=observed, outside=-1.0)
+    high = _furthest(is_plausible, inside=observed, outside=1.0)
+    return low, high
 
-    return edge(-1.0), edge(1.0)
+
+def _furthest(holds: Callable[[float], bool], inside: float, outside: float) -> float:
+    """The last point on the way from `inside` to `outside` at which `holds` is true, by bisection."""
+    for _ in range(_BISECTIONS):
+        middle = (inside + outside) / 2
+        if holds(middle):
+            inside = middle
+        else:
+            outside = middle
+    return inside
 
 
 def bootstrap(
     units: Mapping[Unit, int], statistic: Callable[[Mapping[Unit, float]], Mapping[str, float | None]]
 ) -> dict[str, tuple[float, float]]:
-    """Seeded 95% intervals by the Bayesian bootstrap.
+    """A 95% interval for each value that `statistic` names, by the Bayesian bootstrap with a fixed seed.
 
-    It draws one weight for each distinct row, so its cost does not grow with rows that are alike.
+    `units` counts the rows of each distinct kind. A resample gives each kind one random weight in place of
+    its count, so the cost does not grow with rows that are alike.
     """
-    generator, size = random.Random(0), sum(units.values())
-    order = sorted(units.items(), key=repr)  # so that row order changes nothing
+    generator = random.Random(0)
+    total_rows = sum(units.values())
+    ordered = sorted(units.items(), key=repr)  # The order of the rows must not change the result.
+    kinds = [unit for unit, _ in ordered]
+    counts = [rows for _, rows in ordered]
+    resamples = min(_MAX_RESAMPLES, max(_MIN_RESAMPLES, _WEIGHT_BUDGET // len(units)))
+
     draws: dict[str, list[float]] = defaultdict(list)
-    for _ in range(min(2000, max(200, 400_000 // len(units)))):
-        weights = [generator.gammavariate(rows, 1) for _, rows in order]
-        scale = size / sum(weights)
-        sample = {unit: weight * scale for (unit, _), weight in zip(order, weights, strict=True)}
+    for _ in range(resamples):
+        weights = [generator.gammavariate(rows, 1) for rows in counts]
+        scale = total_rows / sum(weights)
+        sample = {unit: weight * scale for unit, weight in zip(kinds, weights, strict=True)}
         for name, value in statistic(sample).items():
             if value is not None:
                 draws[name].append(value)
-    for values in draws.values():
-        values.sort()
-    return {
-        name: (values[len(values) // 40], values[-1 - len(values) // 40]) for name, values in draws.items()
-    }
+    return {name: _middle_95_percent(values) for name, values in draws.items()}
+
+
+def _middle_95_percent(values: list[float]) -> tuple[float, float]:
+    ordered = sorted(values)
+    tail = len(ordered) // _TAIL_ONE_IN
+    return ordered[tail], ordered[-1 - tail]
 
 
 def interval(differences: Differences) -> tuple[float, float]:
     """A 95% interval on the mean change of a rate or a score."""
     n = sum(differences.values())
-    if _binary(differences):
-        return tango(differences.get(1, 0), differences.get(-1, 0), n)
+    only_right_or_wrong = set(differences) <= {-1, 0, 1}
+    if only_right_or_wrong:
+        return tango(gains=differences.get(1, 0), losses=differences.get(-1, 0), n=n)
+
+    below, above = _bootstrap_offsets(differences)
+    # A bootstrap knows only the changes it saw. Tango's width for no changes allows for those it missed.
+    least_margin = Z_SQUARED / (n + Z_SQUARED)
+    centre = mean(differences)
+    return centre + min(below, -least_margin), centre + max(above, least_margin)
+
+
+def _bootstrap_offsets(differences: Differences) -> tuple[float, float]:
+    """The ends of the bootstrap's interval on the mean change, as offsets from that mean."""
     rounded: dict[float, int] = defaultdict(int)
     for change, rows in differences.items():
-        rounded[round(change, 3)] += rows
-    low, high = bootstrap(rounded, lambda sample: {"": mean(sample) - mean(rounded)})[""]
-    # A bootstrap knows only the changes it saw. Tango's width for no changes allows for those it missed.
-    floor, centre = Z * Z / (n + Z * Z), mean(differences)
-    return centre + min(low, -floor), centre + max(high, floor)
+        rounded[round(change, _CHANGE_DECIMALS)] += rows
+    centre = mean(rounded)
+    intervals = bootstrap(rounded, lambda sample: {"offset": mean(sample) - centre})
+    return intervals["offset"]
 
 
 def detectable(differences: Differences, alpha: float) -> float:
     """About the smallest drop that a one-sided test at `alpha` finds four times in five."""
     n = sum(differences.values())
-    noise = math.sqrt(math.fsum(change * change * rows for change, rows in differences.items())) / n
-    fewest_losses = math.ceil(-math.log2(alpha)) - 1  # significant even with no gains
-    return min(
-        1.0, max(fewest_losses / n, (NormalDist().inv_cdf(1 - alpha) + NormalDist().inv_cdf(0.8)) * noise)
-    )
+    standard_error = _spread(differences) / n
+    normal = NormalDist()
+    clear_of_noise = (normal.inv_cdf(1 - alpha) + normal.inv_cdf(_POWER)) * standard_error
+    # However little noise there is, fewer losses than this are not significant even with no gains.
+    fewest_losses = math.ceil(-math.log2(alpha)) - 1
+    return min(1.0, max(fewest_losses / n, clear_of_noise))

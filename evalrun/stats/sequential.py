@@ -1,5 +1,8 @@
 """A test on a finite population that stays valid however often it looks.
 
+Rows are drawn without replacement from a population of `size`. So far `seen` have been drawn, and `hits` of
+them were successes.
+
 It is the prior-to-posterior ratio of Waudby-Smith and Ramdas (2020, arXiv 2006.04347), with a uniform prior.
 """
 
@@ -9,21 +12,27 @@ from evalrun.stats.basic import log_choose
 
 
 def ruled_out(successes: int, size: int, hits: int, seen: int, alpha: float) -> bool:
-    """Whether `hits` in `seen` draws without replacement rule out `successes` in a population of `size`."""
-    likelihood = (
-        log_choose(successes, hits) + log_choose(size - successes, seen - hits) - log_choose(size, seen)
-    )
+    """Whether the draws so far rule out that the population holds exactly this many successes."""
+    failures = size - successes
+    misses = seen - hits
+    log_likelihood = log_choose(successes, hits) + log_choose(failures, misses) - log_choose(size, seen)
     # Under a uniform prior, each number of hits is equally likely: 1 / (seen + 1).
-    return likelihood + math.log(seen + 1) <= math.log(alpha)
+    log_ratio = log_likelihood + math.log(seen + 1)
+    return log_ratio <= math.log(alpha)
 
 
 def reaches(goal: int, size: int, hits: int, seen: int, alpha: float) -> bool | None:
     """Whether the population holds at least `goal` successes, or None while that is not settled."""
     if hits >= goal:
         return True
-    if hits + size - seen < goal:
+    unseen = size - seen
+    if hits + unseen < goal:
         return False
-    # The likelihood has one peak, so a side is ruled out once its nearest count is.
-    if hits * size >= goal * seen:
-        return True if ruled_out(goal - 1, size, hits, seen, alpha) else None
-    return False if ruled_out(goal, size, hits, seen, alpha) else None
+
+    # The likelihood has one peak, so all the counts on the far side of the goal are ruled out once the
+    # nearest of them is.
+    on_course = hits * size >= goal * seen
+    nearest_rival = goal - 1 if on_course else goal
+    if ruled_out(nearest_rival, size, hits, seen, alpha):
+        return on_course
+    return None
