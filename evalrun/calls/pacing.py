@@ -6,22 +6,55 @@ import random
 from collections import deque
 from time import monotonic
 
+# Times are in seconds, and rates in calls a second.
+_WAKE_UP_SLACK = 0.005  # A call that goes this much after its slot does not delay the next one.
+
+# Pausing after a 429.
+_BASE_PAUSE = 0.15
+_MAX_PAUSE = 60
+_PAUSE_GROWTH = 2  # Each stall multiplies the pause by this.
+_STEEP_PAUSE_GROWTH = 3
+_MAX_GROWTH_STEPS = 10
+_MAX_JITTER = 1.25
+
+# Choosing the rate at which to resume.
+_REMEMBERED_CALLS = 10_000
+_MIN_WINDOW = 1.0  # The accepted rate is measured over at least this long.
+_RESUME_SHARE = 0.92  # Calls resume at this share of the accepted rate.
+
+# Speeding up again.
+_FAST_STEP = 2  # Until the second pause, each answer adds this to the rate.
+_CREEP = 0.2  # After it, each second of answers adds about this.
+_CALM_SCALE = 100  # This long after a pause, each answer adds a further call a second.
+_TOP_RATE = 1e6  # A rate this high limits nothing, so it stops growing.
+
 
 class Pacer:
-    """Unlimited until the first 429. Then everyone pauses, resumes just under the rate that was being
-    accepted, and speeds up again with each answer."""
+    """Finds the rate that a server accepts, and holds every worker to it.
+
+    A worker awaits `turn` before each call, and reports an answer to `succeeded` and a 429 to `throttled`.
+    Until the first 429, the only limit is the user's `per_minute`. Then everyone pauses, resumes just under
+    the rate that was being accepted, and speeds up again with each answer.
+
+    A stall is a pause with no answer since the pause before it. `patience` is how many to sit out in a row.
+    """
 
     def __init__(self, per_minute: float | None, patience: int) -> None:
-        self.cap = per_minute / 60 if per_minute else math.inf
+        self.cap = per_minute / 60 if per_minute else math.inf  # the user's limit
+        self.rate = math.inf  # the limit learnt from the server
         self.patience = max(1, patience)
-        self.rate = math.inf  # calls a second
-        self.answered = False  # ever
-        self._accepted: deque[float] = deque(maxlen=10_000)  # when recent calls were sent
+        self.answered = False  # whether any call has ever succeeded
+
         self._queue = asyncio.Lock()
-        self._next = self._paused_until = 0.0
-        self._throttled_at = -math.inf
-        self._pauses = self._stalls = 0
-        self._progress = self._measure = False
+        self._next_slot = 0.0
+        self._accepted: deque[float] = deque(maxlen=_REMEMBERED_CALLS)  # send times, less those of 429s
+
+        self._pauses = 0
+        self._stalls = 0
+        self._paused_at = -math.inf
+        self._paused_until = 0.0
+        self._answered_since_pause = False
+        self._must_slow_down = False
 
     @property
     def stalled(self) -> bool:
@@ -30,45 +63,86 @@ class Pacer:
 
     async def turn(self) -> float:
         """Waits until a call may go, and returns that time."""
+        # With no limit from the user and none from the server, a call skips the queue.
         if self.cap < math.inf or (self._pauses and not self.stalled):
             async with self._queue:
-                while (wait := max(self._next, self._paused_until) - monotonic()) > 0:
+                # A 429 can lengthen the pause during the sleep, so the wait is worked out again after it.
+                while (wait := max(self._next_slot, self._paused_until) - monotonic()) > 0:
                     await asyncio.sleep(wait)
-                if self._measure:
+                if self._must_slow_down:
                     self._slow_down()
                 rate = self.cap if self.stalled else min(self.rate, self.cap)
-                # Counted from the slot and not from now, or each late wake-up would lower the rate.
-                self._next = max(self._next, monotonic() - 0.005) + 1 / rate
-        self._accepted.append(now := monotonic())
+                # The next slot is counted from this one and not from now, or each late wake-up would
+                # lower the rate.
+                slot = max(self._next_slot, monotonic() - _WAKE_UP_SLACK)
+                self._next_slot = slot + 1 / rate
+        now = monotonic()
+        self._accepted.append(now)
         return now
 
-    def _slow_down(self) -> None:
-        # Measured after the pause, when the refusals of the calls then in flight have all come back.
-        self._measure = False
-        window = max(1.0, self._paused_until - self._throttled_at)
-        accepted = sum(sent > self._throttled_at - window for sent in self._accepted) / window
-        estimate = accepted if self.rate == math.inf else min(self.rate, max(accepted, self.rate / 2))
-        self.rate = max(0.92 * estimate, 1 / window)
-
     def succeeded(self) -> None:
-        self.answered = self._progress = True
+        """Records an answer, and raises the rate a little."""
+        self.answered = True
+        self._answered_since_pause = True
         self._stalls = 0
-        if self._pauses and self.rate < 1e6:
-            # The first estimate may be far too low, so grow fast. Later, creep up, faster as time passes.
+        if self._pauses == 0 or self.rate >= _TOP_RATE:
+            return
+
+        step: float
+        if self._pauses == 1:
+            # The first estimate may be far too low, so the rate grows fast.
+            step = _FAST_STEP
+        else:
+            # The limit is near, so the rate creeps up, and faster the longer no 429 comes.
             calm = monotonic() - self._paused_until
-            step = 2 if self._pauses == 1 else 0.2 / self.rate + (calm / 100) ** 2
-            self.rate += min(step, self.rate / 2)
+            step = _CREEP / self.rate + (calm / _CALM_SCALE) ** 2
+        self.rate += min(step, self.rate / 2)
 
     def throttled(self, sent: float, wait: float | None) -> None:
+        """Records a 429. `sent` is what `turn` returned for the call, and `wait` what the server asks for."""
         now = monotonic()
         if sent in self._accepted:
             self._accepted.remove(sent)
-        if sent > self._throttled_at:  # otherwise it was in flight when this pause began
-            self._stalls = 0 if self._progress else self._stalls + 1
-            self._throttled_at, self._progress, self._measure = now, False, True
-            self._pauses += 1
-            # A server that has answered and names no wait may count by the minute, so outlast one.
-            growth = 3 if self.answered and wait is None else 2
-            wait = max(wait or 0, min(60, 0.15 * growth ** min(self._stalls, 10)) * random.uniform(1, 1.25))
+
+        pause = wait or 0
+        # A call that was already in flight when the last pause began is no reason for another.
+        if sent > self._paused_at:
+            self._begin_pause(now)
+            pause = max(pause, self._backoff(server_named_wait=wait is not None))
         if not self.stalled:
-            self._paused_until = max(self._paused_until, now + (wait or 0))
+            self._paused_until = max(self._paused_until, now + pause)
+
+    def _begin_pause(self, now: float) -> None:
+        if self._answered_since_pause:
+            self._stalls = 0
+        else:
+            self._stalls += 1
+        self._pauses += 1
+        self._paused_at = now
+        self._answered_since_pause = False
+        self._must_slow_down = True
+
+    def _backoff(self, *, server_named_wait: bool) -> float:
+        """The shortest that this pause may be. It grows with each stall."""
+        growth: float = _PAUSE_GROWTH
+        if self.answered and not server_named_wait:
+            # Such a server may count calls by the minute, so the pauses must soon outlast one.
+            growth = _STEEP_PAUSE_GROWTH
+        pause = _BASE_PAUSE * growth ** min(self._stalls, _MAX_GROWTH_STEPS)
+        return min(_MAX_PAUSE, pause) * random.uniform(1, _MAX_JITTER)
+
+    def _slow_down(self) -> None:
+        """Sets the rate to just under what the server accepted before the pause.
+
+        This runs when the pause ends, since only then have the 429s of the calls in flight all come back.
+        """
+        self._must_slow_down = False
+        window = max(_MIN_WINDOW, self._paused_until - self._paused_at)
+        window_start = self._paused_at - window
+        accepted = [sent for sent in self._accepted if sent > window_start]
+        estimate = len(accepted) / window
+        if self.rate < math.inf:
+            # One pause neither raises the estimate nor cuts it by more than half.
+            estimate = min(self.rate, max(estimate, self.rate / 2))
+        one_call_a_window = 1 / window
+        self.rate = max(_RESUME_SHARE * estimate, one_call_a_window)
