@@ -10,7 +10,12 @@ from typing import Any
 from evalrun.core.errors import Halt, Unusable, clip
 from evalrun.core.secrets import redact
 
-MAX_WAIT = 300  # seconds; a longer Retry-After means a quota, not a rate
+MAX_WAIT = 300  # A Retry-After of more seconds than this means a quota, not a rate.
+_SEARCHED_LENGTH = 2000  # This many characters of an error's message are searched for its cause.
+_SHOWN_LENGTH = 300
+
+_NUMBER = r"\d+(\.\d+)?"
+_ERROR_STATUS = r"[45]\d\d"
 _BILLING_CODES = re.compile(
     r"insufficient_quota|credit_balance|billing_(not|error|hard)|spend_limit|usage_limit_exceeded|PerDay"
 )
@@ -21,6 +26,12 @@ _BAD_KEY = re.compile(
 _BAD_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|not a valid) model|\bmodel\b.{0,80}(not found|does not exist)", re.I
 )
+
+_AUTH_STATUSES = (401, 403, 407)
+_RATE_LIMIT_STATUSES = (402, 429)  # A 402 that names no wait is taken as a billing failure first.
+_RETRY_STATUSES = (*_RATE_LIMIT_STATUSES, 408, 409)
+_VAGUE_STATUSES = (200, 400)  # With these, only the words of the error tell its cause.
+_NOT_IMPLEMENTED = 501
 _STATUS_OF = {
     "authentication_error": 401,
     "billing_error": 402,
@@ -35,67 +46,145 @@ _STATUS_OF = {
 
 
 class Temporary(Unusable):
-    """A failure that waiting may fix."""
+    """A failure that waiting may fix. `wait` is how many seconds the server asks for, if it says."""
 
     def __init__(self, kind: str, message: str, wait: float | None = None) -> None:
         super().__init__(kind, message)
         self.wait = wait
 
 
+def classify(status: int, text: str, headers: Mapping[str, str]) -> Halt | Unusable:
+    """The exception to raise for a response that holds no answer.
+
+    `Halt` stops the run, `Temporary` asks for another try, and a plain `Unusable` gives up on the example.
+    """
+    response = _FailedResponse(status, text, headers)
+    detail = f"HTTP {status}: {clip(response.message, _SHOWN_LENGTH) or 'no message'}"
+
+    # The order matters, since one status has several meanings: a 403 may be about the input or the key.
+    if response.is_content_refusal():
+        return Unusable("refusal", detail)
+    if response.is_out_of_credit():
+        return Halt("billing", "out of credit or quota. Check the account's billing.", detail)
+    if response.is_firewall_page() or response.is_too_large():
+        return Unusable("http", detail)
+    if response.is_bad_key():
+        return Halt("auth", "the API key was refused. Check it and its permissions.", detail)
+    if response.is_unknown_model():
+        return Halt("not_found", "unknown model or address. Check model and base_url.", detail)
+    if response.is_redirect():
+        # A redirect is never followed, since the key would go along.
+        advice = "the server redirects. Set base_url to its final address."
+        return Halt("redirect", advice, f"HTTP {response.status}")
+
+    kind = "rate_limit" if response.status in _RATE_LIMIT_STATUSES else "http"
+    if not response.is_worth_retrying():
+        return Unusable(kind, detail)
+    wait = response.wait
+    if wait is not None and wait > MAX_WAIT:
+        return Halt("quota", f"the server asks for a wait of {wait:,.0f} s. Run again later.", detail)
+    return Temporary(kind, detail, wait)
+
+
+class _FailedResponse:
+    """What a response says of its failure, whichever vendor's way it says it."""
+
+    def __init__(self, status: int, text: str, headers: Mapping[str, str]) -> None:
+        self.text = text
+        self.headers = headers
+        self.error = _error_in(text)
+        self.message = _message_of(self.error, text)
+        self.codes = " ".join(str(self.error.get(key)) for key in ("type", "code", "details"))
+        # Some servers answer 200, and put the real status in the body.
+        self.status = _status_in(self.error) if status == 200 else status
+        self.wait = retry_after(headers)
+
+    def is_content_refusal(self) -> bool:
+        flagged = self.status == 403 and "flagged_input" in self.text
+        return flagged or "content_filter" in self.codes
+
+    def is_out_of_credit(self) -> bool:
+        if _BILLING_CODES.search(self.codes):
+            return True
+        if self.status == 402:
+            return self.wait is None
+        return self.status == 400 and bool(_BILLING_WORDS.search(self.message))
+
+    def is_firewall_page(self) -> bool:
+        """A 403 with no JSON error is not the API's own, and may be about this one input."""
+        return self.status == 403 and not self.error
+
+    def is_too_large(self) -> bool:
+        """The request is over the rate limit by itself, so no wait will help."""
+        return self.status == 429 and "request too large" in self.message.lower()
+
+    def is_bad_key(self) -> bool:
+        return self.status in _AUTH_STATUSES or self._says_only_in_words(_BAD_KEY)
+
+    def is_unknown_model(self) -> bool:
+        return self.status == 404 or self._says_only_in_words(_BAD_MODEL)
+
+    def is_redirect(self) -> bool:
+        return 300 <= self.status < 400
+
+    def is_worth_retrying(self) -> bool:
+        servers_advice = self.headers.get("x-should-retry")
+        if servers_advice in ("true", "false"):
+            return servers_advice == "true"
+        server_failed = self.status >= 500 and self.status != _NOT_IMPLEMENTED
+        return server_failed or self.status in _RETRY_STATUSES
+
+    def _says_only_in_words(self, cause: re.Pattern[str]) -> bool:
+        return self.status in _VAGUE_STATUSES and bool(cause.search(f"{self.codes} {self.message}"))
+
+
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, scale in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
-            return float(value) * scale
+    """How many seconds the server asks to wait, or None if it does not say."""
+    milliseconds = headers.get("retry-after-ms", "").strip()
+    if re.fullmatch(_NUMBER, milliseconds):
+        return float(milliseconds) * 0.001
+
+    seconds_or_date = headers.get("retry-after", "").strip()
+    if re.fullmatch(_NUMBER, seconds_or_date):
+        return float(seconds_or_date)
     try:
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+        until = parsedate_to_datetime(seconds_or_date).timestamp()
     except (ValueError, OverflowError):
         return None
+    return max(0.0, until - time.time())
 
 
 def _error_in(text: str) -> dict[str, Any]:
+    """The error object in a response's body. It is empty if the body is not JSON of a known shape."""
     try:
-        body = json.loads(text)
-        body = body[0] if isinstance(body, list) else body  # Gemini wraps it in an array
-        error = body.get("error") or (body["choices"][0]["error"] if "choices" in body else body)
+        error = _find_error(json.loads(text))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return {}
     return error if isinstance(error, dict) else {"message": error}
 
 
-def classify(status: int, text: str, headers: Mapping[str, str]) -> Halt | Unusable:
-    error = _error_in(text)
-    message = " ".join(redact(str(error.get("message") or text))[:2000].split())
-    detail = f"HTTP {status}: {clip(message, 300) or 'no message'}"
-    codes = " ".join(str(error.get(key)) for key in ("type", "code", "details"))
-    if status == 200:  # the real status, if any, is in the body
-        code = str(error.get("code"))
-        known = _STATUS_OF.get(code) or _STATUS_OF.get(str(error.get("type")))
-        status = int(code) if re.fullmatch(r"[45]\d\d", code) else known or 200
-    wait = retry_after(headers)
+def _find_error(body: Any) -> Any:
+    if isinstance(body, list):  # Gemini wraps the body in an array.
+        body = body[0]
+    if body.get("error"):
+        return body["error"]
+    if "choices" in body:
+        return body["choices"][0]["error"]
+    return body
 
-    if "content_filter" in codes or (status == 403 and "flagged_input" in text):
-        return Unusable("refusal", detail)
-    if (
-        _BILLING_CODES.search(codes)
-        or (status == 402 and wait is None)
-        or (status == 400 and _BILLING_WORDS.search(message))
-    ):
-        return Halt("billing", "out of credit or quota. Check the account's billing.", detail)
-    # A firewall's page, unlike the API's own refusal, may be about this one input. No wait shrinks a request.
-    if (status == 403 and not error) or (status == 429 and "request too large" in message.lower()):
-        return Unusable("http", detail)
-    if status in (401, 403, 407) or (status in (200, 400) and _BAD_KEY.search(f"{codes} {message}")):
-        return Halt("auth", "the API key was refused. Check it and its permissions.", detail)
-    if status == 404 or (status in (200, 400) and _BAD_MODEL.search(f"{codes} {message}")):
-        return Halt("not_found", "unknown model or address. Check model and base_url.", detail)
-    if 300 <= status < 400:  # never followed, since the key would go along
-        return Halt("redirect", "the server redirects. Set base_url to its final address.", f"HTTP {status}")
-    told = headers.get("x-should-retry")
-    kind = "rate_limit" if status in (402, 429) else "http"
-    if told == "false" or not (
-        told == "true" or status in (402, 408, 409, 429) or (status >= 500 and status != 501)
-    ):
-        return Unusable(kind, detail)
-    if wait is not None and wait > MAX_WAIT:
-        return Halt("quota", f"the server asks for a wait of {wait:,.0f} s. Run again later.", detail)
-    return Temporary(kind, detail, wait)
+
+def _message_of(error: dict[str, Any], text: str) -> str:
+    """The error's message, or else the whole body, on one line and with no secrets."""
+    # Secrets go first, since one that had been cut in two would not be recognised.
+    message = redact(str(error.get("message") or text))
+    return " ".join(message[:_SEARCHED_LENGTH].split())
+
+
+def _status_in(error: dict[str, Any]) -> int:
+    """The status that an error's code or type stands for, or 200 if neither is known."""
+    code = str(error.get("code"))
+    if re.fullmatch(_ERROR_STATUS, code):
+        return int(code)
+    if code in _STATUS_OF:
+        return _STATUS_OF[code]
+    return _STATUS_OF.get(str(error.get("type")), 200)
