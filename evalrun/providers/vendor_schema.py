@@ -1,18 +1,26 @@
 """Rewrites the user's schema into the subset that a vendor enforces.
 
 What is left out goes into the description, for the model to read; every reply is still checked against it.
+
+Cached replies are keyed on the bytes of the request, so even a change to the order of keys discards them.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from typing import Any
 
 from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import dumps
 from evalrun.core.schemas import Schema, Shape, subschemas, target
 
+Refs = tuple[str, ...]
+
+# Both vendors enforce these values of `format`.
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+# These keywords would tell the model nothing, so they are dropped and not described.
 _SILENT = {"$schema", "$id", "$comment", "$defs", "definitions", "additionalProperties", "title"}
-_BOUNDS = {
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+
+_OPENAI_KEYWORDS = {
     "minimum",
     "maximum",
     "exclusiveMinimum",
@@ -22,117 +30,243 @@ _BOUNDS = {
     "maxItems",
     "pattern",
 }
-_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+# Strict mode limits the enum values in a whole schema, and the characters of any one long enum.
+_OPENAI_MAX_ENUM_VALUES = 1000
+_OPENAI_LONG_ENUM_VALUES = 250
+_OPENAI_MAX_LONG_ENUM_CHARACTERS = 15_000
 
 
 def for_anthropic(schema: Schema) -> Schema:
-    def keeps(key: str, value: Any) -> bool:
-        return key == "minItems" and value in (0, 1)
-
-    return _Adapter(schema, keeps, openai=False).adapt(schema, "the answer", ())
+    """The schema for Anthropic's structured output. Raises a UsageError if that cannot express it."""
+    return _AnthropicAdapter(schema).adapt_root()
 
 
 def for_openai(schema: Schema) -> Schema | None:
-    """None if strict mode cannot express the schema."""
-    adapter = _Adapter(schema, lambda key, _: key in _BOUNDS, openai=True)
+    """The schema for OpenAI's strict mode, or None if that cannot express it."""
     try:
-        strict = adapter.adapt(schema, "the answer", ())
+        return _OpenAIAdapter(schema).adapt_root()
     except UsageError:
         return None
-    if adapter.definitions:
-        strict["$defs"] = adapter.definitions
-    enums = [node["enum"] for node in subschemas(strict) if "enum" in node]
-    too_large = sum(map(len, enums)) > 1000 or any(
-        len(enum) > 250 and len(dumps(enum)) > 15_000 for enum in enums
-    )
-    return None if too_large else strict
 
 
-class _Adapter:
-    def __init__(self, root: Schema, keeps: Callable[[str, Any], bool], *, openai: bool) -> None:
-        self.root, self.keeps, self.openai = root, keeps, openai
-        self.definitions: dict[str, Schema] = {}
+class _Adapter(ABC):
+    """Walks a schema and rewrites each node. A subclass states one vendor's rules.
 
-    def adapt(self, node: Any, place: str, inside: tuple[str, ...]) -> Schema:
-        """References are inlined, which sidesteps each vendor's rules on what may stand beside one."""
-        node = dict(node) if isinstance(node, dict) else {}
+    Throughout, `place` names the node in an error message, and `inside` holds the references that were
+    followed to reach it. A schema that the vendor cannot take raises a UsageError.
+    """
+
+    vendor: str
+
+    def __init__(self, root: Schema) -> None:
+        self.root = root
+
+    @abstractmethod
+    def enforces(self, keyword: str, value: Any) -> bool:
+        """Whether the vendor enforces a constraint, such as `minimum: 0`."""
+
+    @abstractmethod
+    def adapt_enum(self, values: list[Any]) -> Schema:
+        """The node that allows only these values."""
+
+    @abstractmethod
+    def adapt_object(self, node: Schema, inside: Refs) -> Schema:
+        """The `properties`, `required` and `additionalProperties` of an object."""
+
+    @abstractmethod
+    def adapt_recursion(self, ref: str, place: str) -> Schema:
+        """What stands for a reference that is met again inside its own target."""
+
+    def adapt_root(self) -> Schema:
+        return self.adapt(self.root, "the answer", ())
+
+    def adapt(self, given: Any, place: str, inside: Refs) -> Schema:
+        # Each step pops the keywords that it has dealt with, so it works on a copy.
+        node = dict(_as_schema(given))
         if node.get("$ref") in inside:
-            return self.recursive(node["$ref"], place)
+            return self.adapt_recursion(node["$ref"], place)
+        node, inside = self._inline(node, inside)
+
+        branches = node.pop("anyOf", None) or node.pop("oneOf", None)
+        if branches and "properties" not in node:
+            return self._adapt_union(node, branches, place, inside)
+        if branches:
+            # These are conditions on the object's own properties, so they are described and not enforced.
+            node["anyOf"] = branches
+        adapted = self._adapt_type(node, place, inside)
+        return adapted | self._adapt_constraints(node)
+
+    def adapt_property(self, node: Schema, name: str, inside: Refs) -> Schema:
+        return self.adapt(node["properties"][name], f"'{name}'", inside)
+
+    def _inline(self, node: Schema, inside: Refs) -> tuple[Schema, Refs]:
+        """Merges `$ref` and `allOf` into the node, and adds the references it followed to `inside`.
+
+        This sidesteps each vendor's rules on what may stand beside a reference.
+        """
         while "$ref" in node or "allOf" in node:
             parts = node.pop("allOf", [])
             if "$ref" in node:
-                inside = (*inside, node["$ref"])
-                parts = [target(self.root, node.pop("$ref")), *parts]
+                ref = node.pop("$ref")
+                inside = (*inside, ref)
+                parts = [target(self.root, ref), *parts]
             for part in parts:
                 node = _combine(part, node)
-        branches = node.pop("anyOf", None) or node.pop("oneOf", None)
-        if branches and "properties" not in node:
-            words = {"description": node.pop("description")} if "description" in node else {}
-            return {
-                "anyOf": [self.adapt(_combine(node, branch), place, inside) for branch in branches],
-                **words,
-            }
-        if branches:
-            node["anyOf"] = branches  # conditions on the object's own properties: described, not enforced
-        return self.plain(node, place, inside)
+        return node, inside
 
-    def recursive(self, ref: str, place: str) -> Schema:
-        if not self.openai:
+    def _adapt_union(self, node: Schema, branches: list[Any], place: str, inside: Refs) -> Schema:
+        """An `anyOf` in which each branch also has the node's own keywords, except its description."""
+        shared = {keyword: value for keyword, value in node.items() if keyword != "description"}
+        union: Schema = {"anyOf": [self.adapt(_combine(shared, one), place, inside) for one in branches]}
+        if "description" in node:
+            union["description"] = node["description"]
+        return union
+
+    def _adapt_type(self, node: Schema, place: str, inside: Refs) -> Schema:
+        """Pops and rewrites the keywords that say what kind of value the node is."""
+        kind = node.pop("type", None) or _implied_type(node)
+        if "const" in node:
+            node.pop("enum", None)
+            return self.adapt_enum([node.pop("const")])
+        if "enum" in node:
+            return self.adapt_enum(node.pop("enum"))
+
+        kinds = kind if isinstance(kind, list) else [kind]
+        is_free_form = "object" in kinds and not node.get("properties")
+        if kind is None or is_free_form:
             raise UsageError(
-                f"Anthropic takes no recursive schema, as at {place}. Write out the levels you need."
+                f"{self.vendor} needs a type for {place}, and the properties of an object. Add them."
             )
+
+        adapted: Schema = {"type": kind}
+        if "object" in kinds:
+            adapted |= self.adapt_object(node, inside)
+            node.pop("properties")
+            node.pop("required", None)
+        elif "array" in kinds:
+            adapted["items"] = self.adapt(node.pop("items", None), f"the items of {place}", inside)
+        return adapted
+
+    def _adapt_constraints(self, node: Schema) -> Schema:
+        """Keeps the remaining keywords that the vendor enforces, and adds the others to the description."""
+        description = node.pop("description", "")
+        adapted: Schema = {}
+        unenforced: Schema = {}
+        for keyword, value in node.items():
+            is_known_format = keyword == "format" and value in _FORMATS
+            if is_known_format or self.enforces(keyword, value):
+                adapted[keyword] = value
+            elif keyword not in _SILENT:
+                unenforced[keyword] = value
+
+        if unenforced:
+            description = f"{description}\n{dumps(unenforced)}"
+        if description:
+            adapted["description"] = str(description).strip()
+        return adapted
+
+
+class _AnthropicAdapter(_Adapter):
+    """Anthropic allows optional properties, but no recursion and almost no constraints."""
+
+    vendor = "Anthropic"
+
+    def enforces(self, keyword: str, value: Any) -> bool:
+        return keyword == "minItems" and value in (0, 1)
+
+    def adapt_enum(self, values: list[Any]) -> Schema:
+        # Anthropic's own client drops the type beside an enum.
+        return {"enum": values}
+
+    def adapt_object(self, node: Schema, inside: Refs) -> Schema:
+        listed = node.get("required", [])
+        required = [name for name in node["properties"] if name in listed]
+        optional = [name for name in node["properties"] if name not in listed]
+        # Claude can skip an optional property that stands before a required one.
+        properties = {name: self.adapt_property(node, name, inside) for name in required + optional}
+        return _closed_object(properties, required)
+
+    def adapt_recursion(self, ref: str, place: str) -> Schema:
+        raise UsageError(
+            f"Anthropic takes no recursive schema, as at {place}. Write out the levels you need."
+        )
+
+
+class _OpenAIAdapter(_Adapter):
+    """OpenAI's strict mode allows recursion and bounds, but no optional property and no very large enum."""
+
+    vendor = "OpenAI"
+
+    def __init__(self, root: Schema) -> None:
+        super().__init__(root)
+        self.definitions: dict[str, Schema] = {}
+
+    def adapt_root(self) -> Schema:
+        strict = super().adapt_root()
+        if self.definitions:
+            strict["$defs"] = self.definitions
+        self._check_enum_sizes(strict)
+        return strict
+
+    def enforces(self, keyword: str, value: Any) -> bool:
+        return keyword in _OPENAI_KEYWORDS
+
+    def adapt_enum(self, values: list[Any]) -> Schema:
+        # Strict mode wants a type on everything.
+        kinds = list(dict.fromkeys(_JSON_TYPES.get(type(value), "object") for value in values))
+        kind = kinds[0] if len(kinds) == 1 else kinds
+        return {"type": kind, "enum": values}
+
+    def adapt_object(self, node: Schema, inside: Refs) -> Schema:
+        if isinstance(node.get("additionalProperties"), dict):
+            raise UsageError("strict mode closes every object")
+        properties = {name: self.adapt_property(node, name, inside) for name in node["properties"]}
+        # Every property must be required, so the model writes null for one that it would leave out.
+        for name, given in node["properties"].items():
+            is_optional = name not in node.get("required", [])
+            if is_optional and not Shape(self.root, given).nullable:
+                properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
+        return _closed_object(properties, required=list(properties))
+
+    def adapt_recursion(self, ref: str, place: str) -> Schema:
         name = "".join(letter if letter.isalnum() else "_" for letter in ref)
         if name not in self.definitions:
+            # The name is claimed first, since adapting the target meets this reference again.
             self.definitions[name] = {}
             self.definitions[name] = self.adapt(target(self.root, ref), place, (ref,))
         return {"$ref": f"#/$defs/{name}"}
 
-    def plain(self, node: Schema, place: str, inside: tuple[str, ...]) -> Schema:
-        kind = node.pop("type", None) or (
-            "object" if "properties" in node else "array" if "items" in node else None
-        )
-        kinds = kind if isinstance(kind, list) else [kind]
-        adapted: Schema = {"type": kind}
-        if "enum" in node or "const" in node:
-            values = [node.pop("const")] if "const" in node else node["enum"]
-            node.pop("enum", None)
-            found = list(dict.fromkeys(_JSON_TYPES.get(type(value), "object") for value in values))
-            # OpenAI wants a type on everything; Anthropic's own client drops it beside an enum.
-            adapted = {"type": found[0] if len(found) == 1 else found} if self.openai else {}
-            adapted["enum"] = values
-        elif kind is None or ("object" in kinds and not node.get("properties")):
-            raise UsageError(
-                f"Anthropic needs a type for {place}, and the properties of an object. Add them."
-            )
-        elif "object" in kinds:
-            if isinstance(node.get("additionalProperties"), dict) and self.openai:
-                raise UsageError("strict mode closes every object")
-            adapted |= self.properties(node.pop("properties"), node.pop("required", []), inside)
-        elif "array" in kinds:
-            adapted["items"] = self.adapt(node.pop("items", None), f"the items of {place}", inside)
-        description, rest = node.pop("description", ""), {}
-        for key, value in node.items():
-            if self.keeps(key, value) or (key == "format" and value in _FORMATS):
-                adapted[key] = value
-            elif key not in _SILENT:
-                rest[key] = value
-        if description or rest:
-            adapted["description"] = f"{description}\n{dumps(rest) if rest else ''}".strip()
-        return adapted
+    def _check_enum_sizes(self, strict: Schema) -> None:
+        enums = [node["enum"] for node in subschemas(strict) if "enum" in node]
+        if sum(len(enum) for enum in enums) > _OPENAI_MAX_ENUM_VALUES:
+            raise UsageError("strict mode limits the number of enum values")
+        for enum in enums:
+            is_long = len(enum) > _OPENAI_LONG_ENUM_VALUES
+            if is_long and len(dumps(enum)) > _OPENAI_MAX_LONG_ENUM_CHARACTERS:
+                raise UsageError("strict mode limits the characters of a long enum")
 
-    def properties(self, given: Schema, required: list[str], inside: tuple[str, ...]) -> Schema:
-        # Claude can skip an optional property that stands before a required one.
-        names = list(given) if self.openai else sorted(given, key=lambda name: name not in required)
-        adapted = {name: self.adapt(given[name], f"'{name}'", inside) for name in names}
-        for name in names if self.openai else ():
-            if name not in required and not Shape(self.root, given[name]).nullable:
-                adapted[name] = {"anyOf": [adapted[name], {"type": "null"}]}
-        required = [name for name in names if self.openai or name in required]
-        return {"properties": adapted, "required": required, "additionalProperties": False}
+
+def _as_schema(node: Any) -> Schema:
+    """A schema may also be `true`, `false` or absent, and none of those has keywords."""
+    return node if isinstance(node, dict) else {}
+
+
+def _implied_type(node: Schema) -> str | None:
+    if "properties" in node:
+        return "object"
+    if "items" in node:
+        return "array"
+    return None
+
+
+def _closed_object(properties: Schema, required: list[str]) -> Schema:
+    return {"properties": properties, "required": required, "additionalProperties": False}
 
 
 def _combine(base: Any, over: Any) -> Schema:
-    base, over = (part if isinstance(part, dict) else {} for part in (base, over))
+    """One node with the keywords of both. `over` wins a clash, but properties and required names add up."""
+    base = _as_schema(base)
+    over = _as_schema(over)
     combined = {**base, **over}
     if "properties" in combined:
         combined["properties"] = {**base.get("properties", {}), **over.get("properties", {})}
