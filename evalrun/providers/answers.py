@@ -2,64 +2,119 @@
 
 import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrun.core import jsontext
 from evalrun.core.errors import Unusable, clip
 from evalrun.records import Json
 
+_SHOWN_LENGTH = 200
 _TAGS = "think|thinking|thought|reasoning"
 _THOUGHT_START = re.compile(rf"<(?:{_TAGS})>|\[THINK\]", re.I)
 _THOUGHT_END = re.compile(rf"</(?:{_TAGS})>|\[/THINK\]", re.I)
-_FENCE = re.compile(r"```[\w-]*(.*)```", re.S)
+_FENCE = re.compile(r"```[\w-]*(.*)```", re.S)  # The group is what the fence holds.
+
+# This matches a brace, or a string with the simple value that follows it if it is a key. Every string is
+# matched, so that a brace inside one is not counted.
+_BRACE_OR_KEY = rb"""(?x)
+    (?P<key> " (?: [^"\\] | \\. )* " )
+    (?:
+        \s* : \s*
+        (?: " (?P<quoted_value> (?: [^"\\] | \\. )* ) " | (?P<bare_value> [\w.+-]+ ) )
+    )?
+    | (?P<open> \{ )
+    | (?P<close> \} )
+"""
+
+
+class _Span(NamedTuple):
+    """A range of bytes that includes `start` and leaves out `end`."""
+
+    start: int
+    end: int
 
 
 def parse(text: str) -> Any:
-    """The reply's JSON: bare or in one Markdown fence, after any thinking."""
+    """The JSON in a reply. It may be bare or in one Markdown fence, and may follow the model's thinking."""
     rest = text.strip()
     while True:
-        # Tried whole first, so that a tag or a fence inside a JSON string is left alone.
-        whole = _FENCE.fullmatch(rest)
+        # The text is tried whole first, so that a tag or a fence inside a JSON string is left alone.
+        fence = _FENCE.fullmatch(rest)
         try:
-            return jsontext.loads(whole[1] if whole else rest)
+            return jsontext.loads(fence[1] if fence else rest)
         except ValueError:
             # Some chat templates open the thinking themselves, so only its end shows.
-            if not (end := _THOUGHT_END.search(rest)):
-                break
-            rest = rest[end.end() :].strip()
-    if not _THOUGHT_START.search(rest) and (fenced := _FENCE.search(rest)):
+            thought_end = _THOUGHT_END.search(rest)
+        if thought_end is None:
+            return _parse_amid_prose(rest)
+        rest = rest[thought_end.end() :].strip()
+
+
+def _parse_amid_prose(text: str) -> Any:
+    """The JSON in a fence that has other text around it."""
+    if not text:
+        raise Unusable("off_schema", "the reply holds no answer")
+    fence = _FENCE.search(text)
+    # A fence inside thinking that never ends is a draft, not the answer.
+    if fence and not _THOUGHT_START.search(text):
         try:
-            return jsontext.loads(fenced[1])
+            return jsontext.loads(fence[1])
         except ValueError:
             pass
-    raise Unusable(
-        "off_schema", f"the reply is not JSON: {clip(rest, 200)}" if rest else "the reply holds no answer"
-    )
+    raise Unusable("off_schema", f"the reply is not JSON: {clip(text, _SHOWN_LENGTH)}")
 
 
 def label_probability(tokens: list[Json] | None, field: str) -> float | None:
-    """The joint probability of the tokens that spell the label's value."""
+    """The joint probability of the tokens that spell the value of `field`, or None if they do not show it."""
+    if not tokens:
+        return None
     try:
-        # Bytes, since a token may end in the middle of a character.
-        pieces = [
-            bytes(token["bytes"]) if token.get("bytes") else token["token"].encode() for token in tokens or ()
-        ]
-        logprobs = [float(token["logprob"]) for token in tokens or ()]
+        pieces = [_bytes_of(token) for token in tokens]
+        logprobs = [float(token["logprob"]) for token in tokens]
     except (LookupError, TypeError, ValueError, AttributeError):
         return None
-    text, depth, span = b"".join(pieces), 0, None
-    thoughts = (
-        list(re.finditer(_THOUGHT_END.pattern.encode(), text, re.I)) if text.lstrip()[:1] != b"{" else []
-    )
-    pair = rb'("(?:[^"\\]|\\.)*")(?:\s*:\s*(?:"((?:[^"\\]|\\.)*)"|([\w.+-]+)))?|[{}]'
-    for found in re.compile(pair).finditer(text, thoughts[-1].end() if thoughts else 0):
-        depth += {b"{": 1, b"}": -1}.get(found[0], 0)
-        if depth == 1 and found[1] == jsontext.dumps(field).encode() and found.lastindex in (2, 3):
-            span = found.span(found.lastindex)
-    if span is None:
+    label = _find_value(b"".join(pieces), field)
+    if label is None:
         return None
-    total, start = 0.0, 0
+
+    total = 0.0
+    start = 0
     for piece, logprob in zip(pieces, logprobs, strict=True):
-        total += logprob if start < span[1] and start + len(piece) > span[0] else 0
-        start += len(piece)
+        end = start + len(piece)
+        overlaps_label = start < label.end and end > label.start
+        if overlaps_label:
+            total += logprob
+        start = end
     return math.exp(min(0.0, total))
+
+
+def _bytes_of(token: Json) -> bytes:
+    """A token may end in the middle of a character, so its bytes are preferred to its text."""
+    if token.get("bytes"):
+        return bytes(token["bytes"])
+    text: str = token["token"]
+    return text.encode()
+
+
+def _find_value(reply: bytes, field: str) -> _Span | None:
+    """Where a top-level field's value is in the reply, without its quotes. Of several, the last counts."""
+    key = jsontext.dumps(field).encode()
+    span = None
+    depth = 0
+    for found in re.compile(_BRACE_OR_KEY).finditer(reply, _answer_start(reply)):
+        part = found.lastgroup
+        if part == "open":
+            depth += 1
+        elif part == "close":
+            depth -= 1
+        elif part in ("quoted_value", "bare_value") and depth == 1 and found["key"] == key:
+            span = _Span(found.start(part), found.end(part))
+    return span
+
+
+def _answer_start(reply: bytes) -> int:
+    """Where the thinking ends, or 0 if there is none."""
+    if reply.lstrip().startswith(b"{"):  # Any tag in such a reply is inside a JSON string.
+        return 0
+    thought_ends = re.finditer(_THOUGHT_END.pattern.encode(), reply, re.I)
+    return max((found.end() for found in thought_ends), default=0)

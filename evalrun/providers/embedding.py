@@ -9,13 +9,19 @@ from evalrun.core.errors import UsageError, clip
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
-_WEIGHTS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_REMEMBERED_TEXTS = 4096
+_SHOWN_LENGTH = 160
+
+_TOKENIZER = "tokenizer.json"
+_WEIGHTS = "onnx/model_quantized.onnx"
+_WEIGHTS_IN_A_FOLDER = (_WEIGHTS, "model_quantized.onnx", "onnx/model.onnx", "model.onnx")  # best first
 
 
 def require_extra() -> None:
+    """Imports the optional libraries with their telemetry off, or says how to install them."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         import huggingface_hub  # noqa: F401
         import onnxruntime  # noqa: F401
         import tokenizers  # noqa: F401
@@ -27,6 +33,7 @@ def require_extra() -> None:
 
 
 def load(model: str | None, folder: Path) -> "Embedder":
+    """Loads a model once for each process. `model` is a path from `folder`, or a Hugging Face repository."""
     require_extra()
     name = model or DEFAULT_MODEL
     return _load(name, (folder / name).resolve())
@@ -36,27 +43,42 @@ def load(model: str | None, folder: Path) -> "Embedder":
 def _load(name: str, folder: Path) -> "Embedder":
     try:
         if folder.is_dir():
-            weights = next(
-                (folder / file for file in _WEIGHTS if (folder / file).exists()), folder / _WEIGHTS[0]
-            )
-            return Embedder(str(weights), str(folder / "tokenizer.json"))
-        return Embedder(_download(name, _WEIGHTS[0]), _download(name, "tokenizer.json"))
-    except Exception as error:  # the hub's client and the runtime each raise their own kinds
+            weights = str(_weights_in(folder))
+            tokenizer = str(folder / _TOKENIZER)
+        else:
+            weights = _download(name, _WEIGHTS)
+            tokenizer = _download(name, _TOKENIZER)
+        return Embedder(weights, tokenizer)
+    except Exception as error:  # The hub's client and the runtime each raise their own kinds.
+        reason = " ".join(str(error).split())
         raise UsageError(
-            f"the model '{name}' cannot be loaded ({clip(' '.join(str(error).split()), 160)}). "
-            f"Name a Hugging Face repository or a folder that holds {_WEIGHTS[0]} and tokenizer.json."
+            f"the model '{name}' cannot be loaded ({clip(reason, _SHOWN_LENGTH)}). "
+            f"Name a Hugging Face repository or a folder that holds {_WEIGHTS} and {_TOKENIZER}."
         ) from None
 
 
+def _weights_in(folder: Path) -> Path:
+    """The folder's weights file. If it has none, the usual path, so that the error names that."""
+    for file in _WEIGHTS_IN_A_FOLDER:
+        if (folder / file).exists():
+            return folder / file
+    return folder / _WEIGHTS
+
+
 def _download(repository: str, file: str) -> str:
+    """The path of a repository's file on this machine, which is fetched only if it is not here yet."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     # Once it is here, a run makes no request, and the model cannot change under a gate.
     cached = try_to_load_from_cache(repository, file)
-    return cached if isinstance(cached, str) else hf_hub_download(repository, file)
+    if isinstance(cached, str):
+        return cached
+    return hf_hub_download(repository, file)
 
 
 class Embedder:
+    """Turns texts into vectors, which are close where the texts mean much the same."""
+
     def __init__(self, weights: str, tokenizer: str) -> None:
         import onnxruntime
         from tokenizers import Tokenizer, Truncation
@@ -65,16 +87,20 @@ class Embedder:
         self._tokenizer = Tokenizer.from_file(tokenizer).compile()
         self._truncation = Truncation(MAX_TOKENS)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # one short text gains nothing from more
+        options.intra_op_num_threads = 1  # One short text gains nothing from more.
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._inputs = [node.name for node in self._session.get_inputs()]
-        self._remembered = lru_cache(maxsize=4096)(self.embed)  # pairing lists compares each text often
+        # Pairing the items of two lists compares each text many times.
+        self._cached_embed = lru_cache(maxsize=_REMEMBERED_TEXTS)(self.embed)
 
     def embed(self, text: str) -> Any:
-        """A unit vector. Texts go one at a time: in a quantized model, a batch's rows change each other."""
+        """The text as a vector of length 1: the mean of its tokens' vectors, rescaled.
+
+        Texts go one at a time, because in a quantized model the rows of a batch change each other.
+        """
         import numpy
 
-        text = text.encode(errors="replace").decode()  # the tokenizer refuses a lone surrogate
+        text = text.encode(errors="replace").decode()  # The tokenizer refuses a lone surrogate.
         encoded = self._tokenizer.encode(text, padding=None, truncation=self._truncation)
         arrays = {
             "input_ids": encoded.ids,
@@ -82,8 +108,12 @@ class Embedder:
             "token_type_ids": encoded.type_ids,
         }
         feed = {name: numpy.array([arrays[name]], dtype=numpy.int64) for name in self._inputs}
-        vector = self._session.run(None, feed)[0][0].astype(float).mean(axis=0)
+        outputs = self._session.run(None, feed)
+        batch = outputs[0]
+        token_vectors = batch[0].astype(float)
+        vector = token_vectors.mean(axis=0)
         return vector / numpy.linalg.norm(vector)
 
     def similarity(self, a: str, b: str) -> float:
-        return float(self._remembered(a) @ self._remembered(b))
+        """The cosine similarity of two texts, from -1 to 1."""
+        return float(self._cached_embed(a) @ self._cached_embed(b))
