@@ -14,40 +14,51 @@ from evalrun.core.jsontext import as_text, is_number, same
 from evalrun.core.schemas import Schema, Shape
 from evalrun.records import Json, Prediction
 
+_Complain = Callable[[str, str], None]  # Takes a key under `classifier`, and what is wrong with it.
+_ZERO_WIDTH_SPACE = "\u200b"
+
 
 def match(value: Any, options: list[Any], *, loose: bool) -> Any:
-    """The one option that `value` spells, letter case aside, or None.
+    """The option that `value` spells, letter case aside. None if it spells none, or could be several.
 
     `loose` also allows for what spreadsheets do: stray spaces, and `010` or `true` stored as 10 or TRUE.
     """
     if isinstance(value, str) and value in options:
         return options[options.index(value)]
-    if isinstance(value, dict | list) or value is None:
+    if value is None or isinstance(value, dict | list):
         return None
-    if not loose:
+    if loose:
+        return _match_loosely(value, options)
+    if isinstance(value, str):
+        wanted = value.casefold()
+        found = [option for option in options if isinstance(option, str) and option.casefold() == wanted]
+    else:
         found = [option for option in options if same(option, value)]
-        if isinstance(value, str):
-            found = [
-                option
-                for option in options
-                if isinstance(option, str) and option.casefold() == value.casefold()
-            ]
-        return found[0] if len(found) == 1 else None
-    # A stored 1.1 could have been typed as 1.1 or as 1.10, so a number has one way to match.
-    for spelling in (_as_number,) if is_number(value) else (str.strip, fold, _as_number):
-        wanted = spelling(as_text(value))
-        found = [option for option in options if spelling(as_text(option)) == wanted]
+    return found[0] if len(found) == 1 else None
+
+
+def _match_loosely(value: Any, options: list[Any]) -> Any:
+    """Tries ever more forgiving ways to spell the value, until one of them picks out a single option."""
+    spellings: tuple[Callable[[str], str], ...] = (str.strip, fold, _as_number)
+    if is_number(value):
+        # A stored 1.1 could have been typed as 1.1 or as 1.10, so its digits must not choose between them.
+        spellings = (_as_number,)
+    for spell in spellings:
+        wanted = spell(as_text(value))
+        found = [option for option in options if spell(as_text(option)) == wanted]
         if wanted and len(found) == 1:
             return found[0]
     return None
 
 
 def fold(text: str) -> str:
-    """A name without the differences that nobody sees or means."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split()).casefold()
+    """A name without the differences that nobody sees or means: Unicode form, spacing and letter case."""
+    visible = unicodedata.normalize("NFC", text).replace(_ZERO_WIDTH_SPACE, "")
+    return " ".join(visible.split()).casefold()
 
 
 def _as_number(text: str) -> str:
+    """One spelling for every way to write a number, such as `1,50` and `1.5`. Empty for any other text."""
     try:
         return repr(float(text.replace(",", ".")))
     except ValueError:
@@ -62,22 +73,28 @@ def normalise(value: Any, shape: Shape | None, *, loose: bool) -> Any:
         kept = {}
         for name, item in value.items():
             child = shape.child(name)
-            if item is not None or child is None or child.nullable or name in shape.required:
-                kept[name] = normalise(item, child, loose=loose)
+            is_forbidden_null = item is None and child is not None and not child.nullable
+            if is_forbidden_null and name not in shape.required:
+                continue
+            kept[name] = normalise(item, child, loose=loose)
         return kept
     if isinstance(value, list):
         return [normalise(item, shape.item, loose=loose) for item in value]
-    found = match(value, shape.enum, loose=loose) if shape.enum else None
-    return value if found is None else found
+    if not shape.enum:
+        return value
+    option = match(value, shape.enum, loose=loose)
+    return value if option is None else option
 
 
 @dataclass(frozen=True)
 class Output:
+    """What an answer must look like, and which of its fields hold the label and the confidence."""
+
     schema: Schema
     label_field: str | None = None
     confidence_field: str | None = None
     reject_label: str | None = None
-    meanings: dict[str, str] = field(default_factory=dict)
+    meanings: dict[str, str] = field(default_factory=dict)  # what each label under `labels:` means
 
     @cached_property
     def shape(self) -> Shape:
@@ -86,101 +103,178 @@ class Output:
     @cached_property
     def options(self) -> list[Any]:
         """The values that the label may take, the reject label among them."""
-        options = _options(self.shape.child(self.label_field) if self.label_field else None)
-        missing = self.reject_label is not None and self.reject_label not in map(as_text, options)
-        return [*options, self.reject_label] if missing else options
+        options = _options_of(self.shape, self.label_field)
+        if self.reject_label is None or self.reject_label in map(as_text, options):
+            return options
+        return [*options, self.reject_label]
 
     @cached_property
     def labels(self) -> list[str]:
+        """The options as text, without the reject label."""
         return [name for name in map(as_text, self.options) if name != self.reject_label]
 
     @cached_property
-    def _fault(self) -> Callable[[Any], str | None]:
-        return schemas.validator(self.schema)
+    def confidence_scale(self) -> float:
+        """The confidence that means certainty: 1, unless the schema gives a higher `maximum`, such as 100."""
+        shape = self.shape.child(self.confidence_field or "")
+        if shape is None:
+            return 1.0
+        maximums = [part["maximum"] for part in shape.parts if "maximum" in part]
+        return float(max([1, *maximums]))
 
     @cached_property
-    def confidence_scale(self) -> float:
-        shape = self.shape.child(self.confidence_field or "")
-        return float(max([1, *(part.get("maximum", 1) for part in (shape.parts if shape else ()))]))
+    def _schema_fault(self) -> Callable[[Any], str | None]:
+        return schemas.validator(self.schema)
 
     def wrap(self, value: Any) -> Any:
-        """A bare value is the label, or else the schema's one field."""
-        name = self.label_field or (self.shape.names[0] if len(self.shape.names) == 1 else None)
-        return value if isinstance(value, dict) or name is None else {name: value}
-
-    def _is_listed(self, output: Any) -> bool:
-        """All that the schema of a plain `labels:` asks, without the cost of loading a validator."""
-        label = output.get("label") if isinstance(output, dict) else None
-        return isinstance(label, str) and label in self.meanings
+        """Makes an answer of a bare value, which is taken as the label, or else as the schema's one field."""
+        if isinstance(value, dict):
+            return value
+        if self.label_field:
+            return {self.label_field: value}
+        if len(self.shape.names) == 1:
+            return {self.shape.names[0]: value}
+        return value
 
     def accept(self, value: Any, *, loose: bool = False) -> Prediction:
-        """The answer as a prediction, if it fits the user's whole schema."""
+        """The answer as a prediction. Raises Unusable if it does not fit the user's whole schema."""
         output: Json = normalise(value, self.shape, loose=loose)
-        rejected = False
-        if isinstance(output, dict) and self.label_field and self.reject_label is not None:
-            label = match(output.get(self.label_field), self.options, loose=loose)
-            if rejected := label is not None and as_text(label) == self.reject_label:
-                output[self.label_field] = label
-        # A refusal need not fill in the rest of an answer.
-        if not rejected and not self._is_listed(output) and (fault := self._fault(output)):
-            raise Unusable("off_schema", f"the answer does not fit the schema: {fault}")
+        rejected = self.reject_label is not None and self._recognise_rejection(output, loose)
+
+        # A rejection need not fill in the rest of an answer.
+        if not rejected and not self._has_listed_label(output):
+            fault = self._schema_fault(output)
+            if fault:
+                raise Unusable("off_schema", f"the answer does not fit the schema: {fault}")
+
         confidence = output.get(self.confidence_field) if self.confidence_field else None
         if confidence is not None:
-            if not is_number(confidence) or not 0 <= confidence <= self.confidence_scale:
-                raise Unusable(
-                    "off_schema",
-                    f"the confidence {as_text(confidence)} is not from 0 to {self.confidence_scale:g}",
-                )
-            confidence /= self.confidence_scale
+            confidence = self._as_probability(confidence)
         return Prediction(output, rejected=rejected, confidence=confidence)
 
+    def _recognise_rejection(self, output: Any, loose: bool) -> bool:
+        """Whether the answer's label is the reject label. If so, it is respelt in place as configured."""
+        if not self.label_field or not isinstance(output, dict):
+            return False
+        label = match(output.get(self.label_field), self.options, loose=loose)
+        if label is None or as_text(label) != self.reject_label:
+            return False
+        output[self.label_field] = label
+        return True
 
-def _options(shape: Shape | None) -> list[Any]:
+    def _has_listed_label(self, output: Any) -> bool:
+        """Checks all that a plain `labels:` asks of an answer, without the cost of loading a validator."""
+        if not isinstance(output, dict):
+            return False
+        label = output.get("label")
+        return isinstance(label, str) and label in self.meanings
+
+    def _as_probability(self, confidence: Any) -> float:
+        scale = self.confidence_scale
+        if not is_number(confidence) or not 0 <= confidence <= scale:
+            raise Unusable("off_schema", f"the confidence {as_text(confidence)} is not from 0 to {scale:g}")
+        probability: float = confidence / scale
+        return probability
+
+
+def _options_of(answer: Shape, name: str | None) -> list[Any]:
+    """The values that a field of the answer may take. Empty unless it is an enum or a boolean."""
+    shape = answer.child(name) if name else None
     if shape is None:
         return []
-    return shape.enum or ([True, False] if shape.types - {"null"} == {"boolean"} else [])
-
-
-def _label_schema(labels: dict[str, str]) -> Schema:
-    label: Schema = {"type": "string", "enum": list(labels)}
-    if any(labels.values()):
-        label["description"] = "\n".join(f"{name}: {text}" for name, text in labels.items() if text)
-    return {"type": "object", "properties": {"label": label}, "required": ["label"]}
+    if shape.enum:
+        return shape.enum
+    if shape.types - {"null"} == {"boolean"}:
+        return [True, False]
+    return []
 
 
 def resolve(
     settings: ClassifierSettings, schema: Schema | None, source: Source, problems: Problems
 ) -> Output:
-    def problem(key: str, message: str) -> None:
+    """Works out the contract from the config, and adds what is wrong with it to `problems`.
+
+    `schema` is None where the config gives `labels` instead.
+    """
+
+    def complain(key: str, message: str) -> None:
         problems.append(f"{source.where('classifier', key)}: {message}")
 
-    labels, reject = dict(settings.labels or {}), settings.reject_label
+    meanings = dict(settings.labels or {})
     if schema is None:
-        if reject is not None and match(reject, list(labels), loose=True) is None:
-            labels[reject] = "none of the other labels applies"
-        schema = _label_schema(labels)
+        meanings = _with_reject_label(meanings, settings.reject_label)
+        schema = _label_schema(meanings)
     schema = {"type": "object", **schema}
     shape = Shape(schema)
     if shape.types != {"object"}:
-        problem("schema", "the answer must be an object. Put the value in a property of `type: object`.")
+        complain("schema", "the answer must be an object. Put the value in a property of `type: object`.")
 
-    enums = [name for name in shape.names if len(getattr(shape.child(name), "enum", ())) > 0]
-    label_field = settings.label_field or (enums[0] if len(enums) == 1 else None)
-    options = _options(shape.child(label_field)) if label_field else []
-    if label_field and not options:
-        problem("label_field", f"'{label_field}' is not an enum in the schema. {suggest(label_field, enums)}")
-    if reject is not None:
-        found = match(reject, options, loose=True)
-        reject = reject if found is None else as_text(found)
-        if not label_field:
-            problem("reject_label", "rejection needs a label. Give the schema an enum, or set label_field.")
-        elif all(as_text(option) == reject for option in options):
-            problem("reject_label", "is the only label. Add the labels to choose among.")
+    label_field = _resolve_label_field(settings, shape, complain)
+    reject_label = _resolve_reject_label(settings, shape, label_field, complain)
+    confidence_field = _resolve_confidence_field(settings, shape, complain)
+    return Output(schema, label_field, confidence_field, reject_label, meanings)
 
-    confidence: str | None = settings.confidence_field or "confidence"
-    declared = shape.child(confidence) if confidence in shape.names and confidence else None
-    if settings.confidence_field and not (declared.is_number if declared else settings.labels):
-        problem("confidence_field", f"'{confidence}' is not a number in the schema. Check its name and type.")
-    if declared and not declared.is_number:
-        confidence = None
-    return Output(schema, label_field, confidence, reject, labels)
+
+def _with_reject_label(meanings: dict[str, str], reject_label: str | None) -> dict[str, str]:
+    """Adds the reject label where the user has not listed it, so that the model is able to choose it."""
+    if reject_label is None or match(reject_label, list(meanings), loose=True) is not None:
+        return meanings
+    return {**meanings, reject_label: "none of the other labels applies"}
+
+
+def _label_schema(meanings: dict[str, str]) -> Schema:
+    """The schema that `labels:` is short for."""
+    label: Schema = {"type": "string", "enum": list(meanings)}
+    explained = [f"{name}: {meaning}" for name, meaning in meanings.items() if meaning]
+    if explained:
+        label["description"] = "\n".join(explained)
+    return {"type": "object", "properties": {"label": label}, "required": ["label"]}
+
+
+def _resolve_label_field(settings: ClassifierSettings, shape: Shape, complain: _Complain) -> str | None:
+    """The field that the config names, or else the schema's only enum."""
+    enums = [name for name in shape.names if _is_enum(shape.child(name))]
+    name = settings.label_field
+    if not name:
+        return enums[0] if len(enums) == 1 else None
+    if not _options_of(shape, name):
+        complain("label_field", f"'{name}' is not an enum in the schema. {suggest(name, enums)}")
+    return name
+
+
+def _is_enum(shape: Shape | None) -> bool:
+    return shape is not None and bool(shape.enum)
+
+
+def _resolve_reject_label(
+    settings: ClassifierSettings, shape: Shape, label_field: str | None, complain: _Complain
+) -> str | None:
+    """The reject label, spelt as in the schema if it is one of the options there."""
+    reject_label: str | None = settings.reject_label
+    if reject_label is None:
+        return None
+    if not label_field:
+        complain("reject_label", "rejection needs a label. Give the schema an enum, or set label_field.")
+        return reject_label
+
+    options = _options_of(shape, label_field)
+    listed = match(reject_label, options, loose=True)
+    if listed is not None:
+        reject_label = as_text(listed)
+    if all(as_text(option) == reject_label for option in options):
+        complain("reject_label", "is the only label. Add the labels to choose among.")
+    return reject_label
+
+
+def _resolve_confidence_field(settings: ClassifierSettings, shape: Shape, complain: _Complain) -> str | None:
+    """The field that the config names, or else `confidence`. None if the schema says it is not a number."""
+    name = settings.confidence_field or "confidence"
+    declared = shape.child(name) if name in shape.names else None
+    if declared is not None and declared.is_number:
+        return name
+
+    # A plain `labels:` has nowhere to declare a confidence, yet an answer may still carry one.
+    may_be_undeclared = declared is None and bool(settings.labels)
+    if settings.confidence_field and not may_be_undeclared:
+        complain("confidence_field", f"'{name}' is not a number in the schema. Check its name and type.")
+    return name if declared is None else None
