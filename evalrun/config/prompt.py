@@ -1,64 +1,95 @@
 """The prompt template, which sees the input columns and nothing else."""
 
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
 
 from evalrun.core.errors import UsageError, listing, nearest
 from evalrun.core.jsontext import as_text
 from evalrun.records import Json
 
+if TYPE_CHECKING:
+    # Jinja is slow to import, so that waits until a config has a template.
+    from jinja2 import Environment, Template
+
 Render = Callable[[Json], str]
 
 
 def variable(column: str) -> str:
-    """A column's name in a template: `Review text` is `{{ Review_text }}`."""
+    """A column's name in a template: `Review text` is `{{ Review_text }}`, and `2nd` is `{{ _2nd }}`."""
     return re.sub(r"\W|^(?=\d)", "_", column)
 
 
 def compile_prompt(template: str | None, columns: list[str]) -> Render:
-    names = {variable(column): column for column in columns}
-    example = " ".join(f"{{{{ {name} }}}}" for name in names)
+    """A function that turns a row's input into its prompt. With no template, that is the one input column."""
+    column_of = {variable(column): column for column in columns}
     if template is None:
         if len(columns) > 1:
-            raise UsageError(f'with several input columns, add a prompt such as "{example}".')
+            raise UsageError(f'with several input columns, add a prompt such as "{_tags(column_of)}".')
         return lambda row: as_text(row[columns[0]])
 
-    from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    def shown(value: Any) -> str:
-        return str(value) if isinstance(value, Undefined) else as_text(value)
-
-    environment = ImmutableSandboxedEnvironment(
-        undefined=StrictUndefined,
-        keep_trailing_newline=True,
-        finalize=shown,
-        comment_start_string="\0{#",  # no comments: `{#id}` in a prompt is text to send
-    )
-    try:
-        used = meta.find_undeclared_variables(environment.parse(template))
-        compiled = environment.from_string(template)
-    except TemplateSyntaxError as error:
-        raise UsageError(
-            f"line {error.lineno} of the prompt: {error.message}. Write a column as {example}, "
-            "and put literal '{{' or '{%' inside {% raw %}...{% endraw %}."
-        ) from None
-    problems = [
-        f"{{{{ {name} }}}} is not an input column. "
-        + (f"Did you mean '{match}'? " if (match := nearest(name, names)) else "")
-        + f"The input columns are: {listing(names)}."
-        for name in sorted(used - set(names))
-    ]
-    if problems or not used:
-        raise UsageError(*problems or [f"the prompt shows the model no input. Add {example}."])
+    compiled = _compile(template, variables=list(column_of))
 
     def render(row: Json) -> str:
         try:
-            return compiled.render({name: row[column] for name, column in names.items()})
+            return compiled.render({name: row[column] for name, column in column_of.items()})
         except Exception as error:
             raise UsageError(
                 f"the prompt cannot be filled in ({type(error).__name__}). Check what it reads."
             ) from None
 
     return render
+
+
+def _compile(template: str, variables: list[str]) -> "Template":
+    from jinja2 import TemplateSyntaxError, meta
+
+    environment = _sandbox()
+    try:
+        used = meta.find_undeclared_variables(environment.parse(template))
+        compiled = environment.from_string(template)
+    except TemplateSyntaxError as error:
+        raise UsageError(
+            f"line {error.lineno} of the prompt: {error.message}. Write a column as {_tags(variables)}, "
+            "and put literal '{{' or '{%' inside {% raw %}...{% endraw %}."
+        ) from None
+    _check_variables(used, variables)
+    return compiled
+
+
+def _sandbox() -> "Environment":
+    from jinja2 import StrictUndefined, Undefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    def shown(value: Any) -> str:
+        if isinstance(value, Undefined):
+            return str(value)  # This is where a StrictUndefined raises its error.
+        return as_text(value)
+
+    return ImmutableSandboxedEnvironment(
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+        finalize=shown,
+        # `{#id}` in a prompt is text to send, so a comment starts with something that nobody types.
+        comment_start_string="\0{#",
+    )
+
+
+def _check_variables(used: set[str], variables: list[str]) -> None:
+    """A template must read at least one input column, and nothing else."""
+    if not used:
+        raise UsageError(f"the prompt shows the model no input. Add {_tags(variables)}.")
+    unknown = sorted(used - set(variables))
+    if unknown:
+        raise UsageError(*[_explain_unknown(name, variables) for name in unknown])
+
+
+def _explain_unknown(name: str, variables: list[str]) -> str:
+    meant = nearest(name, variables)
+    hint = f"Did you mean '{meant}'? " if meant else ""
+    return f"{_tags([name])} is not an input column. {hint}The input columns are: {listing(variables)}."
+
+
+def _tags(variables: Collection[str]) -> str:
+    """The variables as a template writes them: `{{ title }} {{ body }}`."""
+    return " ".join("{{ " + name + " }}" for name in variables)

@@ -5,11 +5,17 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
 from evalrun.config.source import Key, Source
 from evalrun.core.errors import Problems, UsageError, clip, nearest, suggest
 
 S = TypeVar("S", bound=BaseModel)
+_SHOWN_LENGTH = 40
+_UNKNOWN_KEY = "extra_forbidden"  # This is pydantic's name for the error.
+
+# What a value must be, by the first word of pydantic's name for the error, such as `int_parsing`.
 _EXPECTED = {
     "string": "text. Quote it if it starts with '{' or '['",
     "int": "a whole number",
@@ -23,66 +29,109 @@ _EXPECTED = {
 
 
 def validate(section: type[S], data: Any, source: Source, at: Sequence[Key], problems: Problems) -> S:
-    """Adds each mistake to `problems`. Goes on past those it can set aside, and else raises them all."""
+    """Reads `data`, which is at the path `at` in the config, and adds each mistake to `problems`.
+
+    So that the user sees many mistakes at once, it edits them out of `data` and tries again. When it meets
+    one that it cannot edit out, it raises a UsageError with all the problems so far.
+    """
     while True:
         try:
             return section.model_validate(data)
         except ValidationError as error:
-            errors = error.errors()
-        # A misspelt key is also a missing one; mend it first and look again.
-        unknown = [error for error in errors if error["type"] == "extra_forbidden"]
-        for fault in unknown or errors:
-            problems.append(f"{source.where(*at, *fault['loc'])}: {_explain(section, fault)}")
-        if not all([_set_aside(section, data, fault) for fault in unknown or errors]):  # noqa: C419
+            faults = error.errors()
+
+        # A misspelt key is also a missing one, so unknown keys are mended before the rest is looked at.
+        unknown_keys = [fault for fault in faults if fault["type"] == _UNKNOWN_KEY]
+        if unknown_keys:
+            faults = unknown_keys
+        for fault in faults:
+            place = source.where(*at, *fault["loc"])
+            problems.append(f"{place}: {_explain(section, fault)}")
+
+        edited_out = [_set_aside(section, data, fault) for fault in faults]
+        if not all(edited_out):
             raise UsageError(*dict.fromkeys(problems))
 
 
-def _keys(section: Any, path: Sequence[Key]) -> list[str]:
-    for key in path:
-        fields = {field.alias or name: field for name, field in section.model_fields.items()}
-        if key in fields:  # otherwise an index or a free name, inside a list or mapping of sections
-            section = _section_in(fields[key].annotation) or section
-    return [field.alias or name for name, field in section.model_fields.items()]
-
-
-def _section_in(annotation: Any) -> Any:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_section_in, typing.get_args(annotation))), None)
-
-
-def _explain(section: type[BaseModel], fault: Any) -> str:
-    kind, value = fault["type"], fault["input"]
-    if kind == "extra_forbidden":
-        return f"unknown key. {suggest(str(fault['loc'][-1]), _keys(section, fault['loc'][:-1]))}"
+def _explain(section: type[BaseModel], fault: ErrorDetails) -> str:
+    """One of pydantic's errors, in words for someone who is editing YAML."""
+    kind = fault["type"]
+    if kind == _UNKNOWN_KEY:
+        *path, key = fault["loc"]
+        return f"unknown key. {suggest(str(key), _keys_at(section, path))}"
     if kind == "missing":
         return "is missing. Add it."
     if kind == "value_error":
         return f"{fault['ctx']['error']}."
     if kind == "literal_error":
-        options = fault["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        return f"'{clip(str(value), 40)}' is not known. {suggest(str(value), options)}"
-    if expected := _EXPECTED.get(kind.partition("_")[0]):
-        return f"must be {expected}."
+        value = str(fault["input"])
+        options = _options_in(fault["ctx"]["expected"])
+        return f"'{clip(value, _SHOWN_LENGTH)}' is not known. {suggest(value, options)}"
+    first_word = kind.split("_")[0]
+    if first_word in _EXPECTED:
+        return f"must be {_EXPECTED[first_word]}."
     return f"{fault['msg'].replace('Input should', 'must')}."
 
 
-def _set_aside(section: type[BaseModel], data: Any, fault: Any) -> bool:
-    """Edits a mistake out of `data`, where that leads to no false complaints later."""
-    if not fault["loc"] or fault["type"] == "missing":
+def _options_in(phrase: str) -> list[str]:
+    """The options in a phrase of pydantic's, such as `'a', 'b' or 'c'`."""
+    return phrase.replace(" or ", ", ").replace("'", "").split(", ")
+
+
+def _keys_at(section: type[BaseModel], path: Sequence[Key]) -> list[str]:
+    """The keys that may be written at a path beneath the section."""
+    for key in path:
+        # Any other key is an index or a free name, inside a list or a mapping of sections.
+        field = _fields_by_key(section).get(str(key))
+        if field is not None:
+            section = _section_in(field.annotation) or section
+    return list(_fields_by_key(section))
+
+
+def _fields_by_key(section: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in section.model_fields.items()}
+
+
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    """The first section that a type mentions, such as `Bounds` in `dict[str, Bounds] | None`."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    for argument in typing.get_args(annotation):
+        section = _section_in(argument)
+        if section is not None:
+            return section
+    return None
+
+
+def _set_aside(section: type[BaseModel], data: Any, fault: ErrorDetails) -> bool:
+    """Edits a mistake out of `data` if it can, and says whether it did."""
+    if not _is_safe_to_remove(fault):
         return False
     *path, key = fault["loc"]
-    if fault["type"] != "extra_forbidden" and (fault["loc"][0] != "run" and key != "max_tokens"):
-        return False
+    parent = data
     try:
         for step in path:
-            data = data[step]
-        value = data.pop(key)
+            parent = parent[step]
+        value = parent.pop(key)
     except (LookupError, TypeError, AttributeError):
         return False
-    meant = nearest(key, _keys(section, path)) if fault["type"] == "extra_forbidden" else None
-    if meant and meant not in data:
-        data[meant] = value
-        if key in getattr(data, "lines", ()):
-            data.lines[meant] = data.lines[key]
+
+    if fault["type"] == _UNKNOWN_KEY:
+        meant = nearest(str(key), _keys_at(section, path))
+        if meant and meant not in parent:
+            parent[meant] = value
+            # A later complaint about the value should point at the line of the misspelt key.
+            if key in getattr(parent, "lines", ()):
+                parent.lines[meant] = parent.lines[key]
     return True
+
+
+def _is_safe_to_remove(fault: ErrorDetails) -> bool:
+    """Whether the faulty key can be taken out without leading to false complaints later."""
+    path = fault["loc"]
+    if not path or fault["type"] == "missing":
+        return False
+    if fault["type"] == _UNKNOWN_KEY:
+        return True
+    # A bad value is removed only where its default can safely stand in for it.
+    return path[0] == "run" or path[-1] == "max_tokens"
