@@ -1,21 +1,31 @@
 """A release gate for LLM classifiers. `evalrun.run(config)` is the Python entry point."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from evalrun.core.errors import Rejected, UsageError
-from evalrun.records import Example, Measure, Prediction, Result, Run
 
 if TYPE_CHECKING:
-    from evalrun.pipeline.api import run
+    from evalrun.measures.values import Measure
+    from evalrun.records import Example, Prediction, Result
+    from evalrun.verdict.run import Run
+    from evalrun.workflows.api import run
 
 __version__ = "0.1.0"
 __all__ = ["Example", "Measure", "Prediction", "Rejected", "Result", "Run", "UsageError", "run"]
 
+# Imported on first use, so that `evalrun --version` and `from evalrun import Rejected` stay quick.
+_HOMES = {
+    "Example": "records",
+    "Prediction": "records",
+    "Result": "records",
+    "Measure": "measures.values",
+    "Run": "verdict.run",
+    "run": "workflows.api",
+}
+
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `evalrun --version` and `from evalrun import Rejected` stay quick.
-    if name == "run":
-        from evalrun.pipeline.api import run
-
-        return run
-    raise AttributeError(f"module 'evalrun' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evalrun' has no attribute {name!r}")
+    return getattr(import_module(f"evalrun.{_HOMES[name]}"), name)

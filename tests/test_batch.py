@@ -7,8 +7,8 @@ from support.project import WIRES, rows, wait_until
 from support.rules import demand
 from support.server import DROP, failure
 
-from evalrun.providers.batch import split
-from evalrun.providers.model import Request
+from evalrun.calls.batch import split
+from evalrun.calls.request import Request
 
 
 def polled(api):

@@ -7,7 +7,7 @@ import pytest
 from support.project import rows
 
 import evalrun
-from evalrun.analysis.compare import compare
+from evalrun.verdict.compare import Candidate, compare
 
 
 def flip(data, chosen):
@@ -157,9 +157,8 @@ def simulated(project, trials, accuracy, flips):
             was = draw < accuracy
             before.append(pair[was])
             after.append(pair[was != (draw < broken or draw > 1 - fixed)])
-        verdict = compare(
-            replace(right, examples=before), replace(right, examples=after), "not-worse", pooled=False
-        )
+        later = Candidate.of(replace(right, examples=after))
+        verdict = compare(replace(right, examples=before), later, "not-worse", means_only=True)
         nonzero += verdict.status != "passed"
     return nonzero / trials
 

@@ -6,8 +6,7 @@ from support.project import rows
 from support.server import Raw, envelope
 
 from evalrun import records
-from evalrun.config.settings import ModelSettings
-from evalrun.providers import prices
+from evalrun.providers import price_list
 
 EACH = (100 * 1 + 10 * 10) / 1e6
 
@@ -27,7 +26,7 @@ def test_remembered_prices_agree_with_the_price_list(provider, model, size, batc
     context = {"processing": "batch"} if batch else None
     wanted = calc_price(usage, model, provider_id=provider, price_context=context).total_price
     for _ in ("looked up", "remembered"):
-        price = prices.look_up(ModelSettings(provider=provider, model=model), "http://127.0.0.1").result()
+        price = price_list.listed(provider, model, "http://127.0.0.1")
         assert price.cost(records.Usage(size, 70, 300, 200, batch)) == pytest.approx(float(wanted))
 
 

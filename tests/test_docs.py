@@ -19,6 +19,7 @@ from support.project import ROOT, need
 from support.server import Raw
 
 from evalrun.config.reference import config_schema
+from evalrun.providers.registry import KEYS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SECTIONS = {
@@ -127,7 +128,7 @@ def test_the_github_workflow_passes_actionlint(project):
 
 
 def test_the_config_reference_matches_the_schema():
-    schema, lines = config_schema(), []
+    schema, lines = config_schema(KEYS), []
     assert SECTIONS.keys() == {"Settings", *schema["$defs"]}
     for name, title in SECTIONS.items():
         section = schema["$defs"].get(name, schema)

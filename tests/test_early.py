@@ -3,13 +3,12 @@
 import random
 import statistics
 import time
-from dataclasses import replace
 
 import pytest
 from support.project import rows
 
 import evalrun
-from evalrun.analysis.early import EarlyGate
+from evalrun.verdict.early import EarlyGate
 
 
 def test_10000_rows_are_decided_in_under_500_calls_at_the_median(project, api):
@@ -77,7 +76,7 @@ def test_at_most_1_percent_of_verdicts_are_wrong_at_the_threshold(project, gate,
     results = list(whole.examples)
     for _ in range(trials):
         generator.shuffle(results)
-        early = EarlyGate(replace(whole, examples=[]), [result.example for result in results])
+        early = EarlyGate(whole.setup, [result.example for result in results])
         assert any(early.add(result) for result in results)
         mistakes += all(early.settled.values()) != whole.passed
     print(mistakes / trials)

@@ -174,7 +174,7 @@ def test_user_code_cannot_end_the_run_as_a_pass(project, body):
 
 def test_a_crash_of_ours_is_exit_3(project):
     project.write(
-        "user.py", "import evalrun.analysis.gate as gate\ngate.measure = None\nclassify = lambda text: 'a'"
+        "user.py", "import evalrun.engine.decide as stage\nstage.measure = None\nclassify = lambda text: 'a'"
     )
     process = project.setup(rows(2), "python").start("run", "--junit", "junit.xml")
     assert "evalrun crashed" in process.communicate()[1]

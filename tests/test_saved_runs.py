@@ -7,13 +7,13 @@ import pytest
 from support.project import ROOT, rows
 from support.server import Said
 
-from evalrun.store import file
+from evalrun.store import reading, writing
 
 
 def test_a_small_run_file_needs_little_memory():
     tracemalloc.start()
     try:
-        assert file.read(ROOT / "tests/stored/run-format-1.json").examples
+        assert reading.read(ROOT / "tests/stored/run-format-1.json").examples
         assert tracemalloc.get_traced_memory()[1] < 50_000_000
     finally:
         tracemalloc.stop()
@@ -58,7 +58,7 @@ def test_a_file_that_is_not_a_whole_run_is_refused(project, damage):
 def test_a_format_1_file_opens_whole(project):
     path = ROOT / "tests/stored/run-format-1.json"
     stored = json.loads(path.read_text())
-    assert json.loads("".join(file.encode(file.read(path)))).items() >= stored.items()
+    assert json.loads("".join(writing.encode(reading.read(path)))).items() >= stored.items()
     assert project.cli("show", path, "--html", "page.html").last == stored["verdict"]
 
 

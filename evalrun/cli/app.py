@@ -11,9 +11,17 @@ from evalrun.core.secrets import redact, remember_environment
 
 # Each command is the function of its name in this module of the package.
 COMMANDS = {
-    **dict.fromkeys(("run", "sweep"), "running"),
-    **dict.fromkeys(("runs", "show", "compare", "rescore", "merge"), "history"),
-    **dict.fromkeys(("init", "check", "schema", "cache"), "setup"),
+    "run": "running",
+    "sweep": "running",
+    "runs": "history",
+    "show": "history",
+    "compare": "history",
+    "rescore": "history",
+    "merge": "history",
+    "init": "setup",
+    "check": "setup",
+    "schema": "setup",
+    "cache": "setup",
 }
 
 
@@ -37,7 +45,8 @@ def _root(
 def build(wanted: str) -> typer.Typer:
     """With only the wanted command, if there is one: loading them all would slow a small run."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, callback=_root)
-    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+    names = [wanted] if wanted in COMMANDS else list(COMMANDS)
+    for name in names:
         command = getattr(import_module(f"evalrun.cli.{COMMANDS[name]}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
@@ -48,7 +57,8 @@ def build(wanted: str) -> typer.Typer:
 
 def invoke(arguments: list[str]) -> int:
     try:
-        build("".join(arguments[:1]))(arguments, prog_name="evalrun")
+        app = build(arguments[0] if arguments else "")
+        app(arguments, prog_name="evalrun")
     except SystemExit as end:
         return end.code if isinstance(end.code, int) else 3
     except KeyboardInterrupt:

@@ -59,5 +59,7 @@ def overrides(
     concurrency: int | None = None,
     max_errors: int | None = None,
 ) -> list[str | tuple[str, object]]:
+    """The `--set` assignments, and then the options that are short for one."""
     named = {"classifier.model": model, "run.concurrency": concurrency, "run.max_errors": max_errors}
-    return [*(assignments or ()), *((key, value) for key, value in named.items() if value is not None)]
+    given = [(key, value) for key, value in named.items() if value is not None]
+    return [*(assignments or ()), *given]

@@ -1,34 +1,23 @@
 """The commands that work on saved runs."""
 
-import sys
-from itertools import islice
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from evalrun.analysis import compare as comparing
-from evalrun.cli import console, flags
-from evalrun.config.source import Source
-from evalrun.core.files import home
-from evalrun.pipeline import saved
-from evalrun.pipeline.finish import conclude
-from evalrun.pipeline.options import Options
-from evalrun.pipeline.prepare import find_before
-from evalrun.reports import outputs, report, terminal
+from evalrun.cli import flags
+from evalrun.cli.exits import refusals
+from evalrun.cli.progress import ShownProgress
+from evalrun.engine.options import RunOptions
+from evalrun.reports import console
 from evalrun.reports.examples import View
-from evalrun.store import file
-from evalrun.store import saved as store
-from evalrun.store.holdout import guard
+from evalrun.workflows.history import compare_runs, list_runs, show_run
+from evalrun.workflows.merge import merge_shards
+from evalrun.workflows.rescore import rescore_run
 
 
 def runs(limit: Annotated[int, Option("--limit", min=1, metavar="N", help="List at most N.")] = 20) -> None:
     """List the saved runs, newest first."""
-    found = list(islice(store.summaries(), limit + 1))
-    if found:
-        terminal.show(sys.stdout, [report.saved_runs(found[:limit])])
-    if not found or len(found) > limit:
-        terminal.say(sys.stdout, "--limit N lists more." if found else f"No runs are saved in {home()}.")
+    list_runs(limit)
 
 
 def show(
@@ -47,12 +36,10 @@ def show(
 ) -> None:
     """Print a saved run again, and exit with its code."""
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
-    with console.refusals(files):
-        outputs.check([files], [path := store.locate(run)])
-        found = guard(file.read(path), reveal=reveal)
-        raise Exit(
-            console.publish(report.of_run(found, View(failures, traceback, label, failed, errors)), files)
-        )
+    view = View(failures, traceback, label, only_failed=failed, only_errors=errors)
+    with refusals(files):
+        code = show_run(run, view, files, reveal=reveal)
+    raise Exit(code)
 
 
 def compare(
@@ -70,16 +57,9 @@ def compare(
 ) -> None:
     """Say whether a change made things worse, with a paired test."""
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
-    with console.refusals(files):
-        requirement = comparing.check_requirement(require or "not-worse")
-        outputs.check([files], paths := [store.locate(before), store.locate(after)])
-        earlier, later = map(file.read, paths)
-        comparison = comparing.compare(earlier, later, requirement)
-        raise Exit(
-            console.publish(
-                report.of_comparison(comparison, guard(later, reveal=reveal), View(failures)), files
-            )
-        )
+    with refusals(files):
+        code = compare_runs(before, after, require, View(failures), files, reveal=reveal)
+    raise Exit(code)
 
 
 def rescore(
@@ -100,25 +80,19 @@ def rescore(
     csv: flags.Csv = None,
 ) -> None:
     """Apply new labels, evaluators or thresholds to a run's saved answers."""
-    files, progress = (
-        flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv),
-        console.Progress(),
-    )
-    options = Options(
+    files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
+    options = RunOptions(
         overrides=flags.overrides(assignments, model, None, max_errors),
         reveal=reveal,
         traceback=traceback,
         against=against,
         require=require,
         notify=console.notify,
-        progress=progress,
+        progress=ShownProgress(),
     )
-    with console.refusals(files):
-        old = file.read(path := store.locate(run))
-        job = saved.prepare_rescore(old, Source.read(config), options)
-        outputs.check([files], [path, *job.inputs])
-        new = progress.during(lambda: saved.rescore(old, job))
-        raise Exit(console.publish(report.of_run(new, View(failures, traceback)), files))
+    with refusals(files):
+        code = rescore_run(run, config, options, View(failures, traceback), files)
+    raise Exit(code)
 
 
 def merge(
@@ -136,13 +110,7 @@ def merge(
 ) -> None:
     """Join the shards of a run, and give its verdict."""
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
-    options = Options(reveal=reveal, against=against, require=require, notify=console.notify)
-    with console.refusals(files):
-        options.check()
-        paths: list[Path] = [store.locate(name) for name in shards]
-        whole = saved.merge([(path, file.read(path)) for path in paths])
-        before, before_path = find_before(against, whole)
-        outputs.check([files], [*paths, *filter(None, [before_path])])
-        raise Exit(
-            console.publish(report.of_run(conclude(whole, before, options), View(failures, traceback)), files)
-        )
+    options = RunOptions(reveal=reveal, against=against, require=require, notify=console.notify)
+    with refusals(files):
+        code = merge_shards(shards, options, View(failures, traceback), files)
+    raise Exit(code)

@@ -8,17 +8,17 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from evalrun.calls import cache as replies
-from evalrun.cli import console, flags
-from evalrun.cli.running import prepare_variants
+from evalrun.calls.cache import clear as clear_cache
+from evalrun.cli import flags
+from evalrun.cli.exits import refusals
 from evalrun.config.reference import config_schema
-from evalrun.core.errors import UsageError
-from evalrun.core.files import home, shown
-from evalrun.pipeline import preview
-from evalrun.pipeline.options import Options
-from evalrun.pipeline.propose import Choices, write_config
-from evalrun.reports import terminal
-from evalrun.reports.blocks import Text
+from evalrun.core.files import shown
+from evalrun.data.guessing import Roles
+from evalrun.engine.options import RunOptions
+from evalrun.providers.registry import KEYS
+from evalrun.reports import console, terminal
+from evalrun.workflows.check import check_config
+from evalrun.workflows.init import Choices, write_config
 
 
 def init(
@@ -47,13 +47,12 @@ def init(
     """Write a config for a dataset."""
     given = {"sheet": sheet, "records": records, "encoding": encoding}
     reading = {key: value for key, value in given.items() if value}
-    with console.refusals():
-        lines = write_config(
-            dataset, output, Choices(inputs or [], label, id_column, provider, model, reading)
-        )
+    choices = Choices(Roles(inputs or [], label, id_column), provider, model, reading)
+    with refusals():
+        lines = write_config(dataset, output, choices)
     named = "" if output == flags.DEFAULT_CONFIG else f" {shlex.quote(shown(output))}"
     for line in (*lines, f"Next: evalrun run{named}"):
-        terminal.say(sys.stdout, line)
+        console.say(line)
 
 
 def check(
@@ -62,15 +61,13 @@ def check(
     traceback: flags.Traceback = False,
 ) -> None:
     """Validate a config and its variants, and report on the dataset."""
-    with console.refusals():
-        options = Options(overrides=flags.overrides(assignments), notify=console.notify)
-        job = prepare_variants(config, options, calling=False)[0]
-    terminal.show(sys.stdout, preview.health(job), Text("OK: the config and the dataset are valid", "good"))
+    with refusals():
+        check_config(config, RunOptions(overrides=flags.overrides(assignments), notify=console.notify))
 
 
 def schema() -> None:
     """Print the config's JSON Schema, for editors."""
-    terminal.write(sys.stdout, json.dumps(config_schema(), indent=2) + "\n")
+    terminal.write(sys.stdout, json.dumps(config_schema(KEYS), indent=2) + "\n")
 
 
 cache = Typer(no_args_is_help=True, help="Manage cached replies.")
@@ -79,11 +76,6 @@ cache = Typer(no_args_is_help=True, help="Manage cached replies.")
 @cache.command()
 def clear() -> None:
     """Delete the cached replies. Saved runs and the holdout record stay."""
-    with console.refusals():
-        try:
-            freed = replies.clear()
-        except OSError as error:
-            raise UsageError(
-                f"{home() / replies.FILE}: cannot be deleted ({error.strerror}). Check it."
-            ) from None
-    terminal.say(sys.stdout, f"Cleared {freed / 1e6:.1f} MB of cached replies.")
+    with refusals():
+        freed = clear_cache()
+    console.say(f"Cleared {freed / 1e6:.1f} MB of cached replies.")

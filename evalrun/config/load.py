@@ -1,21 +1,18 @@
-"""Reads a config and the files that it names, and checks all that needs no dataset."""
+"""Validates a config and reads its schemas: all that needs neither the dataset nor the provider."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrun.config import output
-from evalrun.config.prompt import Render, compile_prompt, variable
+from evalrun.config.output import Output, fold
+from evalrun.config.provider_keys import ProviderKeys
 from evalrun.config.settings import (
-    HTTP_PROVIDERS,
     ClassifierSettings,
     DatasetSettings,
     EvaluatorsSettings,
     RunSettings,
     Settings,
 )
-from evalrun.config.source import Assignment, Source
+from evalrun.config.source import Source
 from evalrun.config.validate import validate
 from evalrun.core import jsontext, schemas, yamltext
 from evalrun.core.errors import Problems, UsageError
@@ -23,20 +20,18 @@ from evalrun.core.files import read_text, shown
 from evalrun.core.schemas import Schema
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(NamedTuple):
     source: Source
     settings: Settings
-    variant: str | None
-    output: output.Output
+    run: RunSettings
+    output: Output
     input_schema: Schema | None
-    system: str | None
-    prompt: str | None
-    render: Render
 
     @property
     def name(self) -> str:
-        return self.settings.name or (self.source.path.stem if self.source.path else "eval")
+        if self.settings.name:
+            return self.settings.name
+        return self.source.path.stem if self.source.path else "eval"
 
     @property
     def dataset(self) -> DatasetSettings:
@@ -47,139 +42,134 @@ class Config:
         return self.settings.classifier
 
     @property
-    def run(self) -> RunSettings:
-        return self.settings.run or RunSettings()
-
-    @property
     def evaluators(self) -> EvaluatorsSettings:
         return self.settings.evaluators or EvaluatorsSettings()
 
 
 def columns_of(mapping: str | dict[str, str] | None) -> list[str]:
-    """The columns that `dataset.expected` or `classifier.output` names."""
-    return [] if mapping is None else [mapping] if isinstance(mapping, str) else list(mapping.values())
+    """The columns in a key that takes one column, or `{output field: column}`."""
+    if mapping is None:
+        return []
+    return [mapping] if isinstance(mapping, str) else list(mapping.values())
 
 
-def load_config(
-    source: Source, assignments: Sequence[Assignment], variant: str | None, problems: Problems
-) -> Config:
+def load_config(source: Source, providers: ProviderKeys, problems: Problems) -> Config:
     """Adds mistakes to `problems`, and raises them only when the dataset cannot be checked too."""
-    source.override(assignments, variant)
-    settings = validate(Settings, source.tree, source, (), problems)
+    settings = _validated(source, providers, problems)
+    _check_thresholds(settings, source, problems)
+    _check_variants(settings, source, providers, problems)
+    _check_classifier(settings.classifier, source, providers, problems)
+
+    blocking = Problems()
+    _check_dataset(settings.dataset, source, blocking)
+    schema = _read_output_schema(settings.classifier, source, blocking)
+    input_schema = _read_schema(settings.classifier.input_schema, "input_schema", source, blocking)
+    answer = None if blocking else output.resolve(settings.classifier, schema, source, blocking)
+    if input_schema:
+        _check_input_schema(input_schema, settings.dataset, source, problems)
+    if blocking or answer is None:
+        raise UsageError(*dict.fromkeys([*problems, *blocking]))
+    return Config(source, settings, settings.run or RunSettings(), answer, input_schema)
+
+
+def _validated(source: Source, providers: ProviderKeys, problems: Problems) -> Settings:
+    provider = _provider_in(source.tree.get("classifier"), providers.default)
+    settings = validate(providers.settings(provider), source.tree, source, (), problems)
+    if settings.classifier.provider != provider:  # validation mended a misspelt key, and so found it
+        return _validated(source, providers, problems)
+    return settings
+
+
+def _provider_in(section: Any, inherited: str) -> Any:
+    provider = section.get("provider") if isinstance(section, dict) else None
+    return inherited if yamltext.is_null(provider) else provider
+
+
+def _check_thresholds(settings: Settings, source: Source, problems: Problems) -> None:
     if "thresholds" in source.tree and not settings.thresholds:
         problems.append(
             f"{source.where('thresholds')}: is empty. Add one, such as `accuracy: 0.8`, or remove it."
         )
+
+
+def _check_variants(settings: Settings, source: Source, providers: ProviderKeys, problems: Problems) -> None:
     for name, changes in settings.variants.items():
+        section = providers.classifier_section(_provider_in(changes, settings.classifier.provider))
         with problems.gather():
-            validate(ClassifierSettings, changes, source, ("variants", name), problems)
+            validate(section, changes, source, ("variants", name), problems)
     if "base" in settings.variants:
         problems.append(
             f"{source.where('variants', 'base')}: is what a sweep calls the config itself. Rename it."
         )
-    _check_provider(settings.classifier, source, problems)
-
-    blocking = Problems()
-    _check_dataset(settings, source, blocking)
-    classifier = settings.classifier
-    if (classifier.labels is None) == (classifier.output_schema is None):
-        blocking.append(
-            f"{source.where('classifier')}: needs either `labels: [a, b]` or `schema:`, not both."
-        )
-    schema = _read_schema(classifier.output_schema, "schema", source, blocking)
-    input_schema = _read_schema(classifier.input_schema, "input_schema", source, blocking)
-    resolved = None if blocking else output.resolve(classifier, schema, source, blocking)
-    system = _read_prompt(classifier.system, classifier.system_file, "system", source, problems)
-    prompt = _read_prompt(classifier.prompt, classifier.prompt_file, "prompt", source, problems)
-
-    render: Render = jsontext.dumps
-    if classifier.provider in HTTP_PROVIDERS:
-        with problems.gather(
-            source.where("classifier", "prompt_file" if classifier.prompt_file else "prompt")
-        ):
-            render = compile_prompt(prompt, settings.dataset.input)
-        if any(
-            re.search(rf"\{{\{{\s*{variable(name)}\s*\}}\}}", system or "") for name in settings.dataset.input
-        ):
-            problems.append(
-                f"{source.where('classifier', 'system')}: is sent as written. Move the input to `prompt`."
-            )
-    for name in schemas.Shape(input_schema).names if input_schema else ():
-        if name not in settings.dataset.input:
-            problems.append(
-                f"{source.where('classifier', 'input_schema')}: '{name}' is not in dataset.input. Add it."
-            )
-    if blocking or resolved is None:
-        raise UsageError(*dict.fromkeys([*problems, *blocking]))
-    return Config(source, settings, variant, resolved, input_schema, system, prompt, render)
 
 
-def _check_dataset(settings: Settings, source: Source, problems: Problems) -> None:
-    dataset = settings.dataset
+def _check_classifier(
+    classifier: ClassifierSettings, source: Source, providers: ProviderKeys, problems: Problems
+) -> None:
+    for key, mistake in providers.mistakes(classifier):
+        problems.append(f"{source.where('classifier', key)}: {mistake}")
+    if classifier.input_schema is not None and classifier.reject_label is None:
+        problems.append(needs_reject_label(source, "input_schema"))
+
+
+def needs_reject_label(source: Source, key: str) -> str:
+    """The problem with a key that turns inputs away, where no label stands for that."""
+    return (
+        f"{source.where('classifier', key)}: "
+        "rejects inputs, so it needs `reject_label`, such as `reject_label: rejected`."
+    )
+
+
+def _check_dataset(dataset: DatasetSettings, source: Source, problems: Problems) -> None:
     if (dataset.path is None) == (dataset.url is None):
         problems.append(f"{source.where('dataset')}: needs either `path` or `url`, not both.")
     if dataset.holdout and dataset.split_column:
         problems.append(f"{source.where('dataset', 'holdout')}: set either this or `split_column`, not both.")
-    answers = {
-        output.fold(name) for name in (*columns_of(dataset.expected), *columns_of(dataset.also_accept))
-    }
+    answers = {fold(name) for name in (*columns_of(dataset.expected), *columns_of(dataset.also_accept))}
     for name in dataset.input:
-        if output.fold(name) in answers:
+        if fold(name) in answers:
             problems.append(
                 f"{source.where('dataset', 'input')}: '{name}' holds the expected answer, "
                 "which the classifier must not see. Remove it from the input."
             )
 
 
-def _check_provider(classifier: ClassifierSettings, source: Source, problems: Problems) -> None:
-    def problem(key: str, message: str) -> None:
-        problems.append(f"{source.where('classifier', key)}: {message}")
-
-    provider = classifier.provider
-    needed = {"anthropic": "model", "openai": "model", "recorded": "output", "python": "function"}.get(
-        provider
-    )
-    if needed and not getattr(classifier, needed):
-        problem(needed, f"is missing. The {provider} provider needs it.")
-    if "provider" not in classifier.model_fields_set and classifier.model_fields_set & {
-        *("model", "base_url", "system", "system_file", "prompt", "prompt_file", "function", "output")
-    }:
-        problem("provider", "is missing. Choose from: anthropic, openai, local, recorded, python.")
-    only = {"examples": (*HTTP_PROVIDERS, "local"), "min_similarity": ("local",), "confidence": ("openai",)}
-    for key, providers in only.items():
-        if getattr(classifier, key) is not None and provider not in providers:
-            problem(key, f"works only with: {', '.join(providers)}. Remove it, or change the provider.")
-    for key in ("input_schema", "min_similarity"):
-        if getattr(classifier, key) is not None and classifier.reject_label is None:
-            problem(key, "rejects inputs, so it needs `reject_label`, such as `reject_label: rejected`.")
+def _check_input_schema(schema: Schema, dataset: DatasetSettings, source: Source, problems: Problems) -> None:
+    for name in schemas.Shape(schema).names:
+        if name not in dataset.input:
+            problems.append(
+                f"{source.where('classifier', 'input_schema')}: '{name}' is not in dataset.input. Add it."
+            )
 
 
-def _read_prompt(
-    text: str | None, file: str | None, key: str, source: Source, problems: Problems
-) -> str | None:
-    with problems.gather(source.where("classifier", f"{key}_file")):
-        if text is not None and file is not None:
-            raise UsageError(f"set either this or `{key}`, not both.")
-        if file is not None and not (text := read_text(source.folder / file)).strip():
-            raise UsageError("the file is empty. Write the prompt in it.")
-    return text
+def _read_output_schema(classifier: ClassifierSettings, source: Source, problems: Problems) -> Schema | None:
+    if (classifier.labels is None) == (classifier.output_schema is None):
+        problems.append(
+            f"{source.where('classifier')}: needs either `labels: [a, b]` or `schema:`, not both."
+        )
+    return _read_schema(classifier.output_schema, "schema", source, problems)
 
 
-def _read_schema(schema: Any, key: str, source: Source, problems: Problems) -> Schema | None:
+def _read_schema(written: Schema | str | None, key: str, source: Source, problems: Problems) -> Schema | None:
+    if written is None:
+        return None
     with problems.gather(source.where("classifier", key)):
-        if isinstance(schema, str):
-            path = source.folder / schema
-            text = read_text(path)
-            try:
-                json = path.suffix.lower() == ".json"
-                schema = (
-                    jsontext.loads(text) if json else schemas.from_yaml(yamltext.parse(text, shown(path)))
-                )
-            except ValueError as error:
-                raise UsageError(f"{shown(path)}: not valid JSON: {error}.") from None
-            if not isinstance(schema, dict):
-                raise UsageError(f"{shown(path)}: must hold one JSON Schema object.")
-        if schema is not None:
-            schemas.check(schema)
-            return dict(schema)
+        schema = _schema_file(written, source) if isinstance(written, str) else written
+        schemas.check(schema)
+        return dict(schema)
     return None
+
+
+def _schema_file(name: str, source: Source) -> Schema:
+    path = source.folder / name
+    text = read_text(path)
+    try:
+        if path.suffix.lower() == ".json":
+            schema = jsontext.loads(text)
+        else:
+            schema = schemas.from_yaml(yamltext.parse(text, shown(path)))
+    except ValueError as error:
+        raise UsageError(f"{shown(path)}: not valid JSON: {error}.") from None
+    if not isinstance(schema, dict):
+        raise UsageError(f"{shown(path)}: must hold one JSON Schema object.")
+    return schema

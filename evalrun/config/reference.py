@@ -1,11 +1,11 @@
 """The config's JSON Schema, for editors."""
 
-from evalrun.config.settings import Settings
+from evalrun.config.provider_keys import ProviderKeys
 from evalrun.core.schemas import Schema, subschemas
 
 
-def config_schema() -> Schema:
-    schema = Settings.model_json_schema()
+def config_schema(providers: ProviderKeys) -> Schema:
+    schema = providers.settings(provider="").model_json_schema()
     schema["properties"]["variants"]["additionalProperties"] = {"$ref": "#/$defs/ClassifierSettings"}
     for node in subschemas(schema):
         node.pop("title", None)  # pydantic's titles only repeat the key

@@ -2,279 +2,225 @@
 
 import contextlib
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import chain
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from evalrun.config.load import Config, columns_of
+from evalrun.config.load import Config
 from evalrun.config.settings import DatasetSettings
-from evalrun.core.errors import Problems, UsageError, suggest
+from evalrun.core.errors import Problems, UsageError
 from evalrun.core.jsontext import as_text, digest
 from evalrun.core.schemas import Shape
-from evalrun.core.yamltext import typed
-from evalrun.data import cells, documents
+from evalrun.data import cells
+from evalrun.data.answer_cells import AnswerCells
 from evalrun.data.cells import BadCell, is_blank
 from evalrun.data.selection import held_out, input_key
-from evalrun.data.sources import open_table
 from evalrun.data.table import MAX_CELL, DataFile, Row, find
 from evalrun.records import Example, Json
+from evalrun.records.keys import SLICES
 
 
-@dataclass
-class Dataset:
-    """The whole file. The lists are parallel, and `Example.row` indexes them."""
+class Dataset(NamedTuple):
+    """The whole file. The last four lists are parallel, and `Example.row` indexes them."""
 
     name: str
-    place: str
+    place: str  # what goes before a row's number in a message
     notes: list[str]
-    examples: list[Example] = field(default_factory=list)
-    numbers: list[int] = field(default_factory=list)  # line or record numbers
-    holdout: list[bool] = field(default_factory=list)
-    recorded: list[Any] = field(default_factory=list)
+    examples: list[Example]
+    numbers: list[int]  # line or record numbers
+    holdout: list[bool]
+    recorded: list[Any]  # the answers in the provider's columns, if it has any
+
+    @classmethod
+    def empty(cls) -> "Dataset":
+        return cls("", "", [], [], [], [], [])
 
     def where(self, example: Example) -> str:
         return f"{self.place}{self.numbers[example.row]}"
 
 
-def load_dataset(config: Config) -> Dataset:
-    settings = config.dataset
-    recorded = config.classifier.output if config.classifier.provider == "recorded" else None
-    _check_fields(config, settings.expected, ("dataset", "expected"))
-    _check_fields(config, recorded, ("classifier", "output"), config.output.confidence_field)
-    columns = [*settings.input, *columns_of(settings.expected), *columns_of(recorded), *settings.slices]
-    columns += [name for name in (settings.id, settings.also_accept, settings.split_column) if name]
-    problems = Problems()
-    table = open_table(settings, config.source.folder, list(dict.fromkeys(columns)), problems)
-    return _Reader(config, settings, recorded, table).read(problems)
+def read_examples(
+    file: DataFile,
+    config: Config,
+    settings: DatasetSettings,
+    answer_columns: str | dict[str, str] | None,
+    problems: Problems,
+) -> Dataset:
+    dataset = _Reader(file, config, settings, answer_columns).read(problems)
+    _check_labels(dataset, config.output.label_field, problems)
+    problems.check()
+    if not dataset.examples:
+        raise UsageError(f"{dataset.name}: has no rows. Add at least one example.")
+    if all(is_blank(value) for example in dataset.examples for value in example.input.values()):
+        raise UsageError(f"{dataset.name}: every row's input is empty. Check dataset.input.")
+    _conceal_slices(dataset, settings)
+    return dataset
 
 
-def load_shots(config: Config) -> Dataset:
-    """The few-shot examples, which have the dataset's input and expected columns."""
-    if not (given := config.classifier.examples):
-        return Dataset("", "", [])
-    path = given if isinstance(given, str) else None
-    settings = DatasetSettings(path=path, input=config.dataset.input, expected=config.dataset.expected)
-    columns, problems = list(dict.fromkeys([*settings.input, *columns_of(settings.expected)])), Problems()
-    if path:
-        table = open_table(settings, config.source.folder, columns, problems)
-    else:
-        table = documents.read_document(given, config.source.name, None, columns, problems)
-    return _Reader(config, settings, None, table).read(problems)
+def _check_labels(dataset: Dataset, label_field: str | None, problems: Problems) -> None:
+    """If any row has a label, every row must."""
+    if label_field is None or not any(label_field in example.expected for example in dataset.examples):
+        return
+    for example in dataset.examples:
+        if example.expected.get(label_field) is None:
+            problems.append(f"{dataset.where(example)}: has no label. Fill it in, or delete the row.")
 
 
-def _check_fields(config: Config, mapping: Any, keys: tuple[str, str], extra: str | None = None) -> None:
-    shape = config.output.shape
-    Problems(
-        f"{config.source.where(*keys, name)}: the schema has no such field. {suggest(name, shape.names)}"
-        for name in (mapping if isinstance(mapping, dict) else ())
-        if name != extra and not shape.child(name)
-    ).check()
+def _slice_name(column: str, value: str) -> str:
+    return sys.intern(SLICES.of(f"{column}.{value}").name)
+
+
+def _conceal_slices(dataset: Dataset, settings: DatasetSettings) -> None:
+    """A slice's name is shown, so it must not be made from input that only the holdout has."""
+    for index, column in enumerate(settings.slices):
+        if not find(column, settings.input):
+            continue
+        in_dev = {example.slices[index] for example in dataset.examples if not dataset.holdout[example.row]}
+        for example in dataset.examples:
+            if example.slices[index] not in in_dev:
+                slices = list(example.slices)
+                slices[index] = _slice_name(column, "*")
+                dataset.examples[example.row] = replace(example, slices=tuple(slices))
 
 
 class _Reader:
-    def __init__(self, config: Config, settings: DatasetSettings, recorded: Any, table: DataFile) -> None:
-        self.settings, self.recorded, self.table, self.output = settings, recorded, table, config.output
+    def __init__(
+        self,
+        file: DataFile,
+        config: Config,
+        settings: DatasetSettings,
+        answer_columns: str | dict[str, str] | None,
+    ) -> None:
+        self.file = file
+        self.settings = settings
+        self.output = config.output
         self.input_shape = Shape(config.input_schema) if config.input_schema else None
-        self.marks: dict[str, set[str]] = defaultdict(set)
-        self.answers: dict[tuple[bool, str], Json] = {}  # most files repeat a few labels
-        self.ids: dict[str, int] = {}
+        self.marks: dict[str, set[str]] = {}  # the decimal marks of each column of numbers
+        self.expected = self._answer_cells(settings.expected, recorded=False)
+        self.recorded = self._answer_cells(answer_columns, recorded=True) if answer_columns else None
+        self.id_lines: dict[str, int] = {}
         self.copies: Counter[str] = Counter()
 
+    def _answer_cells(self, columns: str | dict[str, str], *, recorded: bool) -> AnswerCells:
+        return AnswerCells(self.output, columns, self.marks, recorded=recorded, textual=self.file.textual)
+
     def read(self, problems: Problems) -> Dataset:
-        dataset = Dataset(self.table.name, self.table.place, self.table.notes)
-        for number, row in self.with_marks(self.table.rows):
-            hidden = bool(self.settings.holdout or self.settings.split_column)
+        dataset = Dataset(self.file.name, self.file.place, self.file.notes, [], [], [], [])
+        has_holdout = bool(self.settings.holdout or self.settings.split_column)
+        for number, row in self._rows():
+            held = has_holdout  # until that is known, a message must not quote the row
             try:
-                given = self.input(row)
-                hidden = self.is_holdout(row, given)
+                given = self._input(row)
+                held = has_holdout and self._is_held_out(row, given)
                 example = Example(
-                    self.id(row, given, number, hidden),
-                    given,
-                    self.answer(row, self.settings.expected, gold=True),
-                    len(dataset.examples),
-                    self.also_accept(row),
-                    tuple(self.slice(row, column) for column in self.settings.slices),
+                    id=self._id(row, given, number, held),
+                    input=given,
+                    expected=self.expected.read(row),
+                    row=len(dataset.examples),
+                    also_accept=self._also_accept(row),
+                    slices=self._slices(row),
                 )
             except BadCell as error:
-                value = "the value" if hidden else f"'{error.value}'"
-                problems.append(f"{self.table.where(number)}: {error.message.replace('{}', value, 1)}")
+                value = "the value" if held else f"'{error.value}'"
+                problems.append(f"{self.file.where(number)}: {error.message.replace('{}', value, 1)}")
                 continue
             dataset.examples.append(example)
             dataset.numbers.append(number)
-            dataset.holdout.append(hidden)
-            if self.recorded is not None:
-                dataset.recorded.append(self.answer(row, self.recorded, gold=False))
-        label = self.output.label_field
-        if label and any(label in example.expected for example in dataset.examples):
-            problems.extend(
-                f"{dataset.where(example)}: has no label. Fill it in, or delete the row."
-                for example in dataset.examples
-                if example.expected.get(label) is None
-            )
-        problems.check()
-        if not dataset.examples:
-            raise UsageError(f"{dataset.name}: has no rows. Add at least one example.")
-        if all(is_blank(value) for example in dataset.examples for value in example.input.values()):
-            raise UsageError(f"{dataset.name}: every row's input is empty. Check dataset.input.")
-        self.conceal_slices(dataset)
+            dataset.holdout.append(held)
+            if self.recorded:
+                dataset.recorded.append(self.recorded.read(row))
         return dataset
 
-    def conceal_slices(self, dataset: Dataset) -> None:
-        """A slice's name is shown, so it must not be made from input that only the holdout has."""
-        for index, column in enumerate(self.settings.slices):
-            if find(column, self.settings.input):
-                dev = {
-                    example.slices[index] for example in dataset.examples if not dataset.holdout[example.row]
-                }
-                for example in dataset.examples:
-                    if example.slices[index] not in dev:
-                        slices = (*example.slices[:index], f"slice.{column}.*", *example.slices[index + 1 :])
-                        dataset.examples[example.row] = replace(example, slices=slices)
-
-    def with_marks(self, rows: Iterator[Row]) -> Iterable[Row]:
+    def _rows(self) -> Iterable[Row]:
         """Reads ahead for the decimal marks of number columns: `1,250` alone does not say what it is."""
-        shape, columns = self.output.shape, []
-        for mapping in (self.settings.expected, self.recorded):
-            pairs = (
-                mapping.items()
-                if isinstance(mapping, dict)
-                else [(self.bare_field(mapping), mapping)]
-                if mapping
-                else []
-            )
-            columns += [column for name, column in pairs if name and (self.shape_of(name) or shape).is_number]
-        if self.input_shape:
-            columns += [
-                name for name in self.input_shape.names if (self.input_shape.child(name) or shape).is_number
-            ]
+        columns = self._number_columns()
         if not columns:
-            return rows
-        kept = list(rows)
-        for _, row in kept:
-            for column in columns:
-                if isinstance(cell := row.get(column), str) and (mark := cells.decimal_mark(cell)):
-                    self.marks[column].add(mark)
-        everywhere = set(chain.from_iterable(self.marks.values()))
-        self.marks.update({column: self.marks[column] or everywhere for column in columns})
-        return kept
+            return self.file.rows
+        rows = list(self.file.rows)
+        own_marks = {column: _decimal_marks(row.get(column) for _, row in rows) for column in columns}
+        marks_in_file = set[str]().union(*own_marks.values())
+        for column, marks in own_marks.items():
+            self.marks[column] = marks or marks_in_file
+        return rows
 
-    def input(self, row: Json) -> Json:
+    def _number_columns(self) -> list[str]:
+        columns = self.expected.number_columns()
+        if self.recorded:
+            columns += self.recorded.number_columns()
+        if self.input_shape:
+            for name in self.input_shape.names:
+                shape = self.input_shape.child(name)
+                if shape and shape.is_number:
+                    columns.append(name)
+        return columns
+
+    def _input(self, row: Json) -> Json:
         given = {}
         for column in self.settings.input:
             value = cells.spelt(row.get(column))
             if value is None and self.input_shape is None:
                 raise BadCell(f"has no '{column}'. Fill it in, or delete the row.")
-            if len(value if isinstance(value, str) else as_text(value)) > MAX_CELL:
+            if len(as_text(value)) > MAX_CELL:
                 raise BadCell(f"'{column}' is over the limit of {MAX_CELL:,} characters. Shorten it.")
-            shape = self.input_shape.child(column) if self.input_shape else None
-            if shape and isinstance(value, str) and shape.types and "string" not in shape.types:
-                with contextlib.suppress(BadCell):  # left as text, for the input schema to reject
-                    value = cells.conform(value, shape, self.marks[column], "")
+            if self.input_shape and isinstance(value, str):
+                value = self._typed_input(value, column, self.input_shape.child(column))
             given[column] = value
         return given
 
-    def is_holdout(self, row: Json, given: Json) -> bool:
-        if column := self.settings.split_column:
-            if (split := as_text(row.get(column)).strip().lower()) not in ("dev", "holdout"):
-                raise BadCell(f"'{column}' must be dev or holdout. Fix the row.")
-            return split == "holdout"
-        return self.settings.holdout is not None and held_out(input_key(given), self.settings.holdout)
+    def _typed_input(self, text: str, column: str, shape: Shape | None) -> Any:
+        """Text that does not fit its type stays text, for the input schema to reject."""
+        if shape and shape.types and "string" not in shape.types:
+            with contextlib.suppress(BadCell):
+                return cells.conform(text, shape, self.marks.get(column, set()), "")
+        return text
 
-    def id(self, row: Json, given: Json, number: int, hidden: bool) -> str:
+    def _is_held_out(self, row: Json, given: Json) -> bool:
+        column = self.settings.split_column
+        if not column:
+            return held_out(input_key(given), self.settings.holdout or 0)
+        split = as_text(row.get(column)).strip().lower()
+        if split not in ("dev", "holdout"):
+            raise BadCell(f"'{column}' must be dev or holdout. Fix the row.")
+        return split == "holdout"
+
+    def _id(self, row: Json, given: Json, number: int, held: bool) -> str:
         column = self.settings.id
-        if column and is_blank(row.get(column)):
+        if not column:
+            return self._derived_id(given)
+        value = row.get(column)
+        if is_blank(value):
             raise BadCell(f"has no '{column}'. Give the row an id.")
-        if not column or (hidden and find(column, given)):  # an id is shown even for a holdout row
-            name = digest(sorted(as_text(value).replace("\r\n", "\n") for value in given.values()))[:12]
-            self.copies[name] += 1
-            return name if self.copies[name] == 1 else f"{name}-{self.copies[name]}"
-        value = row[column]
-        name = as_text(
-            int(value) if isinstance(value, float) and value.is_integer() else cells.spelt(value)
-        ).strip()
-        if self.ids.setdefault(name, number) != number:
-            raise BadCell(
-                f"the id '{name}' is also at {self.table.where(self.ids[name])}. Give each row its own."
-            )
+        if held and find(column, given):  # an id is shown even for a holdout row, so it must not be its input
+            return self._derived_id(given)
+        is_whole = isinstance(value, float) and value.is_integer()
+        name = as_text(int(row[column]) if is_whole else cells.spelt(value)).strip()
+        first = self.id_lines.setdefault(name, number)
+        if first != number:
+            raise BadCell(f"the id '{name}' is also at {self.file.where(first)}. Give each row its own.")
         return name
 
-    def shape_of(self, name: str) -> Shape | None:
-        extra = Shape({"type": "number"}) if name == self.output.confidence_field else None
-        return self.output.shape.child(name) or extra
+    def _derived_id(self, given: Json) -> str:
+        """A hash of the input, numbered from its second copy on."""
+        name = digest(sorted(as_text(value).replace("\r\n", "\n") for value in given.values()))[:12]
+        self.copies[name] += 1
+        return name if self.copies[name] == 1 else f"{name}-{self.copies[name]}"
 
-    def bare_field(self, column: str) -> str | None:
-        """The output field that a lone column fills, when its cells are not whole objects."""
-        named = find(column, self.output.shape.names)
-        return named[0] if named else next(iter(self.output.wrap(None) or ()), None)
-
-    def answer(self, row: Json, mapping: str | dict[str, str], *, gold: bool) -> Any:
-        if isinstance(mapping, dict):
-            return {
-                name: self.value(row.get(column), name, column, gold=gold) for name, column in mapping.items()
-            }
-        cell = row.get(mapping)
-        if type(cell) is str and (gold, cell) in self.answers:
-            return self.answers[gold, cell]
-        try:
-            answer = self.whole(cell, mapping, gold=gold)
-        except BadCell:
-            if gold:
-                raise
-            return typed(cell)  # a bad recorded answer is the classifier's error, not the dataset's
-        if type(cell) is str and len(self.answers) < 10_000:
-            self.answers[gold, cell] = answer
-        return answer
-
-    def is_unanswered(self, cell: Any) -> bool:
-        """Blank, unless it spells a label, as an unquoted `null` may."""
-        return is_blank(cell) and not (cell is not None and str(cell) in self.output.options)
-
-    def whole(self, cell: Any, column: str, *, gold: bool) -> Json:
-        if self.is_unanswered(cell):
-            noun = "label" if self.output.label_field else f"'{column}'"
-            raise BadCell(f"has no {noun}. Fill it in, or delete the row.")
-        name = self.bare_field(column)
-        if isinstance(cell, str) and cell.lstrip().startswith("{") and cell not in self.output.options:
-            cell = cells.parse_json(cell)
-        shape = self.shape_of(name) if name and find(column, [name]) else None
-        if isinstance(cell, dict) and not (shape and "object" in shape.types):
-            keys = {key: next(iter(find(key, self.output.shape.names)), key) for key in cell}
-            return {keys[key]: self.value(item, keys[key], "", gold=gold) for key, item in cell.items()}
-        if name is None:
-            raise BadCell("{} is not an object. Write dataset.expected as {output field: column}.", cell)
-        return {name: self.value(cell, name, column, gold=gold)}
-
-    def value(self, cell: Any, name: str, column: str, *, gold: bool) -> Any:
-        """One top-level field. `column` is empty for a value that came inside an object."""
-        shape = self.output.shape.child(name) if gold else self.shape_of(name)
-        try:
-            if shape is None:
-                raise BadCell(f"the schema has no field '{name}'. {suggest(name, self.output.shape.names)}")
-            if name == self.output.label_field:
-                return None if self.is_unanswered(cell) else cells.label(cell, self.output.options)
-            if column and self.table.textual and is_blank(cell):
-                # A blank is an empty value only where the schema allows nothing emptier.
-                needed = name in self.output.shape.required and not shape.nullable and not shape.enum
-                return (
-                    ([] if "array" in shape.types else cell if "string" in shape.types else None)
-                    if needed
-                    else None
-                )
-            return cells.conform(cell, shape, self.marks[column], f"{name}.")
-        except BadCell:
-            if gold:
-                raise
-            return typed(cell)
-
-    def also_accept(self, row: Json) -> tuple[str, ...]:
-        if not (column := self.settings.also_accept):
+    def _also_accept(self, row: Json) -> tuple[str, ...]:
+        column = self.settings.also_accept
+        if not column:
             return ()
         return tuple(map(as_text, cells.label_list(row.get(column), self.output.options)))
 
-    def slice(self, row: Json, column: str) -> str:
-        value = row.get(column)
-        return sys.intern(
-            f"slice.{column}.{'(blank)' if is_blank(value) else as_text(cells.spelt(value)).strip()}"
-        )
+    def _slices(self, row: Json) -> tuple[str, ...]:
+        names = []
+        for column in self.settings.slices:
+            cell = row.get(column)
+            value = "(blank)" if is_blank(cell) else as_text(cells.spelt(cell)).strip()
+            names.append(_slice_name(column, value))
+        return tuple(names)
+
+
+def _decimal_marks(values: Iterable[Any]) -> set[str]:
+    marks = (cells.decimal_mark(value) for value in values if isinstance(value, str))
+    return {mark for mark in marks if mark}

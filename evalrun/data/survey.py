@@ -1,106 +1,136 @@
 """What the whole file says about the task: the fields it has values for, and the labels it uses."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from evalrun.config.load import Config
 from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import as_text
 from evalrun.core.schemas import Shape
 from evalrun.data.examples import Dataset
-from evalrun.records import Task
+from evalrun.records import Json, Task
+
+SCHEMA_DEPTH = 8  # cuts off a recursive schema
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(NamedTuple):
     task: Task
-    leaves: set[str]  # the dotted paths that have expected values
-    gold: dict[str, set[str]]  # the labels in use at the label field and at each multi-label one
-    slices: set[str]
+    leaves: set[str]  # the dotted paths that have expected values, as they are reported
+    gold: dict[str, set[str]]  # the labels in use, at the label field and at each multi-label one
+    slices: dict[str, set[str]]  # the names of each column's slices
     known: set[str]  # the paths in the schema or in the dev rows
 
-    def name(self, path: str) -> str:
-        """Any other key is a model's words or the holdout's, and is reported as `*`."""
-        parent = path
-        while parent not in self.known and "." in parent:
-            parent = parent.rpartition(".")[0]
-        return path if parent == path else f"{parent}.*"
+    def reported_path(self, path: str) -> str:
+        return _reported_path(path, self.known)
 
 
-def _multi_labels(shape: Shape | None, path: str, depth: int = 8) -> dict[str, list[str]]:
-    if shape is None or not depth:
-        return {}
-    if "array" in shape.types:
-        return {path: [as_text(value) for value in shape.item.enum]} if shape.item.enum else {}
-    found = (_multi_labels(shape.child(name), f"{path}.{name}", depth - 1) for name in shape.names)
-    return {key: labels for part in found for key, labels in part.items()}
-
-
-def _task(config: Config, fields: list[str], label: str | None) -> Task:
-    output = config.output
-    multi = {
-        path: labels
-        for name in fields
-        for path, labels in _multi_labels(output.shape.child(name), name).items()
-    }
-    metrics = [metric.name for metric in config.settings.metrics if metric.function]
-    return Task(
-        fields, label, output.labels if label else [], output.reject_label, multi, metrics, config.run.repeats
-    )
+def _reported_path(path: str, known: set[str]) -> str:
+    """A key that is not known is a model's words or the holdout's, and is reported as `*`."""
+    parent = path
+    while parent not in known and "." in parent:
+        parent = parent.rpartition(".")[0]
+    return path if parent == path else f"{parent}.*"
 
 
 def assume(config: Config) -> Survey:
     """The most that the schema allows, so that the config can be checked even when the dataset is bad."""
     output = config.output
     task = _task(config, output.shape.names, output.label_field)
-    gold = {output.label_field or "": task.labels, **task.multi_labels}
-    leaves = {path for path, _ in output.shape.paths()}
-    return Survey(task, leaves, {path: set(labels) for path, labels in gold.items()}, set(), leaves)
+    labels = {output.label_field or "": task.labels, **task.multi_labels}
+    gold = {path: set(names) for path, names in labels.items()}
+    paths = {path for path, _ in output.shape.paths()}
+    return Survey(task, leaves=paths, gold=gold, slices={}, known=paths)
 
 
 def survey(config: Config, dataset: Dataset) -> Survey:
-    output = config.output
-    distinct = {id(example.expected): example.expected for example in dataset.examples}.values()
-    given = {name for expected in distinct for name, value in expected.items() if value is not None}
-    if not given:
-        raise UsageError(
-            f"{config.source.where('dataset', 'expected')}: no row has a value to score. Fill some in."
-        )
-    fields = [name for name in output.shape.names if name in given] + sorted(given - set(output.shape.names))
-    label = output.label_field if output.label_field in given else None
-    for section, key in (("classifier", "reject_label"), ("dataset", "also_accept")):
-        if label is None and getattr(getattr(config, section), key) is not None:
-            raise UsageError(
-                f"{config.source.where(section, key)}: needs expected labels. Add them, or remove it."
-            )
+    answers = _distinct_answers(dataset)
+    task = _task_of(config, [expected for expected, _ in answers])
+    leaves = set()
+    gold = defaultdict(set)
+    known = {path for path, _ in config.output.shape.paths()}
+    for expected, held in answers:
+        for path, value in _walk(expected, ""):
+            if not held:
+                known.add(path)
+            if value is not None and not isinstance(value, dict | list):
+                leaves.add(path)
+                if path == task.label_field or path in task.multi_labels:
+                    gold[path].add(as_text(value))
+    reported = {_reported_path(leaf, known) for leaf in leaves}
+    return Survey(task, reported, gold, _slices(config, dataset, task), known)
 
-    task = _task(config, fields, label)
-    leaves: set[str] = set()
-    gold: dict[str, set[str]] = defaultdict(set)
-    known = {path for path, _ in output.shape.paths()}
 
-    def visit(value: Any, path: str, *, dev: bool) -> None:
-        if dev:
-            known.add(path)
-        if isinstance(value, dict):
-            for name, item in value.items():
-                visit(item, f"{path}.{name}" if path else name, dev=dev)
-        elif isinstance(value, list):
-            for item in value:
-                visit(item, path, dev=dev)
-        elif value is not None:
-            leaves.add(path)
-            if path == label or path in task.multi_labels:
-                gold[path].add(as_text(value))
+def _distinct_answers(dataset: Dataset) -> list[tuple[Json, bool]]:
+    """Each expected answer, and whether it is held out. Rows with the same label share one object."""
+    by_identity = {
+        (id(example.expected), held): (example.expected, held)
+        for example, held in zip(dataset.examples, dataset.holdout, strict=True)
+    }
+    return list(by_identity.values())
 
-    for (_, held), expected in {
-        (id(one.expected), dataset.holdout[one.row]): one.expected for one in dataset.examples
-    }.items():
-        visit(expected, "", dev=not held)
+
+def _walk(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """The value and everything beneath it. A list's items have the list's own path."""
+    yield path, value
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _walk(item, f"{path}.{name}" if path else name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _walk(item, path)
+
+
+def _slices(config: Config, dataset: Dataset, task: Task) -> dict[str, set[str]]:
     # The headline leaves out the rows that expect rejection, so they make no slice.
-    sliced = (
-        one for one in dataset.examples if one.slices and not (label and task.gold(one) == task.reject_label)
+    return {
+        column: {one.slices[index] for one in dataset.examples if not task.expects_rejection(one)}
+        for index, column in enumerate(config.dataset.slices)
+    }
+
+
+def _task_of(config: Config, answers: list[Json]) -> Task:
+    """Only the fields that some row has a value for are scored."""
+    source = config.source
+    output = config.output
+    given = {name for expected in answers for name, value in expected.items() if value is not None}
+    if not given:
+        raise UsageError(f"{source.where('dataset', 'expected')}: no row has a value to score. Fill some in.")
+    fields = [name for name in output.shape.names if name in given] + sorted(given - set(output.shape.names))
+    if output.label_field in given:
+        return _task(config, fields, output.label_field)
+    fix = "needs expected labels. Add them, or remove it."
+    if config.classifier.reject_label is not None:
+        raise UsageError(f"{source.where('classifier', 'reject_label')}: {fix}")
+    if config.dataset.also_accept is not None:
+        raise UsageError(f"{source.where('dataset', 'also_accept')}: {fix}")
+    return _task(config, fields, None)
+
+
+def _task(config: Config, fields: list[str], label_field: str | None) -> Task:
+    output = config.output
+    multi_labels: dict[str, list[str]] = {}
+    for name in fields:
+        multi_labels |= _multi_labels(output.shape.child(name), name, SCHEMA_DEPTH)
+    return Task(
+        fields=fields,
+        label_field=label_field,
+        labels=output.labels if label_field else [],
+        reject_label=output.reject_label,
+        multi_labels=multi_labels,
+        metrics=[metric.name for metric in config.settings.metrics if metric.function],
+        repeats=config.run.repeats,
     )
-    found = Survey(task, leaves, gold, {name for example in sliced for name in example.slices}, known)
-    return replace(found, leaves=set(map(found.name, leaves)))
+
+
+def _multi_labels(shape: Shape | None, path: str, depth: int) -> dict[str, list[str]]:
+    """The labels of each array of enums at or beneath this path."""
+    if shape is None or not depth:
+        return {}
+    if "array" in shape.types:
+        labels = [as_text(value) for value in shape.item.enum]
+        return {path: labels} if labels else {}
+    found: dict[str, list[str]] = {}
+    for name in shape.names:
+        found |= _multi_labels(shape.child(name), f"{path}.{name}", depth - 1)
+    return found

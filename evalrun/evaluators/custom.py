@@ -8,33 +8,50 @@ from typing import Any
 
 from evalrun.core import usercode
 from evalrun.core.errors import Unusable, UsageError, clip
-from evalrun.evaluators import Grade
-from evalrun.records import Example, Json, Prediction
+from evalrun.evaluators.evaluator import Grade
+from evalrun.records import Example, Json, MeasureKey, Prediction
+from evalrun.records.keys import PASSES
 from evalrun.stats.basic import at_least
 
-
-def _number(value: Any, kind: str, name: str, *, bounded: bool = True) -> float:
-    try:
-        number = float(value) if hasattr(value, "__float__") and not isinstance(value, str) else math.nan
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not abs(number) < 1e100 or (bounded and not (at_least(number, 0) and at_least(1, number))):
-        wanted = "a number from 0 to 1" if bounded else "a finite number"
-        raise Unusable(kind, f"{name} gave {clip(repr(value), 80)}, not {wanted}")
-    return min(1.0, max(0.0, number)) if bounded else number
+LARGEST = 1e100  # so that the square of a number is still finite
 
 
 class _UserCode:
     """Called one at a time, since it may not be thread-safe, and on copies, since it may edit them."""
 
-    def __init__(self, kind: str, function: Any, parameters: str) -> None:
-        self.kind, self.function, self._turn = kind, function, asyncio.Lock()
-        if usercode.misfit(function, *parameters.split(", ")):
-            raise UsageError(f"it must be callable as ({parameters}). Change its parameters.")
+    def __init__(self, kind: str, function: Any, parameters: list[str]) -> None:
+        if usercode.misfit(function, *parameters):
+            raise UsageError(f"it must be callable as ({', '.join(parameters)}). Change its parameters.")
+        self.kind = kind
+        self._function = function
+        self._turn = asyncio.Lock()
 
     async def call(self, *arguments: Any) -> Any:
         async with self._turn:
-            return await usercode.call(self.kind, self.function, *copy.deepcopy(arguments))
+            return await usercode.call(self.kind, self._function, *copy.deepcopy(arguments))
+
+    def as_number(self, value: Any, name: str) -> float:
+        number = _as_float(value)
+        if not abs(number) < LARGEST:
+            raise Unusable(self.kind, f"{name} gave {clip(repr(value), 80)}, not a finite number")
+        return number
+
+    def as_score(self, value: Any, name: str) -> float:
+        number = _as_float(value)
+        if not (at_least(number, 0) and at_least(1, number)):
+            raise Unusable(self.kind, f"{name} gave {clip(repr(value), 80)}, not a number from 0 to 1")
+        return min(1.0, max(0.0, number))
+
+
+def _is_numeric(value: Any) -> bool:
+    return hasattr(value, "__float__") and not isinstance(value, str)
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return float(value) if _is_numeric(value) else math.nan
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 class CustomEvaluator(_UserCode):
@@ -47,31 +64,36 @@ class CustomEvaluator(_UserCode):
             raise UsageError(
                 "it needs a method evaluate(extracted, expected, input_data, field_path). Add one."
             )
-        super().__init__("evaluator", instance.evaluate, "extracted, expected, input_data, field_path")
+        super().__init__(
+            "evaluator", instance.evaluate, ["extracted", "expected", "input_data", "field_path"]
+        )
 
     async def __call__(self, extracted: Any, expected: Any, given: Json, path: str) -> Grade:
-        score = _number(
-            await self.call(extracted, expected, given, path), self.kind, f"the evaluator of {path}"
-        )
+        value = await self.call(extracted, expected, given, path)
+        score = self.as_score(value, f"the evaluator of {path}")
         return Grade(score, reason=f"scored {score:.2f}")
 
 
 class CustomMetric(_UserCode):
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        super().__init__("metric", function, "example, prediction")
-        self.name = name
+        super().__init__("metric", function, ["example", "prediction"])
+        self.key = MeasureKey(name)
 
     async def __call__(self, example: Example, prediction: Prediction) -> dict[str, float]:
-        """Its measures on this example, by name."""
-        name, result = self.name, await self.call(example, prediction)
-        parts = dict(result) if isinstance(result, Mapping) else {"score": result}
-        if not parts.keys() & {"score", "passed"}:
-            raise Unusable(self.kind, f"{name} gave a dict with neither 'passed' nor 'score'")
-        score = _number(parts.pop("score", parts.get("passed")), self.kind, name)
-        passed = _number(parts.pop("passed", at_least(score, 1)), self.kind, f"{name}.passed")
-        extra = {
-            f"{name}.{key}": _number(value, self.kind, f"{name}.{key}", bounded=False)
-            for key, value in parts.items()
-            if hasattr(value, "__float__") and not isinstance(value, str)
-        }
-        return {**extra, name: score, f"{name}.pass_rate": float(passed == 1)}
+        """Its values on this example, by their measures' names."""
+        returned = await self.call(example, prediction)
+        parts = dict(returned) if isinstance(returned, Mapping) else {"score": returned}
+        if "score" not in parts and "passed" not in parts:
+            raise Unusable(self.kind, f"{self.key.name} gave a dict with neither 'passed' nor 'score'")
+        score = self.as_score(parts.pop("score", parts.get("passed")), self.key.name)
+        passed = self.as_score(parts.pop("passed", at_least(score, 1)), self.key.of("passed").name)
+        values = {}
+        for part, value in parts.items():
+            if _is_numeric(value):
+                name = self.key.of(str(part)).name
+                values[name] = self.as_number(value, name)
+        return values | self.outcome(score, passed=passed == 1)
+
+    def outcome(self, score: float, *, passed: bool) -> dict[str, float]:
+        """The two values that every metric has."""
+        return {self.key.name: score, self.key.of(PASSES).name: float(passed)}

@@ -1,115 +1,110 @@
 """Walks an answer and its expected value down to their leaves, pairing list items on the way."""
 
-import math
-from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
-from evalrun.core.errors import clip
 from evalrun.core.jsontext import dumps, unordered
+from evalrun.evaluators.leaves import Leaf, total_score
 from evalrun.evaluators.rules import Rules
-from evalrun.records import FieldScore, Json, Score
+from evalrun.records import Json
 from evalrun.stats.assignment import best_pairs
 from evalrun.stats.basic import at_least
 
-
-class Leaf(NamedTuple):
-    path: str
-    score: float
-    difference: str | None  # None if it passes
+Alone = Literal["missed", "invented"]  # a value that only one side has
+Pairing = dict[tuple[int, int], list[Leaf]]  # the leaves of each (expected item, answered item)
+TIE_BREAK = 1e-7  # too small to outweigh a real difference in score
 
 
-def _shown(value: Any) -> str:
-    return clip(dumps(value), 120)
-
-
-def unmatched(value: Any, path: str, word: str) -> list[Leaf]:
+def unmatched(value: Any, path: str, outcome: Alone) -> list[Leaf]:
     """A 0 for each leaf of a value that the other side lacks."""
     if isinstance(value, dict):
-        return [leaf for name, item in value.items() for leaf in unmatched(item, f"{path}.{name}", word)]
+        return [leaf for name, item in value.items() for leaf in unmatched(item, f"{path}.{name}", outcome)]
     if isinstance(value, list):
-        return [leaf for item in value for leaf in _unmatched_item(item, path, word)]
-    return [] if value is None else [Leaf(path, 0.0, f"{word} {_shown(value)}")]
+        return [leaf for item in value for leaf in _unmatched_item(item, path, outcome)]
+    if value is None:
+        return []
+    return [_alone(value, path, outcome)]
 
 
-def _unmatched_item(item: Any, path: str, word: str) -> list[Leaf]:
+def _unmatched_item(item: Any, path: str, outcome: Alone) -> list[Leaf]:
     # An item with nothing in it still costs, or padding a list would be free.
-    return unmatched(item, path, word) or [Leaf(path, 0.0, f"{word} item {_shown(item)}")]
+    return unmatched(item, path, outcome) or [_alone(item, path, outcome)._replace(empty_item=True)]
 
 
-async def compare(got: Any, expected: Any, path: str, given: Json, rules: Rules) -> list[Leaf]:
-    if isinstance(got, dict) and isinstance(expected, dict):
-        leaves = []
-        for name in {**expected, **got}:
-            leaves += await compare(got.get(name), expected.get(name), f"{path}.{name}", given, rules)
+def _alone(value: Any, path: str, outcome: Alone) -> Leaf:
+    if outcome == "missed":
+        return Leaf(path, outcome, expected=value)
+    return Leaf(path, outcome, got=value)
+
+
+class FieldWalk:
+    """Grades the fields of one example, whose input is `given`."""
+
+    def __init__(self, rules: Rules, given: Json) -> None:
+        self._rules = rules
+        self._given = given
+
+    async def compare(self, got: Any, expected: Any, path: str) -> list[Leaf]:
+        if got is None or expected is None:
+            return unmatched(expected, path, "missed") + unmatched(got, path, "invented")
+        if isinstance(got, dict) and isinstance(expected, dict):
+            leaves = []
+            for name in {**expected, **got}:
+                leaves += await self.compare(got.get(name), expected.get(name), f"{path}.{name}")
+            return leaves
+        if isinstance(got, list) and isinstance(expected, list):
+            return await self._compare_lists(got, expected, path)
+        # From here on, a list or an object meets a value of another kind.
+        if isinstance(expected, dict | list):
+            return unmatched(expected, path, "missed") or [Leaf(path, "wrong", 0.0, expected, got)]
+        if isinstance(got, dict | list):
+            return [Leaf(path, "wrong", 0.0, expected, got)]
+        return [await self._grade(got, expected, path)]
+
+    async def _grade(self, got: Any, expected: Any, path: str) -> Leaf:
+        rule = self._rules.at(path)
+        grade = await rule.evaluator(got, expected, self._given, path)
+        passed = at_least(grade.score, rule.pass_at) if grade.passed is None else grade.passed
+        return Leaf(path, "right" if passed else "wrong", grade.score, expected, got, grade.reason)
+
+    async def _compare_lists(self, got: list[Any], expected: list[Any], path: str) -> list[Leaf]:
+        if self._rules.at(path).ordered:
+            pairing = await self._pair_in_order(got, expected, path)
+        else:
+            # Sorted, so that a tie between pairings cannot depend on the order of the items.
+            got = sorted(got, key=_canonical)
+            expected = sorted(expected, key=_canonical)
+            pairing = await self._pair_best(got, expected, path)
+        leaves = [leaf for paired in pairing.values() for leaf in paired]
+        leaves += _left_over(expected, {row for row, _ in pairing}, path, "missed")
+        leaves += _left_over(got, {column for _, column in pairing}, path, "invented")
         return leaves
-    if isinstance(got, list) and isinstance(expected, list):
-        return await _compare_lists(got, expected, path, given, rules)
-    if got is None or expected is None:
-        return unmatched(expected, path, "missing") + unmatched(got, path, "extra")
-    if isinstance(got, dict | list) or isinstance(expected, dict | list):
-        wrong = Leaf(path, 0.0, f"expected {_shown(expected)}, got {_shown(got)}")
-        return (
-            unmatched(expected, path, "missing") or [wrong] if isinstance(expected, dict | list) else [wrong]
-        )
-    rule = rules.at(path)
-    score, passed, reason = await rule.evaluator(got, expected, given, path)
-    if at_least(score, rule.pass_at) if passed is None else passed:
-        return [Leaf(path, score, None)]
-    reason = f" ({clip(reason, 300)})" if reason else ""
-    return [Leaf(path, score, f"expected {_shown(expected)}, got {_shown(got)}{reason}")]
+
+    async def _pair_in_order(self, got: list[Any], expected: list[Any], path: str) -> Pairing:
+        pairing = {}
+        for index in range(min(len(got), len(expected))):
+            pairing[index, index] = await self.compare(got[index], expected[index], path)
+        return pairing
+
+    async def _pair_best(self, got: list[Any], expected: list[Any], path: str) -> Pairing:
+        grid = []
+        for wanted in expected:
+            grid.append([await self.compare(item, wanted, path) for item in got])
+        gains = [[self._gain(leaves) for leaves in row] for row in grid]
+        return {(row, column): grid[row][column] for row, column in best_pairs(gains)}
+
+    def _gain(self, leaves: list[Leaf]) -> float:
+        """A pair's score. Between equal totals, the pairing in which more leaves pass wins."""
+        passing = sum(leaf.outcome == "right" for leaf in leaves) / len(leaves) if leaves else 1
+        return total_score(leaves, self._rules) + TIE_BREAK * passing
 
 
 def _canonical(item: Any) -> tuple[str, str]:
     return unordered(item), dumps(item)
 
 
-async def _compare_lists(
-    got: list[Any], expected: list[Any], path: str, given: Json, rules: Rules
-) -> list[Leaf]:
-    if rules.at(path).ordered:
-        pairs = [(index, index) for index in range(min(len(got), len(expected)))]
-        scored = {(a, b): await compare(got[b], expected[a], path, given, rules) for a, b in pairs}
-    else:
-        # Sorted, so that a tie between pairings cannot depend on the order of the items.
-        got, expected = sorted(got, key=_canonical), sorted(expected, key=_canonical)
-        rows, columns = range(len(expected)), range(len(got))
-        scored = {
-            (a, b): await compare(got[b], expected[a], path, given, rules) for a in rows for b in columns
-        }
-        pairs = best_pairs([[_gain(scored[a, b], rules) for b in columns] for a in rows])
-    leaves = [leaf for pair in pairs for leaf in scored[pair]]
-    for side, items, word in ((0, expected, "missing"), (1, got, "extra")):
-        paired = {pair[side] for pair in pairs}
-        leaves += [
-            leaf
-            for at, item in enumerate(items)
-            if at not in paired
-            for leaf in _unmatched_item(item, path, word)
-        ]
+def _left_over(items: list[Any], paired: set[int], path: str, outcome: Alone) -> list[Leaf]:
+    leaves = []
+    for index, item in enumerate(items):
+        if index not in paired:
+            leaves += _unmatched_item(item, path, outcome)
     return leaves
-
-
-def _gain(leaves: list[Leaf], rules: Rules) -> float:
-    """A pair's score. Between equal totals, the pairing in which more leaves pass wins."""
-    passing = sum(leaf.difference is None for leaf in leaves) / len(leaves) if leaves else 1
-    return summarise(leaves, rules).value + 1e-7 * passing
-
-
-def summarise(leaves: list[Leaf], rules: Rules) -> Score:
-    """One score for each path, and their weighted mean."""
-    by_path: dict[str, list[Leaf]] = defaultdict(list)
-    for leaf in leaves:
-        by_path[leaf.path].append(leaf)
-    fields = []
-    for path, group in by_path.items():
-        differences = tuple(leaf.difference for leaf in group if leaf.difference is not None)
-        fields.append(
-            FieldScore(
-                path, math.fsum(leaf.score for leaf in group) / len(group), not differences, differences
-            )
-        )
-    weights = [rules.at(field.path).weight for field in fields]
-    weights = weights if any(weights) else [1.0] * len(fields)
-    total = math.fsum(weight * field.score for weight, field in zip(weights, fields, strict=True))
-    value = total / math.fsum(weights) if fields else 1.0
-    return Score(value, all(field.passed for field in fields), tuple(fields))

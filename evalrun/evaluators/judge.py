@@ -1,15 +1,14 @@
 """A model that grades a field against criteria."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Literal
+from typing import Any
 
+from evalrun.config.kinds import key
 from evalrun.config.output import Output
-from evalrun.config.settings import ModelSettings, key
 from evalrun.core.errors import Unusable
-from evalrun.evaluators import Evaluator, Grade
-from evalrun.records import Json, Prediction
+from evalrun.core.jsontext import dumps
+from evalrun.evaluators.evaluator import BuiltIn, Evaluator, Grade, Models
+from evalrun.records import Json
 
-Ask = Callable[[Json], Awaitable[Prediction]]
 OUTPUT = Output(
     {
         "type": "object",
@@ -30,21 +29,23 @@ Criteria:
 """
 
 
-class Judge(ModelSettings):
-    provider: Literal["anthropic", "openai"] = key(..., "Who grades.")
-    model: str = key(..., "The model's id.")
+class Judge(BuiltIn):
     criteria: str = key(..., "What a good value is.", min_length=1)
 
-    @property
-    def system(self) -> str:
-        return _INSTRUCTIONS + self.criteria
+    @classmethod
+    def section(cls, models: Models) -> type[BuiltIn]:
+        return models.with_model_keys(cls)
 
-    def using(self, ask: Ask) -> Evaluator:
+    def evaluator(self, models: Models) -> Evaluator:
+        ask = models.chat(self, _INSTRUCTIONS + self.criteria, OUTPUT)
+
         async def evaluate(extracted: Any, expected: Any, given: Json, path: str) -> Grade:
-            verdict = await ask({"input": given, "field": path, "expected": expected, "answer": extracted})
-            if verdict.error:
-                raise Unusable("judge", f"{path}: {verdict.error.kind}: {verdict.error.message}")
-            assert verdict.output is not None
-            return Grade(float(verdict.output["score"]), reason=verdict.output["reason"])
+            reply = await ask(
+                dumps({"input": given, "field": path, "expected": expected, "answer": extracted})
+            )
+            if reply.error:
+                raise Unusable("judge", f"{path}: {reply.error.kind}: {reply.error.message}")
+            assert reply.output is not None
+            return Grade(float(reply.output["score"]), reason=reply.output["reason"])
 
         return evaluate

@@ -1,20 +1,19 @@
 """Which evaluator, weight and pass mark apply at each path."""
 
-import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from evalrun.config.load import Config
 from evalrun.config.settings import EvaluatorSettings
 from evalrun.config.validate import validate
 from evalrun.core import usercode
 from evalrun.core.errors import Problems, UsageError, suggest
-from evalrun.evaluators import Evaluator, builtin
+from evalrun.evaluators import builtin
 from evalrun.evaluators.custom import CustomEvaluator
-from evalrun.evaluators.judge import Ask, Judge
+from evalrun.evaluators.evaluator import BuiltIn, Evaluator, Models
+from evalrun.evaluators.judge import Judge
 
-BUILT_IN: dict[str, Any] = {
+BUILT_IN: dict[str, type[BuiltIn]] = {
     "exact": builtin.Exact,
     "contains": builtin.Contains,
     "regex": builtin.Regex,
@@ -23,103 +22,100 @@ BUILT_IN: dict[str, Any] = {
     "text_similarity": builtin.TextSimilarity,
     "judge": Judge,
 }
+Place = tuple[str, ...]  # keys in the config
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     evaluator: Evaluator
-    settings: EvaluatorSettings  # where the evaluator was named
+    options: BuiltIn | None  # None for the user's class
+    settings: EvaluatorSettings  # those that named the evaluator
     weight: float = 1
     pass_at: float = 1
     ordered: bool = False
 
 
-@dataclass(frozen=True)
-class Services:
-    """What evaluators need from the providers."""
-
-    judge: Callable[[Judge], Ask]
-    similarity: Callable[[str | None], Callable[[str, str], float]]
-
-
 class Rules:
-    def __init__(self, config: Config, leaves: set[str], services: Services, problems: Problems) -> None:
-        self.config, self.services = config, services
-        self._rules = {"": Rule(builtin.Exact(), EvaluatorSettings(type="exact"))}
-        if default := config.evaluators.default:
-            self._add("", default, ("evaluators", "default"), problems)
-        shape = config.output.shape
+    """A path takes the rule of its nearest parent that has one. `leaves` have expected values."""
+
+    def __init__(self, config: Config, leaves: set[str], models: Models, problems: Problems) -> None:
+        self._config = config
+        self._models = models
+        self._problems = problems
+        exact = builtin.Exact.model_construct()
+        self._rules = {
+            "": Rule(exact.evaluator(models), exact, EvaluatorSettings.model_construct(type="exact"))
+        }
+        if config.evaluators.default:
+            self._add("", config.evaluators.default, ("evaluators", "default"))
         for path, settings in sorted(config.evaluators.field_overrides.items()):  # parents first
-            keys = ("evaluators", "field_overrides", path)
-            if not any(leaf == path or leaf.startswith(f"{path}.") for leaf in leaves):
-                if not path or shape.at(path) is None:
-                    paths = (name for name, _ in shape.paths())
-                    problems.append(
-                        f"{config.source.where(*keys)}: the schema has no such path. {suggest(path, paths)}"
-                    )
-                    continue
-                if not any(leaf.split(".")[0] == path.split(".")[0] for leaf in leaves):
-                    problems.append(
-                        f"{config.source.where(*keys)}: no row has an expected value for it, so it would "
-                        "never be scored. Add it to dataset.expected, or remove the override."
-                    )
-            self._add(path, settings, keys, problems)
+            place = ("evaluators", "field_overrides", path)
+            if self._is_a_field(path, leaves, place):
+                self._add(path, settings, place)
 
     def at(self, path: str) -> Rule:
         while path not in self._rules:
             path = path.rpartition(".")[0]
         return self._rules[path]
 
-    def _add(self, path: str, settings: EvaluatorSettings, keys: tuple[str, ...], problems: Problems) -> None:
+    def faults_in(self, expected: Any, path: str = "") -> Iterator[str]:
+        """What is wrong with a row's expected values, for the evaluators that will read them."""
+        if isinstance(expected, dict):
+            for name, item in expected.items():
+                yield from self.faults_in(item, f"{path}.{name}" if path else name)
+        elif isinstance(expected, list):
+            for item in expected:
+                yield from self.faults_in(item, path)
+        elif expected is not None:
+            options = self.at(path).options
+            fault = options.fault_in(expected, path) if options else None
+            if fault:
+                yield fault
+
+    def _is_a_field(self, path: str, leaves: set[str], place: Place) -> bool:
+        """Also adds a problem for an override that could never apply."""
+        if any(leaf == path or leaf.startswith(f"{path}.") for leaf in leaves):
+            return True
+        where = self._config.source.where(*place)
+        shape = self._config.output.shape
+        if not path or shape.at(path) is None:
+            paths = (name for name, _ in shape.paths())
+            self._problems.append(f"{where}: the schema has no such path. {suggest(path, paths)}")
+            return False
+        scored_fields = {leaf.partition(".")[0] for leaf in leaves}
+        if path.partition(".")[0] not in scored_fields:
+            self._problems.append(
+                f"{where}: no row has an expected value for it, so it would "
+                "never be scored. Add it to dataset.expected, or remove the override."
+            )
+        return True
+
+    def _add(self, path: str, settings: EvaluatorSettings, place: Place) -> None:
         rule = self.at(path)
-        with problems.gather():
+        with self._problems.gather():
             if settings.type or settings.custom:
                 # A pass mark belongs to its evaluator's scale, so a new evaluator does not inherit one.
-                rule = replace(
-                    rule, evaluator=self._build(settings, keys, problems), settings=settings, pass_at=1
-                )
+                rule = self._with_evaluator(rule, settings, place)._replace(pass_at=1)
             elif settings.config:
-                merged = rule.settings.model_copy(
-                    update={"config": {**rule.settings.config, **settings.config}}
-                )
-                rule = replace(rule, evaluator=self._build(merged, keys, problems), settings=merged)
-        given = {key: getattr(settings, key) for key in ("weight", "pass_at", "ordered")}
-        self._rules[path] = replace(rule, **{key: value for key, value in given.items() if value is not None})
+                config = {**rule.settings.config, **settings.config}
+                rule = self._with_evaluator(rule, rule.settings.model_copy(update={"config": config}), place)
+        self._rules[path] = rule._replace(
+            weight=rule.weight if settings.weight is None else settings.weight,
+            pass_at=rule.pass_at if settings.pass_at is None else settings.pass_at,
+            ordered=rule.ordered if settings.ordered is None else settings.ordered,
+        )
 
-    def _build(self, settings: EvaluatorSettings, keys: tuple[str, ...], problems: Problems) -> Evaluator:
-        source, faults = self.config.source, Problems()
+    def _with_evaluator(self, rule: Rule, settings: EvaluatorSettings, place: Place) -> Rule:
+        source = self._config.source
         options = None
         if not settings.custom:
-            options = validate(
-                BUILT_IN[settings.type or "exact"], dict(settings.config), source, (*keys, "config"), problems
-            )
-        with faults.gather(source.where(*keys)):
-            if options is None:
-                if settings.type:
-                    raise UsageError("set either `type` or `class`, not both.")
-                return CustomEvaluator(usercode.load(settings.custom, source.folder), settings.config)
-            if isinstance(options, Judge):
-                return options.using(self.services.judge(options))
-            if isinstance(options, builtin.TextSimilarity):
-                return options.using(self.services.similarity(options.model))
-            evaluator: Evaluator = options
-            return evaluator
-        raise UsageError(*faults)
+            section = BUILT_IN[settings.type or "exact"].section(self._models)
+            options = validate(section, dict(settings.config), source, (*place, "config"), self._problems)
+        with self._problems.gather(source.where(*place)):
+            evaluator = options.evaluator(self._models) if options else self._custom(settings)
+            return rule._replace(evaluator=evaluator, options=options, settings=settings)
+        return rule
 
-    def unusable(self, value: Any, path: str = "") -> Iterator[str]:
-        """What is wrong with a row's expected values, for the evaluators that will read them."""
-        if isinstance(value, dict):
-            for name, item in value.items():
-                yield from self.unusable(item, f"{path}.{name}" if path else name)
-        elif isinstance(value, list):
-            for item in value:
-                yield from self.unusable(item, path)
-        elif value is not None:
-            evaluator = self.at(path).evaluator
-            if isinstance(evaluator, builtin.Numeric) and builtin.as_decimal(value) is None:
-                yield f"'{path}' is not a number, which its numeric evaluator needs. Fix the row."
-            elif isinstance(evaluator, builtin.Regex):
-                try:
-                    evaluator.compiled(value)
-                except re.error as error:
-                    yield f"the pattern for '{path}' is not a regular expression ({error.msg}). Fix it."
+    def _custom(self, settings: EvaluatorSettings) -> Evaluator:
+        if settings.type:
+            raise UsageError("set either `type` or `class`, not both.")
+        return CustomEvaluator(usercode.load(settings.custom, self._config.source.folder), settings.config)

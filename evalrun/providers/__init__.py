@@ -1,11 +1,1 @@
-"""From an example to a prediction."""
-
-from typing import Protocol
-
-from evalrun.records import Example, Prediction
-
-
-class Provider(Protocol):
-    async def predict(self, example: Example, repeat: int) -> Prediction:
-        """A failure of this example is in the prediction; one that ends the run raises `Halt`."""
-        ...
+"""From an example to a prediction. Each provider owns its options, and states what it can do."""

@@ -1,1 +1,1 @@
-"""Renders runs for people and for CI. Nothing here computes a measure or a verdict."""
+"""A report is one list of sections, which every format draws. Nothing here measures or decides."""

@@ -1,13 +1,17 @@
-"""A report as plain blocks of text, which each format draws and escapes in its own way."""
+"""The blocks that a section is made of. They hold plain text, which each format escapes in its own way."""
 
 import re
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
-from evalrun.records import Change, Measure
+from evalrun.measures import catalog
+from evalrun.measures.values import Change, Measure
+from evalrun.verdict.outcomes import Status
 
 Tone = Literal["", "strong", "dim", "good", "warn", "bad"]
-TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "incomplete": "warn", "partial": "strong"}
+TONES: dict[Status, Tone] = {"passed": "good", "failed": "bad", "incomplete": "warn", "partial": "strong"}
+INTERVAL = "95% interval"
+FEW = 12  # more rows than this are sorted worst first, or summed up
 # Controls, line breaks, direction overrides, and what neither UTF-8 nor XML can hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -15,7 +19,7 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 class Text(NamedTuple):
     text: str
     tone: Tone = ""
-    gap: bool = False  # starts a new section
+    gap: bool = False  # a blank line goes before it
 
 
 class Table(NamedTuple):
@@ -24,6 +28,9 @@ class Table(NamedTuple):
     rows: list[list[str]]
     tones: Sequence[Tone] = ()  # one for each row
     words: Sequence[int] = (0,)  # the columns that hold words, not numbers
+
+    def tone_of(self, row: int) -> Tone:
+        return self.tones[row] if self.tones else ""
 
 
 class Cases(NamedTuple):
@@ -38,7 +45,39 @@ class Code(NamedTuple):
     text: str
 
 
+# The terminal, Markdown and the page all draw these.
 Block = Text | Table | Cases | Code
+
+
+class Drawing(Protocol):
+    """Something that only the page can show, such as a chart."""
+
+    @property
+    def macro(self) -> str:
+        """The macro of the page's template that draws it."""
+        ...
+
+
+class Either(NamedTuple):
+    """One content in two forms: for the page, and for the formats that have only text."""
+
+    page: Sequence[Block | Drawing]
+    text: Sequence[Block]
+
+
+class Check(NamedTuple):
+    """A test case for JUnit. A report has a failure or an error exactly when its exit code is not 0."""
+
+    suite: str
+    name: str
+    state: Literal["passed", "failure", "error", "skipped"]
+    message: str
+
+
+class Sheet(NamedTuple):
+    """The rows of the CSV, its header first. They are made only if it is written."""
+
+    rows: Callable[[], Iterable[list[Any]]]
 
 
 def plain(text: str) -> str:
@@ -49,23 +88,34 @@ def plain(text: str) -> str:
 def dollars(value: float | None) -> str:
     if value is None:
         return "unknown"
-    return (
-        f"${value:,.2f}"
-        if value >= 1 or not value
-        else f"${value:.4f}"
-        if value >= 0.001
-        else f"${value:.6f}"
-    )
+    if value >= 1 or not value:
+        return f"${value:,.2f}"
+    if value >= 0.001:
+        return f"${value:.4f}"
+    return f"${value:.6f}"
 
 
-def number(value: float | None, name: str = "", sign: str = "") -> str:
-    return "-" if value is None else f"{value:{sign}.{6 if name == 'cost_usd' else 3}f}"
+def number(value: float | None, measure: str | None = None, *, signed: bool = False) -> str:
+    """With as many digits as the named measure asks for."""
+    if value is None:
+        return "-"
+    digits = catalog.spec_of(measure).digits if measure else 3
+    return f"{value:+.{digits}f}" if signed else f"{value:.{digits}f}"
 
 
-def interval(found: Measure | Change, name: str = "", sign: str = "") -> str:
-    return "" if found.low is None else f"{number(found.low, name, sign)} to {number(found.high, name, sign)}"
+def interval(found: Measure | Change, measure: str | None = None) -> str:
+    if found.low is None:
+        return ""
+    signed = isinstance(found, Change)
+    return f"{number(found.low, measure, signed=signed)} to {number(found.high, measure, signed=signed)}"
 
 
 def amount(weight: float) -> str:
     """A count, which repeats can make fractional."""
-    return f"{weight:,.0f}" if abs(weight - round(weight)) < 0.005 else f"{weight:,.2f}"
+    is_whole = abs(weight - round(weight)) < 0.005
+    return f"{weight:,.0f}" if is_whole else f"{weight:,.2f}"
+
+
+def showing(shown: int, total: int) -> str:
+    """For the title of a list that is cut short."""
+    return f" (showing {shown:,})" if shown < total else ""

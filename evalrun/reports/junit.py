@@ -4,8 +4,8 @@ from collections import Counter
 from itertools import groupby
 from xml.etree import ElementTree
 
-from evalrun.reports.blocks import plain
-from evalrun.reports.report import Check, Report
+from evalrun.reports.blocks import Check, plain
+from evalrun.reports.report import Report
 
 
 def _totals(checks: list[Check]) -> dict[str, str]:
@@ -26,11 +26,11 @@ def render(report: Report) -> str:
         suite = ElementTree.SubElement(root, "testsuite", {"name": name, **_totals(checks)})
         for check in checks:
             case = ElementTree.SubElement(suite, "testcase", classname=name, name=plain(check.name))
+            message = plain(check.message)
             if check.state == "passed":
-                ElementTree.SubElement(case, "system-out").text = plain(check.message)
+                outcome = ElementTree.SubElement(case, "system-out")
             else:
-                ElementTree.SubElement(case, check.state, message=plain(check.message)).text = plain(
-                    check.message
-                )
+                outcome = ElementTree.SubElement(case, check.state, message=message)
+            outcome.text = message
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

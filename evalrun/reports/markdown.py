@@ -12,22 +12,33 @@ TABLE_ROWS = 30
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=/]")
 # No escape stops a mention, an issue link or a bare URL, but a space of no width inside one does.
 _LINKED = re.compile(r"(@|[#!](?=\d)|:(?=//)|\bwww(?=\.)|\bGH-(?=\d))", re.I)
+_NUMBERED_ITEM = re.compile(r"^(\d+)(?=[.)] )")
+_CUT = "Some sections were too long to include."
+_BREAK = "\n\n"
 
 
 def escape(text: str) -> str:
     text = _LINKED.sub("\\1\u200b", plain(text).strip())
-    text = re.sub(r"^(\d+)(?=[.)] )", r"\1\\", _MARKUP.sub(r"\\\g<0>", text))
+    text = _MARKUP.sub(r"\\\g<0>", text)
+    text = _NUMBERED_ITEM.sub(r"\1\\", text)
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _row(cells: list[str], *, bold: bool = False) -> str:
+    cells = [escape(cell) for cell in cells]
+    if bold:
+        cells = [f"**{cell}**" if cell else "" for cell in cells]
+    return f"| {' | '.join(cells)} |"
 
 
 def _table(block: Table) -> Iterator[str]:
     if block.title:
         yield f"**{escape(block.title)}**\n"
-    yield "| " + " | ".join(map(escape, block.header)) + " |"
-    yield "|" + "".join(":--|" if index in block.words else "--:|" for index in range(len(block.header)))
+    yield _row(block.header)
+    alignments = [":--" if index in block.words else "--:" for index in range(len(block.header))]
+    yield f"|{'|'.join(alignments)}|"
     for index, row in enumerate(block.rows[:TABLE_ROWS]):
-        bold = bool(block.tones) and block.tones[index] == "bad"
-        yield "| " + " | ".join(f"**{cell}**" if bold and cell else cell for cell in map(escape, row)) + " |"
+        yield _row(row, bold=block.tone_of(index) == "bad")
     if len(block.rows) > TABLE_ROWS:
         yield f"\nAnd {len(block.rows) - TABLE_ROWS:,} more rows."
 
@@ -38,25 +49,31 @@ def _lines(block: Block) -> Iterator[str]:
     elif isinstance(block, Table):
         yield from _table(block)
     elif isinstance(block, Cases):
-        yield f"<details><summary>{escape(block.title).replace(chr(92), '')}</summary>\n"
-        yield from ("- " + "<br>".join(map(escape, case)) for case in block.cases)
+        title = escape(block.title).replace("\\", "")  # inside HTML, a backslash would show
+        yield f"<details><summary>{title}</summary>\n"
+        for case in block.cases:
+            yield "- " + "<br>".join(map(escape, case))
         yield "\n</details>"
     else:
         yield f"{escape(block.title)}\n"
-        yield from (f"    {plain(line)}" for line in block.text.rstrip().split("\n"))
+        for line in block.text.rstrip().split("\n"):
+            yield f"    {plain(line)}"
 
 
 def render(report: Report, room: int = COMMENT_BYTES) -> str:
     """The verdict and the thresholds come first, so they are the last to be left out for want of `room`."""
-    gate = [block for block in report.blocks if isinstance(block, Table) and block.header[0] == "threshold"]
     parts = [f"### {escape(report.title)}: {escape(report.verdict)}", escape(report.subject)]
-    parts += [
-        "\n".join(_lines(block)) for block in [*gate, *(one for one in report.blocks if one not in gate)]
-    ]
-    cut = "Some sections were too long to include."
-    kept, room = [], room - len(cut) - 2
+    for section in sorted(report.sections, key=lambda section: section.kind != "thresholds"):
+        parts += ["\n".join(_lines(block)) for block in section.for_text()]
+    room -= len(_CUT + _BREAK)
+    kept = []
     for part in parts:
-        if (size := len(part.encode()) + 2) <= room:
+        size = len((part + _BREAK).encode())
+        if size <= room:
             kept.append(part)
             room -= size
-    return "\n\n".join(kept + [cut] * (len(kept) < len(parts))) + "\n" if kept else ""
+    if not kept:
+        return ""
+    if len(kept) < len(parts):
+        kept.append(_CUT)
+    return _BREAK.join(kept) + "\n"

@@ -1,14 +1,43 @@
 """A report as CSV: a row for each example, or for each run."""
 
 import csv
-from collections.abc import Iterable, Iterator
-from types import SimpleNamespace
+from collections.abc import Iterator
 from typing import Any
 
 from evalrun.core.jsontext import as_text, is_number
-from evalrun.records import Run
-from evalrun.reports.examples import differences, explanation
+from evalrun.records import Json, MeasureKey, Result, Task
+from evalrun.reports.blocks import Sheet
+from evalrun.reports.cases import differences, explanation
 from evalrun.reports.report import Report
+from evalrun.verdict.outcomes import Comparison
+from evalrun.verdict.run import Run
+
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their fullwidth forms
+_OUTCOME = [
+    "passed",
+    "score",
+    "confidence",
+    "differences",
+    "explanation",
+    "error",
+    "error_message",
+    "latency",
+]
+
+
+class _Lines:
+    """A file for `csv.writer` that hands each line back, so that a large report is never held whole."""
+
+    def write(self, line: str) -> str:
+        return line
+
+
+def render(report: Report) -> Iterator[str]:
+    writer = csv.writer(_Lines(), quoting=csv.QUOTE_NONNUMERIC)
+    yield "\ufeff"  # without it, Excel takes UTF-8 for a Windows code page
+    for sheet in report.sheets:
+        for row in sheet.rows():
+            yield writer.writerow(map(_cell, row))
 
 
 def _cell(value: Any) -> Any:
@@ -16,57 +45,54 @@ def _cell(value: Any) -> Any:
         return value
     text = as_text(value)
     # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-    formula = text.startswith(("\t", "\r")) or text.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20"))
-    return f"'{text}" if formula else text
+    if text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{text}"
+    return text
 
 
-def _example_rows(run: Run) -> Iterator[list[Any]]:
-    task, comparison = run.task, run.comparison
+def sheet_of(records: list[Json]) -> Sheet:
+    header = list(dict.fromkeys(name for record in records for name in record))
+    rows = [[record.get(name) for name in header] for record in records]
+    return Sheet(lambda: [header, *rows])
+
+
+def example_rows(run: Run, comparison: Comparison | None) -> Iterator[list[Any]]:
+    task = run.task
     inputs = list(run.examples[0].input) if run.examples else []
-    pairs = [f"{side}.{name}" for name in task.fields for side in ("expected", "output")]
-    outcome = [
-        "passed",
-        "score",
-        "confidence",
-        "differences",
-        "explanation",
-        "error",
-        "error_message",
-        "latency",
-    ]
-    own = [name for name in run.metrics if name.partition(".")[0] in task.metrics]
-    changed = comparison.kinds() if comparison else {}
-    yield [
-        "id",
-        *(f"input.{name}" for name in inputs),
-        *pairs,
-        *outcome,
-        *own,
-        *(["change", "was"] if comparison else []),
-    ]
+    own_measures = [name for name in run.metrics if MeasureKey.parse(name).family in task.metrics]
+    changes = comparison.rows.by_id() if comparison else {}
+
+    header = ["id", *(f"input.{name}" for name in inputs)]
+    for name in task.fields:
+        header += [f"expected.{name}", f"output.{name}"]
+    header += [*_OUTCOME, *own_measures]
+    if comparison:
+        header += ["change", "was"]
+    yield header
+
     for result in run.examples:
-        (prediction, score), error, output = result.worst, result.error, result.output or {}
-        yield [
-            result.id,
-            *(result.input.get(name) for name in inputs),
-            *(side.get(name) for name in task.fields for side in (result.expected, output)),
-            *(result.passed, result.score, prediction.confidence),
-            *("\n".join(differences(task, result)), explanation(task, result)),
-            *((error.kind, error.message) if error else (None, None)),
-            prediction.latency,
-            *((score.metrics or {}).get(name) for name in own),
-            *((changed.get(result.id), comparison.was.get(result.id)) if comparison else ()),
-        ]
+        output = result.output or {}
+        own_values = result.worst.score.metrics or {}
+        row = [result.id, *(result.input.get(name) for name in inputs)]
+        for name in task.fields:
+            row += [result.expected.get(name), output.get(name)]
+        row += _outcome(task, result)
+        row += [own_values.get(name) for name in own_measures]
+        if comparison:
+            row += [changes.get(result.id), comparison.was.get(result.id)]
+        yield row
 
 
-def render(report: Report) -> Iterator[str]:
-    names = list(dict.fromkeys(name for row in report.rows for name in row))
-    rows: Iterable[list[Any]] = (
-        _example_rows(report.run)
-        if report.run
-        else [names, *([row.get(name) for name in names] for row in report.rows)]
-    )
-    writer = csv.writer(SimpleNamespace(write=lambda line: line), quoting=csv.QUOTE_NONNUMERIC)
-    yield "\ufeff"  # without it, Excel takes UTF-8 for a Windows code page
-    for row in rows:
-        yield writer.writerow(map(_cell, row))
+def _outcome(task: Task, result: Result) -> list[Any]:
+    prediction = result.worst.prediction
+    error = result.error
+    return [
+        result.passed,
+        result.score,
+        prediction.confidence,
+        "\n".join(differences(task, result)),
+        explanation(task, result),
+        error.kind if error else None,
+        error.message if error else None,
+        prediction.latency,
+    ]

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from evalrun.stats.basic import at_least, log_choose, ratio
 
@@ -13,7 +13,8 @@ CUT_OFFS = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _EDGE_TOLERANCE = 1e-9  # Rounding error must not lift a confidence from a bin's top edge into the next bin.
 
 
-class Bin(NamedTuple):
+@dataclass(frozen=True)
+class Bin:
     """The answers whose confidence is above `low` and at most `high`."""
 
     low: float
@@ -23,7 +24,8 @@ class Bin(NamedTuple):
     accuracy: float
 
 
-class Coverage(NamedTuple):
+@dataclass(frozen=True)
+class Coverage:
     """The share of answers whose confidence is at least `cut_off`, and the accuracy of those answers."""
 
     cut_off: float

@@ -1,20 +1,42 @@
-"""Measures of predicted labels against true ones. An undefined measure is None."""
+"""Statistics of predicted labels against true ones. One that is undefined is None."""
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from evalrun.stats.basic import ratio
 
-Confusion = Mapping[tuple[str, str | None], float]  # weight of each (true, predicted) pair
-Values = dict[str, float | None]
+Confusion = Mapping[tuple[str, str | None], float]  # the weight of each (true, predicted) pair
+NEGLIGIBLE = 1e-14  # a denominator this small is zero, but for rounding
 
 
 class Tally(NamedTuple):
-    hits: float
-    support: float
+    """The weight of one label's rows."""
+
+    hits: float  # true and predicted
+    support: float  # true
     predicted: float
+
+    @property
+    def precision(self) -> float | None:
+        return ratio(self.hits, self.predicted)
+
+    @property
+    def f1(self) -> float | None:
+        return ratio(2 * self.hits, self.support + self.predicted)
+
+
+class Averages(NamedTuple):
+    macro_recall: float | None
+    macro_precision: float | None
+    macro_f1: float | None
+    weighted_f1: float | None
+
+
+class Agreement(NamedTuple):
+    mcc: float | None
+    kappa: float | None
 
 
 def tallies(confusion: Confusion, labels: Sequence[str]) -> dict[str, Tally]:
@@ -28,42 +50,47 @@ def tallies(confusion: Confusion, labels: Sequence[str]) -> dict[str, Tally]:
     }
 
 
-def per_label(counts: Mapping[str, Tally]) -> Values:
-    values: Values = {}
-    for label, (hits, support, predicted) in counts.items():
-        values[f"recall.{label}"] = ratio(hits, support)
-        values[f"precision.{label}"] = ratio(hits, predicted)
-        values[f"f1.{label}"] = ratio(2 * hits, support + predicted)
-    return values
+def total_support(counts: Collection[Tally]) -> float:
+    return math.fsum(tally.support for tally in counts)
 
 
-def averages(counts: Mapping[str, Tally]) -> Values:
+def averages(counts: Collection[Tally]) -> Averages:
     """Averages over the labels that occur, as true or as predicted."""
-    seen = [tally for tally in counts.values() if tally.support or tally.predicted]
+    seen = [tally for tally in counts if tally.support or tally.predicted]
     recalls = [tally.hits / tally.support for tally in seen if tally.support]
     precisions = [tally.hits / tally.predicted for tally in seen if tally.predicted]
-    f1 = [2 * tally.hits / (tally.support + tally.predicted) for tally in seen]
-    weighted = math.fsum(score * tally.support for score, tally in zip(f1, seen, strict=True))
-    return {
-        "macro_recall": ratio(math.fsum(recalls), len(recalls)),
-        # Leaving out a label that is never predicted would reward the model for ignoring it.
-        "macro_precision": ratio(math.fsum(precisions), len(seen)) if len(precisions) == len(seen) else None,
-        "macro_f1": ratio(math.fsum(f1), len(f1)),
-        "weighted_f1": ratio(weighted, math.fsum(tally.support for tally in seen)),
-    }
+    f1_scores = [tally.f1 or 0.0 for tally in seen]
+    weighted = math.fsum(score * tally.support for score, tally in zip(f1_scores, seen, strict=True))
+    # Leaving out a label that is never predicted would reward the model for ignoring it.
+    all_predicted = len(precisions) == len(seen)
+    return Averages(
+        macro_recall=_average(recalls),
+        macro_precision=_average(precisions) if all_predicted else None,
+        macro_f1=_average(f1_scores),
+        weighted_f1=ratio(weighted, total_support(seen)),
+    )
 
 
-def agreement(counts: Mapping[str, Tally]) -> Values:
+def _average(values: list[float]) -> float | None:
+    return ratio(math.fsum(values), len(values))
+
+
+def agreement(counts: Collection[Tally]) -> Agreement:
     """Matthews correlation and Cohen's kappa. Predicting no label counts as one more class."""
-    if not (total := math.fsum(tally.support for tally in counts.values())):
-        return {"mcc": None, "kappa": None}
-    true = [tally.support / total for tally in counts.values()]
-    predicted = [tally.predicted / total for tally in counts.values()]
-    chance = math.fsum(a * b for a, b in zip(true, predicted, strict=True))
-    excess = math.fsum(tally.hits for tally in counts.values()) / total - chance
-    predicted.append(1 - math.fsum(predicted))
-    spread = (1 - math.fsum(p * p for p in true)) * (1 - math.fsum(p * p for p in predicted))
-    return {
-        "mcc": excess / math.sqrt(spread) if spread > 1e-14 else None,
-        "kappa": excess / (1 - chance) if 1 - chance > 1e-14 else None,
-    }
+    total = total_support(counts)
+    if not total:
+        return Agreement(None, None)
+    true_shares = [tally.support / total for tally in counts]
+    predicted_shares = [tally.predicted / total for tally in counts]
+    chance = math.fsum(a * b for a, b in zip(true_shares, predicted_shares, strict=True))
+    above_chance = math.fsum(tally.hits for tally in counts) / total - chance
+    no_label = 1 - math.fsum(predicted_shares)
+    spread = _impurity(true_shares) * _impurity([*predicted_shares, no_label])
+    return Agreement(
+        mcc=above_chance / math.sqrt(spread) if spread > NEGLIGIBLE else None,
+        kappa=above_chance / (1 - chance) if 1 - chance > NEGLIGIBLE else None,
+    )
+
+
+def _impurity(shares: list[float]) -> float:
+    return 1 - math.fsum(share * share for share in shares)

@@ -16,6 +16,7 @@ from evalrun.stats.basic import Z_SQUARED, log_choose, mean
 
 Differences = Mapping[float, int]  # How many rows changed by each amount.
 Unit = TypeVar("Unit", bound=Hashable)
+Name = TypeVar("Name", bound=Hashable)
 
 EXACT_ROWS = 14  # Up to this many changed rows, every way to flip their signs is tried.
 _TIE_TOLERANCE = 1e-10  # Two sums this close differ only by rounding error.
@@ -118,8 +119,8 @@ def _furthest(holds: Callable[[float], bool], inside: float, outside: float) -> 
 
 
 def bootstrap(
-    units: Mapping[Unit, int], statistic: Callable[[Mapping[Unit, float]], Mapping[str, float | None]]
-) -> dict[str, tuple[float, float]]:
+    units: Mapping[Unit, int], statistic: Callable[[Mapping[Unit, float]], Mapping[Name, float | None]]
+) -> dict[Name, tuple[float, float]]:
     """A 95% interval for each value that `statistic` names, by the Bayesian bootstrap with a fixed seed.
 
     `units` counts the rows of each distinct kind. A resample gives each kind one random weight in place of
@@ -132,7 +133,7 @@ def bootstrap(
     counts = [rows for _, rows in ordered]
     resamples = min(_MAX_RESAMPLES, max(_MIN_RESAMPLES, _WEIGHT_BUDGET // len(units)))
 
-    draws: dict[str, list[float]] = defaultdict(list)
+    draws: dict[Name, list[float]] = defaultdict(list)
     for _ in range(resamples):
         weights = [generator.gammavariate(rows, 1) for rows in counts]
         scale = total_rows / sum(weights)

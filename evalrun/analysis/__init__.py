@@ -1,1 +1,0 @@
-"""Scores in, numbers and verdicts out. Nothing here reads or writes."""

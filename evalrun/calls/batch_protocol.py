@@ -1,0 +1,89 @@
+"""The steps of a vendor's batch service: create a job, list the jobs, poll one, and collect its replies."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from evalrun.calls.request import Call, Request
+from evalrun.core.errors import Unusable
+from evalrun.records import Json
+
+if TYPE_CHECKING:
+    from evalrun.calls.client import Client
+
+TRANSFER_SECONDS = 3600.0
+TRANSFER_BYTES = 2_000_000_000
+
+
+class BatchItem(NamedTuple):
+    key: str  # of its request
+    body: Json | None  # the reply, if there is one
+    fault: str  # otherwise, why not
+
+
+class JobProgress(NamedTuple):
+    ended: bool
+    done: int  # requests
+
+
+def transfer(path: str, content: bytes | None = None) -> Call:
+    """A call that carries a whole batch."""
+    return Call(path, content, timeout=TRANSFER_SECONDS, max_bytes=TRANSFER_BYTES)
+
+
+def error_message(error: Any) -> str:
+    while isinstance(error, dict) and isinstance(error.get("error"), dict):
+        error = error["error"]
+    if isinstance(error, dict):
+        return str(error.get("message") or error)
+    return str(error)
+
+
+class BatchProtocol(ABC):
+    path: str  # of the list of jobs
+    max_requests: int
+    max_bytes: int
+    tagged: bool  # a job carries our token, so it can be told from all others
+    cursor: str  # the query parameter that pages the list of jobs
+
+    def __init__(self, client: "Client") -> None:
+        self.client = client
+
+    @abstractmethod
+    async def prepare(self, requests: list[Request], token: str) -> bytes:
+        """The body of the create call. Nothing here costs money."""
+
+    @abstractmethod
+    def created(self, job: Json) -> float:
+        """When the service made a job, in seconds since 1970."""
+
+    @abstractmethod
+    def could_be(self, job: Json, token: str, size: int) -> bool:
+        """Whether a listed job may be the one whose create call got no answer."""
+
+    @abstractmethod
+    def progress(self, job: Json) -> JobProgress: ...
+
+    @abstractmethod
+    async def results(self, job: Json) -> list[BatchItem]: ...
+
+    def why_unanswered(self, job: Json) -> str:
+        """For a request that the ended job says nothing about."""
+        return "the batch ended (ended) without it"
+
+    async def ask(self, call: Call) -> Json:
+        """A reply that describes a job or a file, or lists them."""
+        response = await self.client.send(call)
+        try:
+            body = json.loads(response.text)
+        except ValueError:
+            body = None
+        if not isinstance(body, dict) or not ("id" in body or "data" in body):
+            raise Unusable("http", "the reply is not from a batch service")
+        return body
+
+    async def download(self, path: str) -> Iterator[Json]:
+        """The objects of a JSON Lines file."""
+        response = await self.client.send(transfer(path))
+        return (json.loads(line) for line in response.text.split("\n") if line.strip())

@@ -1,0 +1,26 @@
+"""What is sent to an endpoint."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+MAX_REPLY_BYTES = 10_000_000
+
+
+class Request(NamedTuple):
+    """A POST whose reply is cached."""
+
+    key: str  # in the cache
+    body: bytes
+
+
+class Call(NamedTuple):
+    """One HTTP exchange, with its retries."""
+
+    path: str
+    content: bytes | None = None  # None for a GET
+    content_type: str | None = None  # JSON by default
+    repeatable: bool = True  # False where a second try could be paid for twice
+    timeout: float | None = None  # `run.timeout` by default
+    max_bytes: int = MAX_REPLY_BYTES
+    accept: Callable[[str], bool] | None = None  # whether the body of a 2xx reply is an answer
+    on_timeout: Callable[[], None] | None = None

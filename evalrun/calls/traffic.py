@@ -1,0 +1,46 @@
+"""The state that all the calls of one run share."""
+
+import time
+from collections.abc import Callable
+
+from evalrun.calls.budget import Budget, Reservations
+from evalrun.calls.cache import Cache
+from evalrun.calls.pacing import Pacer
+from evalrun.config.settings import RunSettings
+
+
+class Traffic:
+    def __init__(
+        self,
+        settings: RunSettings,
+        cache: Cache,
+        budget: Budget,
+        notify: Callable[[str], None],
+        *,
+        retry_errors: bool,
+    ) -> None:
+        self.settings = settings
+        self.cache = cache
+        self.budget = budget
+        self.reservations = Reservations(budget)
+        self.notify = notify
+        self.retry_errors = retry_errors  # ask again for a cached reply that is of no use
+        self._pacers: dict[str, Pacer] = {}
+
+        self.started = time.time()
+        self.closing = False  # no new call may start
+        self.in_flight = 0
+        self.slowest = 0.0  # the seconds that a reply has taken at most
+
+        self.calls = 0
+        self.retries = 0
+        self.cached = 0  # answers that an earlier run paid for
+        self.shared = 0  # answers that an identical request in this run paid for
+        self.oldest_cached: float | None = None  # when the oldest of those in use was stored
+        self.met_stale = False
+
+    def pacer(self, server: str) -> Pacer:
+        """The classifier and a judge keep one pace if they call one server."""
+        if server not in self._pacers:
+            self._pacers[server] = Pacer(self.settings.requests_per_minute, self.settings.retries)
+        return self._pacers[server]

@@ -1,0 +1,106 @@
+"""What the command line and a variant change in a config."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from evalrun.config.provider_keys import ProviderKeys
+from evalrun.config.source import COMMAND_LINE, Source, editable
+from evalrun.core import yamltext
+from evalrun.core.errors import UsageError, suggest
+from evalrun.core.yamltext import Plain, YamlMap, is_null
+
+Assignment = str | tuple[str, Any]  # "key.path=value", or the two apart
+_EVALUATOR_KEYS = ("type", "class", "config", "weight", "pass_at", "ordered")
+_HOW_TO_SET = "--set: write it as key.path=value, such as run.concurrency=4."
+
+
+class _Edit(NamedTuple):
+    keys: list[str]
+    value: Any
+    line: int | None
+
+
+def overridden(
+    original: Source, assignments: Sequence[Assignment], variant: str | None, providers: ProviderKeys
+) -> Source:
+    """A copy of the config with the variant applied to its classifier, and the assignments over that."""
+    source = Source(editable(original.tree), original.path)
+    classifier_edits = []
+    for edit in [_parse(assignment) for assignment in assignments]:
+        section, *keys = edit.keys
+        if section == "classifier" and keys:
+            classifier_edits.append(edit._replace(keys=keys))
+        else:
+            _assign(source.tree, edit)
+    classifier = source.tree.get("classifier")
+    if isinstance(classifier, YamlMap):  # otherwise validation will say what is wrong
+        if variant is not None:
+            _edit_classifier(classifier, _variant_edits(source, variant), providers)
+        _edit_classifier(classifier, classifier_edits, providers)
+    return source
+
+
+def _variant_edits(source: Source, name: str) -> list[_Edit]:
+    variants = source.tree.get("variants")
+    names = list(variants) if isinstance(variants, YamlMap) else []
+    if name not in names:
+        raise UsageError(f"{source.where('variants')}: no variant '{name}'. {suggest(name, names)}")
+    changes = source.tree["variants"][name]
+    if not isinstance(changes, YamlMap):
+        return []
+    return [_Edit([key], value, changes.lines.get(key)) for key, value in changes.items()]
+
+
+def _edit_classifier(classifier: YamlMap, edits: list[_Edit], providers: ProviderKeys) -> None:
+    """First drops what depended on the changed keys: a credential must not follow to another server."""
+    for (key, *deeper), value, _ in edits:
+        old = classifier.get(key)
+        unchanged = value == old or (is_null(value) and key not in classifier)
+        if not deeper and not unchanged:
+            for stale in providers.reset_by(key, old, value):
+                classifier.pop(stale, None)
+    for edit in edits:
+        _assign(classifier, edit)
+
+
+def _assign(section: YamlMap, edit: _Edit) -> None:
+    *parents, last = edit.keys
+    for key in parents:
+        if not isinstance(section.get(key), YamlMap):
+            section[key] = editable({})
+        section = section[key]
+    section[last] = edit.value
+    if edit.line is not None:
+        section.lines[last] = edit.line
+
+
+def _parse(assignment: Assignment) -> _Edit:
+    if not isinstance(assignment, str):
+        path, value = assignment
+        return _Edit(_split_path(path), editable(value), COMMAND_LINE)
+    path, equals, text = assignment.partition("=")
+    if not equals:
+        raise UsageError(_HOW_TO_SET)
+    keys = _split_path(path)
+    is_template = text.startswith(("{{", "{%"))
+    if text.startswith(("[", "{", '"', "'")) and not is_template:
+        return _Edit(keys, yamltext.parse(text, f"--set {path}"), COMMAND_LINE)
+    return _Edit(keys, Plain(text), COMMAND_LINE)
+
+
+def _split_path(path: str) -> list[str]:
+    """Splits at each dot, except inside the name of a measure or the path of a field."""
+    keys = path.strip().split(".")
+    if not all(keys):
+        raise UsageError(_HOW_TO_SET)
+    if keys[0] == "thresholds" and len(keys) > 2:
+        end = len(keys) - 1 if keys[-1] in ("min", "max") else len(keys)
+        return _rejoined(keys, 1, end)
+    if keys[:2] == ["evaluators", "field_overrides"] and len(keys) > 3:
+        options = [index for index in range(3, len(keys)) if keys[index] in _EVALUATOR_KEYS]
+        return _rejoined(keys, 2, max(options, default=len(keys)))
+    return keys
+
+
+def _rejoined(keys: list[str], start: int, end: int) -> list[str]:
+    return [*keys[:start], ".".join(keys[start:end]), *keys[end:]]

@@ -1,0 +1,99 @@
+"""Fits the providers' own keys into the `classifier` section. It knows no provider by name."""
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, Literal
+
+from pydantic import create_model
+
+from evalrun.config.kinds import key
+from evalrun.config.settings import ClassifierSettings, KeyRules, ProviderOptions, Settings
+
+# The answer is described in one of two ways, so setting either clears the other.
+_SHARED_RESETS = {"labels": ("schema",), "schema": ("labels",)}
+
+
+class ProviderKeys:
+    def __init__(self, options: Mapping[str, type[ProviderOptions]], default: str) -> None:
+        self._options = options
+        self.default = default
+        self._sections: dict[str | None, type[ClassifierSettings]] = {}
+
+    @property
+    def rules(self) -> list[KeyRules]:
+        return [options.rules for options in self._options.values()]
+
+    def _known(self, provider: Any) -> str | None:
+        """The provider that a value in the config names, if it names one."""
+        name = self.default if provider is None else str(provider)
+        return name if name in self._options else None
+
+    def classifier_section(self, provider: Any) -> type[ClassifierSettings]:
+        """The shared keys, this provider's options, and the keys of all the others.
+
+        Every key is known and none is required, so that `mistakes` can word those two faults well.
+        """
+        name = self._known(provider)
+        if name not in self._sections:
+            self._sections[name] = self._build_section(self._options[name] if name else ProviderOptions)
+        return self._sections[name]
+
+    def _build_section(self, chosen: type[ProviderOptions]) -> type[ClassifierSettings]:
+        fields: dict[str, Any] = {"provider": (Literal[*self._options], key(self.default, "Who answers."))}
+        for options in (*self._options.values(), chosen):  # the chosen one's meaning of a key wins
+            for name, declared in options.model_fields.items():
+                if name in fields and options is not chosen:
+                    continue
+                field = copy(declared)
+                if field.is_required():
+                    field.default = None
+                fields[name] = (field.annotation, field)
+        bases: Any = (ClassifierSettings, chosen)
+        section: type[ClassifierSettings] = create_model("ClassifierSettings", __base__=bases, **fields)
+        return section
+
+    def settings(self, provider: Any) -> type[Settings]:
+        """The whole config, for one whose classifier names this provider. An unknown name suits any."""
+        classifier = (self.classifier_section(provider), key(..., "What is being tested."))
+        return create_model("Settings", __base__=Settings, __doc__=Settings.__doc__, classifier=classifier)
+
+    def missing(self, classifier: ClassifierSettings) -> list[str]:
+        """The keys that the chosen provider requires and does not have."""
+        fields = self._options[classifier.provider].model_fields
+        required = [name for name, field in fields.items() if field.is_required()]
+        return [name for name in required if getattr(classifier, name) in (None, "")]
+
+    def mistakes(self, classifier: ClassifierSettings) -> list[tuple[str, str]]:
+        """Each key that is missing or does not suit the provider, with what to say about it."""
+        provider = classifier.provider
+        written = classifier.model_fields_set
+        found = [
+            (name, f"is missing. The {provider} provider needs it.") for name in self.missing(classifier)
+        ]
+        telling = {name for rules in self.rules for name in rules.need_a_provider}
+        if "provider" not in written and written & telling:
+            found.append(("provider", f"is missing. Choose from: {', '.join(self._options)}."))
+        for name in self._refused_by(provider):
+            if name in written:
+                owners = ", ".join(one for one, its in self._options.items() if name in its.model_fields)
+                found.append((name, f"works only with: {owners}. Remove it, or change the provider."))
+        return found
+
+    def _refused_by(self, provider: str) -> list[str]:
+        allowed = {name for rules in self.rules for name in rules.ignored_elsewhere}
+        allowed.update(self._options[provider].model_fields)
+        every = dict.fromkeys(name for options in self._options.values() for name in options.model_fields)
+        return [name for name in every if name not in allowed]
+
+    def reset_by(self, name: str, old: Any, new: Any) -> set[str]:
+        """The keys that are not inherited when an override changes one from `old` to `new`."""
+        if name != "provider":
+            stale = set(_SHARED_RESETS.get(name, ()))
+            return stale.union(*(rules.resets.get(name, ()) for rules in self.rules))
+        before = self._known(old)
+        after = self._known(new)
+        stale = set(self._refused_by(after)) if after else set()
+        for provider in (before, after):
+            if provider:
+                stale.update(self._options[provider].rules.resets.get("provider", ()))
+        return stale

@@ -1,0 +1,145 @@
+"""Reads an answer out of a row's cells: the expected one, or one that a classifier recorded there."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from evalrun.config.output import Output
+from evalrun.core.errors import suggest
+from evalrun.core.schemas import Shape
+from evalrun.core.yamltext import typed
+from evalrun.data import cells
+from evalrun.data.cells import BadCell, is_blank
+from evalrun.data.table import find
+from evalrun.records import Json
+
+REMEMBERED = 10_000  # distinct cells; most files repeat a few labels
+_NUMBER = {"type": "number"}
+
+
+class AnswerCells:
+    """`columns` is one column of labels or objects, or `{output field: column}`.
+
+    A bad cell in an expected answer raises `BadCell`. In a `recorded` one it is passed on as it is, since
+    that is the classifier's error and not the dataset's. `marks` holds each column's decimal marks.
+    """
+
+    def __init__(
+        self,
+        output: Output,
+        columns: str | dict[str, str],
+        marks: Mapping[str, set[str]],
+        *,
+        recorded: bool,
+        textual: bool,
+    ) -> None:
+        self._output = output
+        self._columns = columns
+        self._marks = marks
+        self._recorded = recorded
+        self._textual = textual
+        self._known: dict[str, Json] = {}
+
+    def number_columns(self) -> list[str]:
+        if isinstance(self._columns, dict):
+            fields: list[tuple[str | None, str]] = list(self._columns.items())
+        else:
+            fields = [(self._field_of(self._columns), self._columns)]
+        shapes = [(self._shape_or_confidence(name), column) for name, column in fields if name]
+        return [column for shape, column in shapes if shape and shape.is_number]
+
+    def read(self, row: Json) -> Any:
+        if isinstance(self._columns, dict):
+            return {
+                name: self._field(row.get(column), name, column) for name, column in self._columns.items()
+            }
+        cell = row.get(self._columns)
+        # Only plain text is remembered: an unquoted YAML scalar equals its text, but may be read otherwise.
+        is_text = type(cell) is str
+        if is_text and cell in self._known:
+            return self._known[cell]
+        try:
+            answer = self._whole(cell, self._columns)
+        except BadCell:
+            if not self._recorded:
+                raise
+            return typed(cell)
+        if is_text and len(self._known) < REMEMBERED:
+            self._known[str(cell)] = answer
+        return answer
+
+    def _whole(self, cell: Any, column: str) -> Json:
+        """The answer in a lone column, whose cells hold either whole objects or one field's values."""
+        output = self._output
+        if self._is_unanswered(cell):
+            noun = "label" if output.label_field else f"'{column}'"
+            raise BadCell(f"has no {noun}. Fill it in, or delete the row.")
+        if isinstance(cell, str) and cell.lstrip().startswith("{") and cell not in output.options:
+            cell = cells.parse_json(cell)
+        name = self._field_of(column)
+        if isinstance(cell, dict) and not self._is_named_after_an_object(column):
+            return self._object(cell)
+        if name is None:
+            raise BadCell("{} is not an object. Write dataset.expected as {output field: column}.", cell)
+        return {name: self._field(cell, name, column)}
+
+    def _object(self, cell: Json) -> Json:
+        answer = {}
+        for key, item in cell.items():
+            matches = find(key, self._output.shape.names)
+            name = matches[0] if matches else key
+            answer[name] = self._field(item, name, column="")
+        return answer
+
+    def _field_of(self, column: str) -> str | None:
+        """The output field that a lone column fills: the one of its name, or else the only one it can."""
+        named = find(column, self._output.shape.names)
+        if named:
+            return named[0]
+        return next(iter(self._output.wrap(None) or ()), None)
+
+    def _is_named_after_an_object(self, column: str) -> bool:
+        name = self._field_of(column)
+        if name is None or not find(column, [name]):
+            return False
+        shape = self._shape_or_confidence(name)
+        return shape is not None and "object" in shape.types
+
+    def _shape_or_confidence(self, name: str) -> Shape | None:
+        """A recorded answer may have a confidence that the schema does not list."""
+        shape = self._output.shape.child(name)
+        if shape is None and name == self._output.confidence_field:
+            return Shape(_NUMBER)
+        return shape
+
+    def _is_unanswered(self, cell: Any) -> bool:
+        """Blank, unless it spells a label, as an unquoted `null` may."""
+        return is_blank(cell) and (cell is None or str(cell) not in self._output.options)
+
+    def _field(self, cell: Any, name: str, column: str) -> Any:
+        """One top-level field. `column` is empty for a value that came inside an object."""
+        try:
+            return self._conformed(cell, name, column)
+        except BadCell:
+            if not self._recorded:
+                raise
+            return typed(cell)
+
+    def _conformed(self, cell: Any, name: str, column: str) -> Any:
+        output = self._output
+        shape = self._shape_or_confidence(name) if self._recorded else output.shape.child(name)
+        if shape is None:
+            raise BadCell(f"the schema has no field '{name}'. {suggest(name, output.shape.names)}")
+        if name == output.label_field:
+            return None if self._is_unanswered(cell) else cells.label(cell, output.options)
+        if column and self._textual and is_blank(cell):
+            return _blank_value(cell, shape, required=name in output.shape.required)
+        return cells.conform(cell, shape, self._marks.get(column, set()), f"{name}.")
+
+
+def _blank_value(cell: Any, shape: Shape, *, required: bool) -> Any:
+    """A blank is an empty list or text only where the schema allows nothing emptier."""
+    if not required or shape.nullable or shape.enum:
+        return None
+    if "array" in shape.types:
+        return []
+    return cell if "string" in shape.types else None

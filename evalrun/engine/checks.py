@@ -1,0 +1,89 @@
+"""Checks that need more than the config: of the rows, the few-shot examples, and what a run may spend."""
+
+from evalrun.calls.caller import Caller
+from evalrun.config.load import Config
+from evalrun.core import schemas
+from evalrun.core.errors import Problems, UsageError, count
+from evalrun.data.examples import Dataset
+from evalrun.data.selection import input_key
+from evalrun.engine.options import RunOptions
+from evalrun.evaluators.scorer import Scorer
+from evalrun.measures import catalog, execution
+from evalrun.providers.provider import AnyProvider
+from evalrun.providers.registry import PROVIDERS
+from evalrun.records import Setup
+
+SHOWN_OVERLAPS = 5
+
+
+def check_rows(
+    config: Config, dataset: Dataset, provider: AnyProvider | None, scorer: Scorer, problems: Problems
+) -> set[int]:
+    """Adds a problem for each row that cannot be asked or scored. Returns those the input schema rejects."""
+    unasked = set()
+    if config.input_schema:
+        fault_in = schemas.validator(config.input_schema)
+        unasked = {example.row for example in dataset.examples if fault_in(example.input)}
+    for example in dataset.examples:
+        if provider and example.row not in unasked:
+            try:
+                provider.check_input(example)
+            except UsageError as error:
+                problems.append(f"{dataset.where(example)}: {error}")
+    if config.settings.evaluators:
+        for example in dataset.examples:
+            faults = scorer.rules.faults_in(example.expected)
+            problems.extend(f"{dataset.where(example)}: {fault}" for fault in faults)
+    return unasked
+
+
+def check_shots(dataset: Dataset, shots: Dataset, problems: Problems) -> list[str]:
+    """A few-shot example in the holdout is a problem. Returns a note on any that are in the dataset."""
+    if not shots.examples:
+        return []
+    by_input = {input_key(shot.input): shot for shot in shots.examples}
+    overlaps = []
+    for example in dataset.examples:
+        shot = by_input.get(input_key(example.input))
+        if shot is None:
+            continue
+        overlaps.append(f"{shots.where(shot)} is {dataset.where(example)}")
+        if dataset.holdout[example.row]:
+            problems.append(
+                f"{shots.where(shot)}: this few-shot example is in the holdout, "
+                f"at {dataset.where(example)}. Use another."
+            )
+    if not overlaps:
+        return []
+    return [
+        f"The few-shot examples give away the answer to {count(len(overlaps), 'row')}, "
+        f"which flatters the score: {'; '.join(overlaps[:SHOWN_OVERLAPS])}."
+    ]
+
+
+def check_spending(setup: Setup, options: RunOptions, provider: AnyProvider, caller: Caller) -> None:
+    if options.batch:
+        _check_batch(setup, provider)
+    if options.max_cost is not None:
+        _check_budget(setup, provider, caller)
+
+
+def _check_batch(setup: Setup, provider: AnyProvider) -> None:
+    file = setup.config.file
+    if not provider.capabilities.batch:
+        able = [name for name, other in PROVIDERS.items() if other.capabilities.batch]
+        raise UsageError(f"{file}: --batch needs the {' or '.join(able)} provider. Drop it.")
+    if any(catalog.spec_of(one.metric).estimator is execution.LATENCIES for one in setup.thresholds):
+        raise UsageError(f"{file}: a batch has no latency, so that threshold would fail. Drop it or --batch.")
+
+
+def _check_budget(setup: Setup, provider: AnyProvider, caller: Caller) -> None:
+    file = setup.config.file
+    if provider.capabilities.spending == "unseen":
+        raise UsageError(f"{file}: --max-cost cannot see what {provider.noun} spends. Drop it.")
+    for service in caller.services:
+        if service.api.price is None:
+            raise UsageError(
+                f"{file}: --max-cost needs a price, and that of '{service.api.name}' is unknown. "
+                "Add `price: {input: 1, output: 5}`, in USD per million tokens."
+            )

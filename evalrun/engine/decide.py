@@ -1,0 +1,49 @@
+"""The last stages: from results to measures, to a verdict, to a saved run."""
+
+from datetime import UTC, datetime
+
+from evalrun.core.files import home
+from evalrun.engine.options import RunOptions
+from evalrun.measures.measure import measure
+from evalrun.records import Results, Setup
+from evalrun.store import saved
+from evalrun.store.concealing import guard
+from evalrun.verdict import gate
+from evalrun.verdict.compare import Candidate, compare
+from evalrun.verdict.findings import findings
+from evalrun.verdict.outcomes import Verdict
+from evalrun.verdict.run import Run
+
+
+def decide(setup: Setup, results: Results, reference: Run | None, requirement: str) -> Run:
+    run_id = saved.new_id()
+    measures = measure(setup, results.examples)
+    stop = gate.reason_for_no_verdict(setup, results)
+    complete = stop is None and setup.shard is None
+    thresholds = gate.apply_thresholds(setup, results, measures, complete=complete)
+    comparison = None
+    if reference:
+        candidate = Candidate(
+            run_id, setup, results.log, results.examples, list(measures.metrics), bool(stop)
+        )
+        comparison = compare(reference, candidate, requirement)
+    remarks = list(findings(setup, results.log, measures, thresholds, complete=complete))
+    return Run(
+        id=run_id,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        setup=setup,
+        log=results.log,
+        measures=measures,
+        decision=Verdict(stop, thresholds, comparison, remarks),
+        examples=results.examples,
+        concealed=results.concealed,
+    )
+
+
+def save_and_guard(run: Run, options: RunOptions) -> Run:
+    """The store keeps everything. What is returned may have the holdout's text taken out."""
+    try:
+        saved.save(run)
+    except OSError as error:
+        options.notify(f"Warning: the run could not be saved in {home()} ({error.strerror}).")
+    return guard(run, reveal=options.reveal)

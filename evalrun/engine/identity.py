@@ -1,0 +1,114 @@
+"""What a run records of its config: settings with no secret in them, and digests that tell runs apart."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from evalrun.config.load import Config
+from evalrun.config.settings import EvaluatorSettings
+from evalrun.core import secrets, usercode
+from evalrun.core.errors import UsageError
+from evalrun.core.files import home
+from evalrun.core.jsontext import digest
+from evalrun.engine.selecting import Selection
+from evalrun.providers.provider import AnyProvider
+from evalrun.providers.registry import KEYS
+from evalrun.records import ConfigRecord, Json, SettingsRecord
+from evalrun.verdict.gate import error_budget
+
+
+def config_record(
+    config: Config, provider: AnyProvider, selection: Selection, shown: list[str]
+) -> ConfigRecord:
+    rules = {"default": config.evaluators.default, **config.evaluators.field_overrides}
+    own_metrics = [metric for metric in config.settings.metrics if metric.function]
+    settings = SettingsRecord(
+        classifier=_classifier(config, provider),
+        dataset=_public(config.dataset.model_dump()),
+        evaluators={path: _evaluator(config, rule) for path, rule in rules.items() if rule},
+        metrics={metric.name: _code(config, metric.function) for metric in own_metrics},
+        repeats=config.run.repeats,
+    )
+    return ConfigRecord(
+        file=config.source.name,
+        key=_config_key(config),
+        classifier=digest(settings.classifier),
+        data=selection.shared_out,
+        max_errors=error_budget(config.run.max_errors, selection.selected),
+        show=shown,
+        settings=settings,
+    )
+
+
+def _public(settings: Json) -> Json:
+    """Without what is unset, header values, or a URL's credentials and query."""
+    shown = {key: value for key, value in settings.items() if value not in (None, {}, [])}
+    for key in shown.keys() & {"url", "base_url"}:
+        shown[key] = secrets.public_url(str(shown[key]))
+    if isinstance(shown.get("headers"), dict):
+        shown["headers"] = sorted(shown["headers"])
+    return shown
+
+
+def _classifier(config: Config, provider: AnyProvider) -> Json:
+    """All that decides the answers."""
+    output = config.output
+    return _public(
+        {
+            "provider": config.classifier.provider,
+            **provider.identity(),
+            "schema": output.schema,
+            "label_field": output.label_field,
+            "confidence_field": output.confidence_field,
+            "reject_label": output.reject_label,
+            "input_schema": config.input_schema,
+            "examples": [[shot.input, shot.expected] for shot in provider.context.shots],
+        }
+    )
+
+
+def _code(config: Config, reference: usercode.Reference) -> Json:
+    # Only the object and what it uses: its file may also hold the classifier, which is meant to change.
+    folder = config.source.folder
+    return usercode.describe(usercode.load(reference, folder), folder)
+
+
+def _evaluator(config: Config, settings: EvaluatorSettings) -> Json:
+    found = settings.model_dump(exclude={"custom"})
+    if settings.custom:
+        # A custom class's options are its own business, and may hold anything.
+        found["config"] = digest(repr(settings.config))
+        found["class"] = _code(config, settings.custom)
+    else:
+        found["config"] = _public(settings.config)
+    return _public(found)
+
+
+def _config_key(config: Config) -> str:
+    """The same for each run of one config, wherever the project is checked out."""
+    path = config.source.path
+    if path is None:
+        return digest(config.name)
+    with contextlib.suppress(ValueError):  # on another Windows drive
+        path = Path(os.path.relpath(path.resolve(), home().resolve()))
+    return digest(path.as_posix())
+
+
+def input_files(config: Config) -> list[Path]:
+    """Every file that the config names, so that no output overwrites one."""
+    folder = config.source.folder
+    classifier = config.classifier
+    evaluators = config.evaluators
+    names = [config.dataset.path, classifier.output_schema, classifier.input_schema]
+    code = [metric.function for metric in config.settings.metrics]
+    code += [rule.custom for rule in (evaluators.default, *evaluators.field_overrides.values()) if rule]
+    for rules in KEYS.rules:
+        names += [getattr(classifier, key) for key in rules.files]
+        code += [getattr(classifier, key) for key in rules.code]
+
+    paths: list[Path | None] = [config.source.path]
+    paths += [folder / name for name in names if isinstance(name, str)]
+    for reference in filter(None, code):
+        with contextlib.suppress(UsageError):
+            paths.append(usercode.source_file(reference, folder))
+    return [path for path in paths if path]

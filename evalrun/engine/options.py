@@ -1,0 +1,83 @@
+"""What the user chooses for one command, beyond its config."""
+
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from evalrun.config.overrides import Assignment
+from evalrun.core.errors import Problems
+from evalrun.records import Shard
+from evalrun.verdict import requirements
+from evalrun.verdict.run import Run
+
+
+class Progress:
+    """Told how the work is going. This one shows nothing."""
+
+    def update(self, stage: str, done: int, total: int) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
+
+
+def parse_shard(text: str | None) -> Shard | None:
+    """Text that is not like `2/8` gives a shard that `RunOptions.check` refuses."""
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
+    return Shard(int(found[1]), int(found[2])) if found else Shard(0, 0)
+
+
+class RunOptions(NamedTuple):
+    overrides: Sequence[Assignment] = ()
+    variant: str | None = None
+    limit: int | None = None
+    split: str = "dev"
+    reveal: bool = False
+    traceback: bool = False
+    cache: bool = True
+    retry_errors: bool = False
+    max_cost: float | None = None
+    early: bool = False
+    batch: bool = False
+    shard: Shard | None = None
+    against: str | Run | None = None
+    require: str | None = None
+    notify: Callable[[str], None] = warnings.warn
+    progress: Progress = Progress()
+
+    @property
+    def requirement(self) -> str:
+        return self.require or requirements.DEFAULT
+
+    def check(self) -> None:
+        problems = Problems([*self._bad_values(), *self._conflicts()])
+        with problems.gather():
+            requirements.check_requirement(self.requirement)
+        problems.check()
+
+    def _bad_values(self) -> Iterator[str]:
+        if self.split not in ("dev", "holdout"):
+            yield "--split: write dev or holdout."
+        if self.limit is not None and not (isinstance(self.limit, int) and self.limit >= 1):
+            yield "--limit: must be a whole number, at least 1."
+        if self.max_cost is not None and not 0 <= self.max_cost < math.inf:
+            yield "--max-cost: must be 0 or more."
+        if self.shard and not 1 <= self.shard.number <= self.shard.of:
+            yield "--shard: write it as 2/8, counting from 1."
+
+    def _conflicts(self) -> Iterator[str]:
+        comparing = self.against is not None
+        if self.require and not comparing:
+            yield "--require needs a run to compare with. Add --against RUN."
+        if self.shard and comparing:
+            yield "--against: a shard has no verdict. Give it to `evalrun merge`."
+        if self.early and (self.shard or self.limit):
+            yield "--early needs the whole dataset. Drop --shard or --limit."
+        if self.batch and self.early:
+            yield "--batch buys every answer at once, so --early saves nothing. Drop one."
+        if self.batch and not self.cache:
+            yield "--batch delivers into the cache. Drop --no-cache."

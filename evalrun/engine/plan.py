@@ -1,0 +1,173 @@
+"""The first stage: from a config and its rows to a plan, with no call."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from evalrun.calls.budget import Budget
+from evalrun.calls.cache import Cache
+from evalrun.calls.caller import Caller
+from evalrun.calls.traffic import Traffic
+from evalrun.config.load import Config, load_config
+from evalrun.config.source import Source
+from evalrun.core.errors import Problems
+from evalrun.data.dataset import DatasetLoader, load_shots
+from evalrun.data.examples import Dataset
+from evalrun.data.survey import Survey, assume, survey
+from evalrun.engine import checks, identity
+from evalrun.engine.models import EvaluatorModels
+from evalrun.engine.options import RunOptions
+from evalrun.engine.reference import find_reference
+from evalrun.engine.selecting import Selection, select
+from evalrun.evaluators.scorer import Scorer
+from evalrun.measures.evidence import Facts
+from evalrun.measures.names import MeasureNames, shown_measures
+from evalrun.providers.provider import AnyProvider, Context
+from evalrun.providers.registry import KEYS, PROVIDERS
+from evalrun.records import Setup, Threshold
+from evalrun.verdict import early
+from evalrun.verdict.run import Run
+from evalrun.verdict.thresholds import resolve_thresholds
+
+# A preview needs no key and downloads nothing. A rescore does not set the classifier up at all.
+Purpose = Literal["run", "preview", "rescore"]
+
+
+class Plan(NamedTuple):
+    setup: Setup  # what the run will record of all this
+    config: Config
+    options: RunOptions
+    dataset: Dataset
+    selection: Selection
+    unasked: set[int]  # the rows that the input schema rejects
+    provider: AnyProvider
+    scorer: Scorer
+    judged: bool  # whether scoring calls a model
+    caller: Caller
+    early: bool  # whether to stop once the verdict is settled
+    reference: Run | None  # to compare with
+    notes: list[str]
+    inputs: list[Path]  # the files that it reads
+
+
+class _Rows(NamedTuple):
+    """A file that cannot be read is empty here, so that the rest of the config can still be checked."""
+
+    dataset: Dataset
+    shots: Dataset
+    survey: Survey
+
+
+class _Gate(NamedTuple):
+    thresholds: list[Threshold]
+    shown: list[str]  # the measures that `metrics` asks for
+
+
+def make_plan(
+    source: Source, options: RunOptions, purpose: Purpose, datasets: DatasetLoader, budget: Budget
+) -> Plan:
+    # First, everything that can be wrong with the config or the rows, gathered to be shown at once.
+    problems = Problems()
+    config = load_config(source, KEYS, problems)
+    rows = _read_rows(config, datasets, problems)
+    caller = _caller(config, options, budget)
+    provider = _provider(Context(config, rows.dataset, rows.shots.examples, caller, options.traceback))
+    gate = _gate(config, rows, provider, problems)
+    if provider and purpose != "rescore":
+        provider.prepare(problems)
+    models = EvaluatorModels(caller, source.folder)
+    scorer = Scorer(config, rows.survey, models, problems, traceback=options.traceback)
+    if purpose != "preview":
+        problems.extend(f"{source.name}: {reason}" for reason in caller.missing_credentials)
+    unasked = checks.check_rows(config, rows.dataset, provider, scorer, problems)
+    shot_notes = checks.check_shots(rows.dataset, rows.shots, problems)
+    problems.check()
+    assert provider is not None  # or a missing key would have been a problem
+
+    # Then, what this run will do.
+    selection = select(config, rows.dataset, options)
+    setup = Setup(
+        name=config.name,
+        variant=options.variant,
+        split=selection.split,
+        shard=options.shard,
+        config=identity.config_record(config, provider, selection, gate.shown),
+        task=rows.survey.task,
+        thresholds=gate.thresholds,
+    )
+    reference, reference_files = find_reference(options.against, setup)
+    checks.check_spending(setup, options, provider, caller)
+    early_notes = _why_not_early(setup, options)
+    if purpose != "preview":
+        _download(source, models, provider if purpose == "run" else None)
+    return Plan(
+        setup=setup,
+        config=config,
+        options=options,
+        dataset=rows.dataset,
+        selection=selection,
+        unasked=unasked,
+        provider=provider,
+        scorer=scorer,
+        judged=models.has_judge,
+        caller=caller,
+        early=options.early and not early_notes,
+        reference=reference,
+        notes=[*rows.dataset.notes, *rows.shots.notes, *shot_notes, *early_notes],
+        inputs=[*identity.input_files(config), *reference_files],
+    )
+
+
+def _read_rows(config: Config, datasets: DatasetLoader, problems: Problems) -> _Rows:
+    dataset = shots = Dataset.empty()
+    found = assume(config)
+    with problems.gather():
+        loaded = datasets.load(config)
+        found = survey(config, loaded)
+        dataset = loaded
+    with problems.gather():
+        shots = load_shots(config)
+    return _Rows(dataset, shots, found)
+
+
+def _caller(config: Config, options: RunOptions, budget: Budget) -> Caller:
+    cache = Cache(durable=options.cache, ttl=config.run.cache_ttl, warn=options.notify)
+    return Caller(Traffic(config.run, cache, budget, options.notify, retry_errors=options.retry_errors))
+
+
+def _provider(context: Context) -> AnyProvider | None:
+    """None if it lacks a key that it needs, which loading the config has made a problem."""
+    classifier = context.config.classifier
+    if KEYS.missing(classifier):
+        return None
+    return PROVIDERS[classifier.provider](context)
+
+
+def _gate(config: Config, rows: _Rows, provider: AnyProvider | None, problems: Problems) -> _Gate:
+    sliced = bool(config.dataset.slices)
+    if sliced and not rows.dataset.examples:  # a slice's name comes from the rows, so no name can be checked
+        return _Gate(resolve_thresholds(config, None, problems), [])
+    confidence = provider is None or provider.has_confidence()
+    names = MeasureNames(Facts(rows.survey.task, confidence, sliced), rows.survey)
+    return _Gate(resolve_thresholds(config, names, problems), shown_measures(config, names, problems))
+
+
+def _why_not_early(setup: Setup, options: RunOptions) -> list[str]:
+    """A note, if `--early` was asked for and cannot be used."""
+    if not options.early:
+        return []
+    if options.against is not None:
+        obstacle: str | None = "a comparison needs every row"
+    else:
+        obstacle = early.obstacle(setup.task, setup.thresholds)
+    return [f"--early was not used: {obstacle}."] if obstacle else []
+
+
+def _download(source: Source, models: EvaluatorModels, provider: AnyProvider | None) -> None:
+    """Left until last, so that a mistake in the config fetches nothing."""
+    problems = Problems()
+    with problems.gather(source.name):
+        if provider:
+            provider.load()
+    with problems.gather(source.name):
+        models.load()
+    problems.check()

@@ -1,0 +1,21 @@
+"""Finds the earlier run that `--against` names."""
+
+from pathlib import Path
+
+from evalrun.records import Setup
+from evalrun.store import reading, saved
+from evalrun.verdict.run import Run, Summary
+
+
+def find_reference(against: str | Run | None, setup: Setup) -> tuple[Run | None, list[Path]]:
+    """The run, and its file if it was read from one."""
+    if not isinstance(against, str):
+        return against, []
+
+    def could_be_last(other: Summary) -> bool:
+        same_config = other.setup.config.key == setup.config.key and other.setup.split == setup.split
+        same_or_base = other.setup.variant in (None, setup.variant)
+        return same_config and same_or_base and other.complete and not other.log.sample
+
+    path = saved.locate(against, could_be_last)
+    return reading.read(path), [path]

@@ -1,0 +1,78 @@
+"""What happened to one value of an answer, and how the values add up to a score."""
+
+import math
+from collections import defaultdict
+from typing import Any, Literal, NamedTuple
+
+from evalrun.core.errors import clip
+from evalrun.core.jsontext import dumps
+from evalrun.evaluators.rules import Rules
+from evalrun.records import FieldScore
+
+Outcome = Literal["right", "wrong", "missed", "invented"]
+
+
+class Leaf(NamedTuple):
+    path: str
+    outcome: Outcome
+    score: float = 0.0
+    expected: Any = None
+    got: Any = None
+    reason: str = ""  # the evaluator's
+    empty_item: bool = False  # it stands for a list item that has no value in it
+
+
+def _by_path(leaves: list[Leaf]) -> dict[str, list[Leaf]]:
+    groups = defaultdict(list)
+    for leaf in leaves:
+        groups[leaf.path].append(leaf)
+    return groups
+
+
+def _mean_score(leaves: list[Leaf]) -> float:
+    return math.fsum(leaf.score for leaf in leaves) / len(leaves)
+
+
+def total_score(leaves: list[Leaf], rules: Rules) -> float:
+    """The weighted mean of the paths' scores, or 1 if there is nothing to count."""
+    if not leaves:
+        return 1.0
+    groups = _by_path(leaves)
+    scores = [_mean_score(group) for group in groups.values()]
+    weights = [rules.at(path).weight for path in groups]
+    if not any(weights):
+        weights = [1.0] * len(groups)
+    total = math.fsum(weight * score for weight, score in zip(weights, scores, strict=True))
+    return total / math.fsum(weights)
+
+
+def field_scores(leaves: list[Leaf], reported_paths: dict[str, str]) -> tuple[FieldScore, ...]:
+    """One score for each path as it is reported. Several paths may be reported as one."""
+    groups = defaultdict(list)
+    for leaf in leaves:
+        groups[reported_paths[leaf.path]].append(leaf)
+    fields = []
+    for path, group in groups.items():
+        differences = tuple(_difference(leaf, path) for leaf in group if leaf.outcome != "right")
+        fields.append(FieldScore(path, _mean_score(group), not differences, differences))
+    return tuple(fields)
+
+
+def _difference(leaf: Leaf, reported_path: str) -> str:
+    """In words, as the run file holds it."""
+    noun = "item " if leaf.empty_item else ""
+    if leaf.outcome == "missed":
+        words = f"missing {noun}{_shown(leaf.expected)}"
+    elif leaf.outcome == "invented":
+        words = f"extra {noun}{_shown(leaf.got)}"
+    else:
+        words = f"expected {_shown(leaf.expected)}, got {_shown(leaf.got)}"
+    if leaf.reason:
+        words += f" ({clip(leaf.reason, 300)})"
+    if leaf.path != reported_path:
+        words += f" at {leaf.path}"
+    return words
+
+
+def _shown(value: Any) -> str:
+    return clip(dumps(value), 120)

@@ -1,0 +1,1 @@
+"""From results to numbers. Each measure describes itself in a `MeasureSpec`, beside its computation."""

@@ -1,0 +1,106 @@
+"""Measures of how the calls went: errors, agreement between repeats, latency and cost."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from evalrun.core.jsontext import unordered
+from evalrun.measures.mean import MeanOfExamples
+from evalrun.measures.pooled import UNKNOWN, Pool, Pooled, Values
+from evalrun.measures.spec import NOT_NEGATIVE, POOLED, RATE, MeasureSpec, Need
+from evalrun.records import Attempt, Example, MeasureKey, Result, Task, Usage
+from evalrun.stats.basic import quantile
+
+ERROR_RATE = MeasureSpec(
+    MeasureKey("error_rate"),
+    better="lower",
+    bounds=RATE,
+    on_error=1.0,
+    estimator=MeanOfExamples(lambda task, result: 0.0, yes_or_no=True),
+)
+
+
+def _gist(task: Task, attempt: Attempt) -> Hashable:
+    """What two repeats must share to agree: the label or, with no label, the scored fields and the score."""
+    if task.label_field:
+        return task.answer(attempt)
+    output = attempt.prediction.output or {}
+    fields = tuple(unordered(output.get(name)) for name in task.fields)
+    return round(attempt.score.value, 12), fields
+
+
+def repeats_agree(task: Task, result: Result) -> bool:
+    return result.error is None and len({_gist(task, attempt) for attempt in result.attempts}) == 1
+
+
+CONSISTENCY = MeasureSpec(
+    MeasureKey("consistency"),
+    better="higher",
+    bounds=RATE,
+    on_error=0.0,
+    estimator=MeanOfExamples(repeats_agree),
+    needs=Need("run.repeats of 2 or more", lambda facts: facts.task.repeats > 1),
+)
+
+
+def _percentiles(task: Task, pool: Pool) -> Values:
+    if not pool:
+        return {LATENCY_P50.key: None, LATENCY_P95.key: None}
+    return {LATENCY_P50.key: quantile(pool, 0.5), LATENCY_P95.key: quantile(pool, 0.95)}
+
+
+# A call that failed has a latency too. That of a time-out is its deadline.
+LATENCIES = Pooled(lambda task, example, attempt: attempt.prediction.latency, _percentiles)
+
+LATENCY_P50 = MeasureSpec(MeasureKey("latency_p50"), "lower", NOT_NEGATIVE, POOLED, LATENCIES)
+LATENCY_P95 = MeasureSpec(MeasureKey("latency_p95"), "lower", NOT_NEGATIVE, POOLED, LATENCIES)
+
+
+def _cost(task: Task, example: Example, attempt: Attempt) -> Hashable:
+    prediction = attempt.prediction
+    if prediction.unasked:
+        return 0.0
+    return UNKNOWN if prediction.cost is None else prediction.cost
+
+
+def _total_cost(task: Task, pool: Pool) -> Values:
+    if UNKNOWN in pool or not pool:
+        return {COST.key: None}
+    # The pool shares one example's weight among its repeats, but each repeat is paid for.
+    return {COST.key: task.repeats * math.fsum(cost * weight for cost, weight in pool.items())}
+
+
+COST = MeasureSpec(
+    MeasureKey("cost_usd"),
+    better="lower",
+    bounds=NOT_NEGATIVE,
+    on_error=POOLED,
+    estimator=Pooled(_cost, _total_cost),
+    digits=6,
+)
+
+SPECS = [ERROR_RATE, CONSISTENCY, LATENCY_P50, LATENCY_P95, COST]
+
+
+@dataclass(frozen=True)
+class Tokens:
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+
+
+def usages(results: list[Result]) -> Counter[Usage]:
+    """How many replies used each amount."""
+    every = (attempt.prediction.usage for result in results for attempt in result.attempts)
+    return Counter(usage for usage in every if usage)
+
+
+def total_tokens(replies: Counter[Usage]) -> Tokens:
+    return Tokens(
+        input=sum(usage.input * times for usage, times in replies.items()),
+        output=sum(usage.output * times for usage, times in replies.items()),
+        cache_read=sum(usage.cache_read * times for usage, times in replies.items()),
+        cache_write=sum(usage.cache_write * times for usage, times in replies.items()),
+    )

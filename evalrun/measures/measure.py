@@ -1,0 +1,87 @@
+"""The measuring stage: every measure that applies to a run's results, and the tables behind them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evalrun.measures import catalog, confidence, execution, fields, labels, rejection, slices
+from evalrun.measures.confidence import Calibration, Uncalibrated
+from evalrun.measures.evidence import Evidence, Facts
+from evalrun.measures.spec import MeasureSpec
+from evalrun.measures.values import UNDEFINED, Measure
+from evalrun.records import MeasureKey, Result, Setup
+
+# Reports keep the measures in order: these first, those last and by name, and the rest as they are declared.
+_FIRST = {labels.ACCURACY, fields.SCORE, fields.PASS_RATE, execution.ERROR_RATE, *rejection.SPECS}
+_LAST = {execution.CONSISTENCY, fields.FIELD, slices.SLICE}
+
+
+@dataclass(frozen=True)
+class Details:
+    """The tables that reports draw. One that does not apply is None."""
+
+    baseline_label: str | None = None
+    confusion: list[tuple[str, str | None, float]] | None = None  # expected, predicted, weight
+    disputed: dict[str, Measure] | None = None
+    confidence: Calibration | Uncalibrated | None = None
+    flaky: list[str] | None = None  # the ids of examples whose repeats disagree
+    tokens: execution.Tokens | None = None
+    batch_replies: int | None = None
+
+
+class Measures(NamedTuple):
+    metrics: dict[str, Measure]  # by name
+    details: Details
+
+    def get(self, spec: MeasureSpec, member: str | None = None) -> Measure:
+        return self.metrics.get(spec.key.of(member).name, UNDEFINED)
+
+    def family(self, spec: MeasureSpec) -> dict[str, Measure]:
+        """The members of a family, such as the recall of each label."""
+        members = {}
+        for name, measure in self.metrics.items():
+            key = MeasureKey.parse(name)
+            if key.family == spec.key.family and key.member is not None:
+                members[key.member] = measure
+        return members
+
+
+def measure(setup: Setup, results: list[Result]) -> Measures:
+    evidence = Evidence(Facts.of(setup.task, results), results)
+    found = []
+    for spec in catalog.specs_for(evidence.facts):
+        for key, value in spec.estimator.estimate(spec, evidence).items():
+            found.append((_place(spec, key), key.name, value))
+    found.sort(key=lambda entry: entry[0])
+    metrics = {name: value for _, name, value in found}
+    # A gated measure that these rows do not have is undefined, and so fails its threshold.
+    for threshold in setup.thresholds:
+        metrics.setdefault(threshold.metric, UNDEFINED)
+    return Measures(metrics, _details(evidence))
+
+
+def _place(spec: MeasureSpec, key: MeasureKey) -> tuple[int, str]:
+    if spec in _FIRST:
+        return 0, ""
+    if spec in _LAST or not catalog.is_built_in(key.name):
+        return 2, key.name
+    return 1, ""
+
+
+def _details(evidence: Evidence) -> Details:
+    task = evidence.task
+    baseline_label = confusion = disputed = calibration = flaky = tokens = batch_replies = None
+    if task.label_field:
+        outcomes = labels.OUTCOMES.pool(evidence)
+        baseline_label, _ = labels.best_constant(task, outcomes)
+        cells = labels.confusion(outcomes)
+        confusion = [(gold, answer, round(weight, 6)) for (gold, answer), weight in cells.items()]
+        disputed = labels.disputed(evidence)
+    if evidence.facts.confidence:
+        calibration = confidence.tables(confidence.OUTCOMES.pool(evidence))
+    if task.repeats > 1:
+        flaky = [result.id for result in evidence.results if not execution.repeats_agree(task, result)]
+    replies = execution.usages(evidence.results)
+    if replies:
+        tokens = execution.total_tokens(replies)
+        batch_replies = sum(times for usage, times in replies.items() if usage.batch)
+    return Details(baseline_label, confusion, disputed, calibration, flaky, tokens, batch_replies)

@@ -1,0 +1,58 @@
+"""The names of measures that a config may use, known before the first call."""
+
+from collections import defaultdict
+
+from evalrun.config.load import Config
+from evalrun.config.output import fold
+from evalrun.core.errors import Problems, UsageError, suggest
+from evalrun.data.survey import Survey
+from evalrun.measures import catalog
+from evalrun.measures.evidence import Facts
+from evalrun.records import MeasureKey
+
+
+class MeasureNames:
+    def __init__(self, facts: Facts, survey: Survey) -> None:
+        self._metrics = facts.task.metrics
+        self._single: set[str] = set()
+        groups: dict[str, list[str]] = defaultdict(list)
+        for spec in catalog.specs_for(facts):
+            offer = spec.offer(spec.key, survey)
+            self._single.update(key.name for key in offer.keys)
+            for group, members in offer.groups.items():
+                groups[group.name].extend(key.name for key in members)
+        self._groups = dict(groups)
+
+    def members(self, name: str) -> list[str] | None:
+        """The measures that a group stands for, or None if the name is that of one measure."""
+        return None if name in self._single else self._groups.get(name)
+
+    def check(self, name: str) -> str:
+        """The name as the run spells it. Raises if the run will have no such measure."""
+        known = [*sorted(self._single), *self._groups]
+        family = MeasureKey.parse(name).family
+        # The further numbers of the user's metrics are known only once they have run.
+        if name in known or family in self._metrics:
+            return name
+        alike = [other for other in known if fold(other) == fold(name)]
+        if len(alike) == 1:
+            return alike[0]
+        need = catalog.spec_of(name).needs.words
+        if need and family not in known:
+            raise UsageError(f"'{family}' needs {need}.")
+        raise UsageError(f"no such measure. {suggest(name, self._groups.get(family) or known)}")
+
+
+def shown_measures(config: Config, names: MeasureNames, problems: Problems) -> list[str]:
+    """The measures that `metrics` asks to show. Also checks the names of the user's own metrics."""
+    own = [metric.name for metric in config.settings.metrics if metric.function]
+    shown = []
+    for index, metric in enumerate(config.settings.metrics):
+        with problems.gather(config.source.where("metrics", index)):
+            if metric.function is None:
+                shown.append(names.check(metric.name))
+                continue
+            has_dot = MeasureKey.parse(metric.name).member is not None
+            if has_dot or catalog.is_built_in(metric.name) or own.count(metric.name) > 1:
+                raise UsageError(f"'{metric.name}' is taken, or holds a dot. Choose another name.")
+    return shown

@@ -1,0 +1,95 @@
+"""How a measure describes itself. Thresholds, intervals, comparisons and reports all ask this."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final, Literal, NamedTuple, Protocol
+
+from evalrun.data.survey import Survey
+from evalrun.measures.evidence import Evidence, Facts, Pairs
+from evalrun.measures.values import Change, Measure
+from evalrun.records import MeasureKey
+
+RATE = (0.0, 1.0)
+SIGNED = (-1.0, 1.0)
+NOT_NEGATIVE = (0.0, math.inf)
+UNBOUNDED = (-math.inf, math.inf)
+
+# For `on_error`: a pooled measure takes the error into its pool, as "no label" or as a deadline.
+POOLED: Final = "pooled"
+
+
+class Need(NamedTuple):
+    """What a run must have for a measure to apply."""
+
+    words: str  # completes "'brier' needs ...", for a threshold that cannot be had
+    met: Callable[[Facts], bool]
+
+
+NOTHING = Need("", lambda facts: True)
+
+
+class Offer(NamedTuple):
+    """The names that a config may use for a measure. A group, such as a bare `recall`, stands for several."""
+
+    keys: list[MeasureKey]
+    groups: dict[MeasureKey, list[MeasureKey]]
+
+
+def _own_name(key: MeasureKey, survey: Survey) -> Offer:
+    return Offer([key], {})
+
+
+class Estimator(Protocol):
+    """Turns results into a measure's value, interval and paired change. See `Mean` and `Pooled`."""
+
+    def check(self, spec: "MeasureSpec") -> None:
+        """Raises ValueError if the spec promises something that this estimator would not do."""
+        ...
+
+    def estimate(self, spec: "MeasureSpec", evidence: Evidence) -> dict[MeasureKey, Measure]: ...
+
+    def changes(self, spec: "MeasureSpec", pairs: Pairs) -> dict[MeasureKey, Change]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class MeasureSpec:
+    """One measure, such as `accuracy`, or one family of them, such as the `recall` of each label."""
+
+    key: MeasureKey
+    # Decides whether a bare threshold is a floor or a ceiling. With None it is a floor.
+    better: Literal["higher", "lower"] | None
+    # The values that it can take. They limit its thresholds and choose its interval.
+    bounds: tuple[float, float]
+    # What an attempt with an error counts as. None leaves the measure undefined, which fails a threshold.
+    on_error: float | Literal["pooled"] | None
+    estimator: Estimator
+    needs: Need = NOTHING
+    offer: Callable[[MeasureKey, Survey], Offer] = _own_name
+    # Whether a comparison fails when this gets worse. A "label" may also not lose half its value.
+    guard: Literal["label", "measure"] | None = None
+    digits: int = 3
+
+    def __post_init__(self) -> None:
+        if self.guard and self.better is None:
+            raise ValueError(f"{self.name}: a guard must say which way is better")
+        self.estimator.check(self)
+
+    @property
+    def name(self) -> str:
+        return self.key.name
+
+    @property
+    def is_rate(self) -> bool:
+        return self.bounds == RATE
+
+    def gain(self, change: Change) -> float:
+        """The change, signed so that an improvement is positive."""
+        step = change.value or 0.0
+        return -step if self.better == "lower" else step
+
+    def p_worse(self, change: Change) -> float | None:
+        """The one-sided p-value of a change for the worse."""
+        if change.p_drop is None:
+            return None
+        return 1 - change.p_drop if self.better == "lower" else change.p_drop

@@ -1,1 +1,0 @@
-"""Wires the stages together: config, examples, predictions, scores, measures, verdict, run."""

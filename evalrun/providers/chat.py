@@ -1,0 +1,208 @@
+"""The provider for any wire: a prompt, few-shot examples and a model."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import ClassVar, Literal
+
+from evalrun.calls.request import Request
+from evalrun.config.kinds import key
+from evalrun.config.prompt import Render, compile_prompt, variable
+from evalrun.config.settings import KeyRules
+from evalrun.core.errors import Problems, UsageError, count
+from evalrun.core.files import home, read_text
+from evalrun.core.jsontext import dumps
+from evalrun.providers import price_list
+from evalrun.providers.model import BYTES_PER_TOKEN, GUESSED_OUTPUT, Model
+from evalrun.providers.model_options import ModelOptions
+from evalrun.providers.provider import Asks, Capabilities, FewShotOptions, Forecast, Provider
+from evalrun.providers.wires.wire import AnswerFormat, Message, Wire
+from evalrun.records import Example, Json, Prediction, Price
+
+_PROMPT_KEYS = ("system", "system_file", "prompt", "prompt_file")
+
+
+class ChatOptions(FewShotOptions, ModelOptions):
+    system: str | None = key(None, "The system prompt, sent as written.")
+    system_file: str | None = key(None, "A file that holds the system prompt.")
+    prompt: str | None = key(None, "A Jinja template over the input columns. Default: the one column, as is.")
+    prompt_file: str | None = key(None, "A file that holds the prompt.")
+
+    rules = KeyRules(
+        ignored_elsewhere=(*ModelOptions.model_fields, *_PROMPT_KEYS),
+        need_a_provider=("model", "base_url", *_PROMPT_KEYS),
+        # Credentials must not follow the config to another server, nor a price to another model.
+        resets={
+            "provider": ("api_key_env", "headers", "price", "confidence"),
+            "base_url": ("api_key_env", "headers"),
+            "model": ("price",),
+            "system": ("system_file",),
+            "system_file": ("system",),
+            "prompt": ("prompt_file",),
+            "prompt_file": ("prompt",),
+        },
+        files=("system_file", "prompt_file", "examples"),
+    )
+
+    def confidence_source(self) -> str | None:
+        return None
+
+
+class LogprobOptions(ChatOptions):
+    confidence: Literal["logprobs"] | None = key(
+        None, "Take the confidence from the label's tokens (openai)."
+    )
+
+    def confidence_source(self) -> str | None:
+        return self.confidence
+
+
+class Chat(Provider[ChatOptions]):
+    wire: ClassVar[type[Wire]]
+    _model: Model  # set by `prepare`
+    _render: Render = staticmethod(dumps)  # until `prepare` has compiled the prompt
+
+    @cached_property
+    def _system(self) -> str | None:
+        return self._written_or_read(self.options.system, self.options.system_file, "system")
+
+    @cached_property
+    def _prompt(self) -> str | None:
+        return self._written_or_read(self.options.prompt, self.options.prompt_file, "prompt")
+
+    def _written_or_read(self, text: str | None, file: str | None, key: str) -> str | None:
+        if file is None:
+            return text
+        problems = Problems()
+        with problems.gather(self.config.source.where("classifier", f"{key}_file")):
+            if text is not None:
+                raise UsageError(f"set either this or `{key}`, not both.")
+            text = read_text(self.config.source.folder / file)
+            if not text.strip():
+                raise UsageError("the file is empty. Write the prompt in it.")
+        problems.check()
+        return text
+
+    def identity(self) -> Json:
+        """Files are read in, so moving a prompt into one changes nothing."""
+        options = self.options
+        return {
+            "model": options.model,
+            "base_url": options.base_url,
+            "max_tokens": options.max_tokens,
+            "headers": options.headers,
+            "params": options.params,
+            "confidence": options.confidence_source(),
+            "system": self._system,
+            "prompt": self._prompt,
+        }
+
+    def has_confidence(self) -> bool:
+        return self.options.confidence_source() is not None or super().has_confidence()
+
+    def prepare(self, problems: Problems) -> None:
+        shared = []
+        with problems.gather():
+            if self._system:
+                self._check_system(self._system)
+                shared.append(Message("system", self._system))
+        with problems.gather():
+            self._render = self._compile(self._prompt)
+        with problems.gather(self.config.source.where("classifier")):
+            for shot in self.context.shots:
+                shared.append(Message("user", self._render(shot.input)))
+                shared.append(Message("assistant", dumps(shot.expected)))
+            answer = AnswerFormat(self.output.schema, logprobs=self.options.confidence_source() == "logprobs")
+            self._model = Model(self.wire(self.options, answer), shared, self.output, self.context.caller)
+
+    def _check_system(self, system: str) -> None:
+        for column in self.config.dataset.input:
+            if re.search(r"\{\{\s*" + variable(column) + r"\s*\}\}", system):
+                place = self.config.source.where("classifier", "system")
+                raise UsageError(f"{place}: is sent as written. Move the input to `prompt`.")
+
+    def _compile(self, prompt: str | None) -> Render:
+        place = self.config.source.where(
+            "classifier", "prompt_file" if self.options.prompt_file else "prompt"
+        )
+        try:
+            return compile_prompt(prompt, self.config.dataset.input)
+        except UsageError as error:
+            raise UsageError(*(f"{place}: {problem}" for problem in error.problems)) from None
+
+    def check_input(self, example: Example) -> None:
+        if self.options.prompt or self.options.prompt_file:
+            self._render(example.input)
+
+    async def predict(self, example: Example, repeat: int) -> Prediction:
+        return await self._model.ask(self._render(example.input), repeat)
+
+    @property
+    def price(self) -> Price | None:
+        return self._model.price
+
+    @property
+    def configured_price(self) -> Price | None:
+        return price_list.configured(self.options.price, self.wire)
+
+    def _uncached(self, asks: Asks) -> tuple[list[Request], int]:
+        """The distinct requests that must be paid for, and how many others the cache answers."""
+        needed = {}
+        cached = 0
+        for example, repeat in asks:
+            request = self._model.request(self._render(example.input), repeat)
+            if self._model.service.look_up(request.key):
+                cached += 1
+            else:
+                needed[request.key] = request
+        return list(needed.values()), cached
+
+    def forecast(self, asks: Asks, *, batch: bool) -> Forecast:
+        from evalrun.calls.batch_journal import open_jobs
+
+        service = self._model.service
+        asks = list(asks)
+        first = self._model.request(self._render(asks[0][0].input), 0).body if asks else None
+        uncached, cached = self._uncached(asks)
+        submitted = {key for job in open_jobs(service.endpoint) for key in job.keys} if batch else set()
+        needed = [request for request in uncached if request.key not in submitted]
+        return Forecast(
+            url=service.endpoint.shown + self._model.path,
+            first_body=first,
+            needed=len(needed),
+            cached=cached,
+            submitted=len(uncached) - len(needed),
+            cost=service.guess_cost(needed, batch=batch),
+            assumption=f"{BYTES_PER_TOKEN} bytes to an input token and {GUESSED_OUTPUT} tokens to a reply",
+        )
+
+    def warn_of_open_batches(self) -> None:
+        if not (home() / "batches").exists():
+            return
+        from evalrun.calls.batch_journal import open_jobs
+
+        jobs = open_jobs(self._model.service.endpoint)
+        if jobs:
+            self.context.caller.traffic.notify(
+                f"Warning: {count(len(jobs), 'batch job')} on this server may hold some of these replies. "
+                "Add --batch to collect them, and not pay twice."
+            )
+
+    async def buy_batch(self, asks: Asks, progress: Callable[[int, int], None]) -> None:
+        from evalrun.calls import batch
+
+        protocol = self.wire.batches
+        assert protocol is not None  # as its capabilities say
+        needed, _ = self._uncached(asks)
+        await batch.buy(needed, self._model.service, protocol, progress)
+
+
+def chat_provider(spoken: type[Wire]) -> type[Chat]:
+    """The provider that speaks one wire."""
+
+    class WireChat(Chat):
+        wire = spoken
+        Options = LogprobOptions if spoken.gives_logprobs else ChatOptions
+        capabilities = Capabilities(batch=spoken.batches is not None, spending="metered")
+
+    return WireChat

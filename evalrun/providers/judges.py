@@ -1,0 +1,36 @@
+"""Models for judges, which any wire can serve."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, TypeVar, cast
+
+from pydantic import create_model
+
+from evalrun.calls.caller import Caller
+from evalrun.config.kinds import Keys, key
+from evalrun.config.output import Output
+from evalrun.providers.model import Model
+from evalrun.providers.model_options import ModelOptions
+from evalrun.providers.registry import WIRES
+from evalrun.providers.wires.wire import AnswerFormat, Message
+from evalrun.records import Prediction
+
+K = TypeVar("K", bound=Keys)
+
+
+class _ChosenModel(ModelOptions):
+    provider: str
+
+
+def with_model_keys(section: type[K]) -> type[K]:
+    """The section, with the keys that choose a model added to its own."""
+    provider: Any = (Literal[*WIRES], key(..., "Who grades."))
+    return cast(type[K], create_model(section.__name__, __base__=(section, _ChosenModel), provider=provider))
+
+
+def open_model(
+    options: Keys, system: str, output: Output, caller: Caller
+) -> Callable[[str], Awaitable[Prediction]]:
+    """`options` were validated by a section from `with_model_keys`."""
+    assert isinstance(options, _ChosenModel)
+    wire = WIRES[options.provider](options, AnswerFormat(output.schema))
+    return Model(wire, [Message("system", system)], output, caller).ask

@@ -1,0 +1,18 @@
+"""The keys that choose a model behind an HTTP API. The classifier and a judge share them."""
+
+from evalrun.config.kinds import Headers, JsonData, Keys, key
+
+
+class PriceSettings(Keys):
+    input: float = key(..., "USD per million input tokens.", ge=0)
+    output: float = key(..., "USD per million output tokens.", ge=0)
+
+
+class ModelOptions(Keys):
+    model: str = key(..., "The model's id. For `local`, a Hugging Face repository or a folder.")
+    base_url: str | None = key(None, "Another server: without `/v1` for anthropic, with it for openai.")
+    api_key_env: str | None = key(None, "The name of the environment variable that holds the key.")
+    max_tokens: int = key(8192, "The cap on a reply, thinking included.", gt=0)
+    headers: Headers = key({}, "Extra HTTP headers. Values may hold `${NAME}`.")
+    params: JsonData = key({}, "Merged into the request body; null removes a key.")
+    price: PriceSettings | None = key(None, "Overrides the built-in price list.")

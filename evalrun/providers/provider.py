@@ -1,0 +1,120 @@
+"""What every provider is. Other layers ask these methods, and never test a provider's name or type."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast
+
+from evalrun.calls.caller import Caller
+from evalrun.config.kinds import RowsOrPath, key
+from evalrun.config.load import Config
+from evalrun.config.output import Output
+from evalrun.config.settings import ProviderOptions
+from evalrun.core.errors import Problems
+from evalrun.data.examples import Dataset
+from evalrun.records import Example, Json, Prediction, Price
+
+O = TypeVar("O", bound=ProviderOptions)  # noqa: E741
+Asks = Iterable[tuple[Example, int]]  # examples, each with the number of a repeat
+
+
+class Capabilities(NamedTuple):
+    batch: bool = False  # it implements `buy_batch`
+    confidence: bool = False  # it can give one that the schema does not list
+    # "metered" goes through the caller, which can hold it to a budget. "unseen" is counted nowhere.
+    spending: Literal["none", "metered", "unseen"] = "none"
+
+
+class Context(NamedTuple):
+    """What a provider may use."""
+
+    config: Config
+    dataset: Dataset
+    shots: list[Example]  # the few-shot examples
+    caller: Caller
+    traceback: bool  # whether to keep the tracebacks of errors
+
+
+class Forecast(NamedTuple):
+    """The calls that a run would make."""
+
+    url: str
+    first_body: bytes | None
+    needed: int
+    cached: int
+    submitted: int  # in a batch that is still open, and not among those needed
+    cost: float | None
+    assumption: str  # on which the cost rests
+
+
+class FewShotOptions(ProviderOptions):
+    examples: RowsOrPath = key(None, "Few-shot rows with the dataset's columns, inline or in a file.")
+
+    def few_shot_rows(self) -> str | list[Json] | None:
+        rows: str | list[Json] | None = self.examples
+        return rows
+
+
+class Provider(ABC, Generic[O]):
+    """A subclass needs only `Options` and `predict`.
+
+    Building one runs nothing, since a rescore needs its identity alone. Before the first `predict`, a run
+    calls `prepare`, `check_input` for each row, and then `load`.
+    """
+
+    Options: ClassVar[type[ProviderOptions]] = ProviderOptions
+    capabilities: ClassVar[Capabilities] = Capabilities()
+    noun: ClassVar[str] = "this provider"  # in a message
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.config = context.config
+        self.output = context.config.output
+        self.options = cast(O, context.config.classifier)  # validated as this provider's `Options`
+
+    def identity(self) -> Json:
+        """All of its own that decides the answers. It is stored and shown, so it must hold no secret."""
+        return self.options.model_dump(include=set(self.Options.model_fields))
+
+    def has_confidence(self) -> bool:
+        return self.capabilities.confidence or self.output.confidence_field in self.output.shape.names
+
+    def prepare(self, problems: Problems) -> None:
+        """Checks and sets up all that needs no key and no download. `check` and a dry run stop after this."""
+
+    def check_input(self, example: Example) -> None:
+        """Raises `UsageError` for a row that could not be asked."""
+
+    def load(self) -> None:
+        """Fetches what the first prediction needs."""
+
+    @abstractmethod
+    async def predict(self, example: Example, repeat: int) -> Prediction:
+        """A failure of this example is in the prediction. One that ends the run raises `Halt`."""
+
+    @property
+    def price(self) -> Price | None:
+        """By the token, where that is how its predictions get their cost."""
+        return None
+
+    @property
+    def configured_price(self) -> Price | None:
+        """A price that the config states, which a rescore applies to saved answers."""
+        return None
+
+    def forecast(self, asks: Asks, *, batch: bool) -> Forecast | None:
+        """For a dry run. None if it makes no call through the caller."""
+        return None
+
+    def warn_of_open_batches(self) -> None:
+        """Called before a run that does not use batches."""
+
+    async def buy_batch(self, asks: Asks, progress: Callable[[int, int], None]) -> None:
+        """Buys these answers at once, so that `predict` then finds each in the cache."""
+        raise NotImplementedError
+
+
+AnyProvider = Provider[Any]
+
+
+def rejection(output: Output) -> Prediction:
+    return Prediction({output.label_field or "label": output.reject_label}, rejected=True)

@@ -1,0 +1,97 @@
+"""The `python` provider: the user's function, called with the input columns as keywords.
+
+Its answers are never cached, since the code behind it can change unseen.
+"""
+
+import asyncio
+import copy
+import enum
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+from evalrun.config.kinds import Code, key
+from evalrun.config.overrides import Assignment
+from evalrun.config.settings import KeyRules, ProviderOptions
+from evalrun.core import usercode
+from evalrun.core.errors import Problems, Rejected, Unusable, UsageError, listing
+from evalrun.providers.provider import Capabilities, Provider, rejection
+from evalrun.records import Example, Failure, Json, Prediction
+
+
+class PythonOptions(ProviderOptions):
+    function: Code = key(..., "For `python`: `file.py:name` or `package.module:name`.")
+
+    rules = KeyRules(ignored_elsewhere=("function",), need_a_provider=("function",), code=("function",))
+
+
+def answering_with(function: Callable[..., Any]) -> list[Assignment]:
+    """The overrides that put a function in the place of a config's provider."""
+    return [("classifier.provider", "python"), ("classifier.function", function)]
+
+
+class Python(Provider[PythonOptions]):
+    Options = PythonOptions
+    capabilities = Capabilities(confidence=True, spending="unseen")
+    noun = "a Python function"
+    _function: Callable[..., Any]  # set by `prepare`
+
+    def identity(self) -> Json:
+        return {"function": usercode.describe(self.options.function, self.config.source.folder)}
+
+    def prepare(self, problems: Problems) -> None:
+        columns = self.config.dataset.input
+        with problems.gather(self.config.source.where("classifier", "function")):
+            self._function = usercode.load(self.options.function, self.config.source.folder)
+            fault = usercode.misfit(self._function, **dict.fromkeys(columns))
+            if fault:
+                raise UsageError(
+                    f"is called with the keywords {listing(columns)}, but: {fault}. Rename its parameters."
+                )
+
+    async def predict(self, example: Example, repeat: int) -> Prediction:
+        deadline = self.config.run.timeout
+        started = monotonic()
+        self.context.caller.traffic.calls += 1
+        try:
+            async with asyncio.timeout(deadline):
+                value = await usercode.call("exception", self._function, **copy.deepcopy(example.input))
+            prediction = self.output.accept(self.output.wrap(_as_json(value)), loose=True)
+        except TimeoutError:
+            failure = Failure("timeout", f"no answer within run.timeout, {deadline:g} s")
+            return Prediction(error=failure, latency=deadline)
+        except Rejected:
+            prediction = self._rejection()
+        except Unusable as error:
+            prediction = Prediction(error=Failure.of(error, self.context.traceback))
+        return replace(prediction, latency=monotonic() - started)
+
+    def _rejection(self) -> Prediction:
+        if self.output.reject_label is not None:
+            return rejection(self.output)
+        message = "the function raised Rejected, but classifier.reject_label is not set"
+        return Prediction(error=Failure("exception", message))
+
+
+def _as_json(value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value, default=_plain, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Unusable(
+            "off_schema", f"the function must return a label or a dict of JSON data, but {error}"
+        ) from None
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, enum.Enum):
+        return item.value
+    if hasattr(item, "model_dump"):  # a pydantic model
+        return item.model_dump(mode="json")
+    if hasattr(item, "tolist"):  # numpy and its kin
+        return item.tolist()
+    raise TypeError(f"it holds a {type(item).__name__}")
+
+
+PROVIDER = Python

@@ -1,0 +1,29 @@
+"""Every provider that a config can name."""
+
+from importlib import import_module
+
+from evalrun.config.provider_keys import ProviderKeys
+from evalrun.providers.chat import chat_provider
+from evalrun.providers.provider import AnyProvider
+from evalrun.providers.wires.wire import Wire
+
+# The modules of `wires` that each define a WIRE. A module's name is its provider's name.
+WIRE_MODULES = [
+    "anthropic",
+    "openai",
+]
+# The same for the modules of this package that each define a PROVIDER.
+PROVIDER_MODULES = [
+    "local",
+    "recorded",
+    "python",
+]
+
+WIRES: dict[str, type[Wire]] = {
+    name: import_module(f"evalrun.providers.wires.{name}").WIRE for name in WIRE_MODULES
+}
+PROVIDERS: dict[str, type[AnyProvider]] = {
+    **{name: chat_provider(wire) for name, wire in WIRES.items()},
+    **{name: import_module(f"evalrun.providers.{name}").PROVIDER for name in PROVIDER_MODULES},
+}
+KEYS = ProviderKeys({name: provider.Options for name, provider in PROVIDERS.items()}, default="local")

@@ -1,0 +1,44 @@
+"""Which provider a new config starts with, and what `init` writes for it."""
+
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from evalrun.core.errors import UsageError, listing
+from evalrun.providers.model import vendor_key_variable
+from evalrun.providers.registry import WIRES
+
+_VENDORS = {name: wire for name, wire in WIRES.items() if wire.starter_model}
+
+
+class Starter(NamedTuple):
+    provider: str
+    model: str | None
+    function: str | None = None
+    prompted: bool = False  # it takes `system` and `prompt`
+    files: tuple[str, ...] = ()  # of the starter project
+    note: str | None = None
+
+
+def choose(provider: str | None, model: str | None, *, own_dataset: bool) -> Starter:
+    """`provider` and `model` are what the user asked for, if anything."""
+    name = provider or _vendor_of(model) or _vendor_with_a_key() or "local"
+    if name in _VENDORS:
+        return Starter(name, model or _VENDORS[name].starter_model, prompted=True)
+    if name != "local":
+        raise UsageError(f"--provider: choose from {listing(_VENDORS)}, local.")
+    if find_spec("onnxruntime") is not None:
+        return Starter(name, model)
+    if provider or own_dataset:
+        note = "`local` needs its extra. In a clone of evalrun, run: pip install '.[local]'"
+        return Starter(name, model, note=note)
+    # The starter project must run as it is, even with no key and no extra.
+    return Starter("python", model, function="classifier.py:classify", files=("classifier.py",))
+
+
+def _vendor_of(model: str | None) -> str | None:
+    family, _, _ = (model or "").partition("-")
+    return next((name for name, wire in _VENDORS.items() if wire.model_family == family), None)
+
+
+def _vendor_with_a_key() -> str | None:
+    return next((name for name, wire in _VENDORS.items() if vendor_key_variable(wire)), None)

@@ -1,0 +1,49 @@
+"""Anthropic's Message Batches."""
+
+from datetime import datetime
+from urllib.parse import quote
+
+from evalrun.calls.batch_protocol import BatchItem, BatchProtocol, JobProgress, error_message
+from evalrun.calls.request import Request
+from evalrun.records import Json
+
+
+class AnthropicBatches(BatchProtocol):
+    path = "/v1/messages/batches"
+    max_requests = 100_000
+    max_bytes = 256_000_000
+    tagged = False
+    cursor = "after_id"
+
+    async def prepare(self, requests: list[Request], token: str) -> bytes:
+        items = (b'{"custom_id":"%b","params":%b}' % (key.encode(), body) for key, body in requests)
+        return b'{"requests":[%b]}' % b",".join(items)
+
+    def created(self, job: Json) -> float:
+        return datetime.fromisoformat(job["created_at"]).timestamp()
+
+    def could_be(self, job: Json, token: str, size: int) -> bool:
+        return bool(sum(job["request_counts"].values()) == size)
+
+    def progress(self, job: Json) -> JobProgress:
+        counts = job.get("request_counts") or {}
+        done = sum(counts.values()) - counts.get("processing", 0)
+        return JobProgress(job["processing_status"] == "ended", done)
+
+    async def results(self, job: Json) -> list[BatchItem]:
+        if job.get("archived_at"):
+            return []
+        items = []
+        for line in await self.download(self._results_path(job)):
+            result = line["result"]
+            fault = error_message(result["error"]) if result["type"] == "errored" else result["type"]
+            items.append(BatchItem(line["custom_id"], result.get("message"), fault))
+        return items
+
+    def _results_path(self, job: Json) -> str:
+        """`results_url` is followed only on the configured server, since the key goes with it."""
+        base = self.client.endpoint.shown
+        url: str = job.get("results_url") or ""
+        if url.startswith(f"{base}/"):
+            return url.removeprefix(base)
+        return f"{self.path}/{quote(job['id'], safe='')}/results"

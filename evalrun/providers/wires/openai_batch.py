@@ -1,0 +1,60 @@
+"""OpenAI's Batch API."""
+
+import json
+from urllib.parse import quote
+
+from evalrun.calls.batch_protocol import BatchItem, BatchProtocol, JobProgress, error_message, transfer
+from evalrun.calls.request import Request
+from evalrun.records import Json
+
+_LINE = b'{"custom_id":"%b","method":"POST","url":"/v1/chat/completions","body":%b}\n'
+
+
+class OpenAIBatches(BatchProtocol):
+    path = "/batches"
+    max_requests = 50_000
+    max_bytes = 200_000_000
+    tagged = True
+    cursor = "after"
+
+    async def prepare(self, requests: list[Request], token: str) -> bytes:
+        import httpx
+
+        lines = b"".join(_LINE % (key.encode(), body) for key, body in requests)
+        files = {"file": (f"evalrun-{token}.jsonl", lines)}
+        form = httpx.Request("POST", "/", data={"purpose": "batch"}, files=files)  # only to encode the form
+        upload = transfer("/files", form.read())._replace(content_type=form.headers["content-type"])
+        file = await self.ask(upload)
+        job = {
+            "input_file_id": file["id"],
+            "endpoint": "/v1/chat/completions",
+            "completion_window": "24h",
+            "metadata": {"evalrun": token},
+        }
+        return json.dumps(job).encode()
+
+    def created(self, job: Json) -> float:
+        return float(job["created_at"])
+
+    def could_be(self, job: Json, token: str, size: int) -> bool:
+        metadata = job.get("metadata") or {}
+        return metadata.get("evalrun") == token
+
+    def progress(self, job: Json) -> JobProgress:
+        counts = job.get("request_counts") or {}
+        ended = job["status"] in ("completed", "failed", "expired", "cancelled")
+        return JobProgress(ended, counts.get("completed", 0) + counts.get("failed", 0))
+
+    async def results(self, job: Json) -> list[BatchItem]:
+        items = []
+        for file in filter(None, (job.get("output_file_id"), job.get("error_file_id"))):
+            for line in await self.download(f"/files/{quote(file, safe='')}/content"):
+                response = line.get("response") or {}
+                body = response.get("body") if response.get("status_code") == 200 else None
+                fault = error_message(line.get("error") or response.get("body"))
+                items.append(BatchItem(line["custom_id"], body, fault))
+        return items
+
+    def why_unanswered(self, job: Json) -> str:
+        errors = (job.get("errors") or {}).get("data") or [{}]
+        return str(errors[0].get("message") or f"the batch ended ({job['status']}) without it")

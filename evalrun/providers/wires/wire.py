@@ -1,0 +1,116 @@
+"""What a wire is: the format of one model API. It builds a request and reads a reply, with no I/O."""
+
+import json
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from evalrun.calls.batch_protocol import BatchProtocol
+from evalrun.core.errors import Unusable, UsageError
+from evalrun.core.schemas import Schema
+from evalrun.providers.model_options import ModelOptions
+from evalrun.records import Json, Usage
+
+
+class Message(NamedTuple):
+    role: Literal["system", "user", "assistant"]
+    text: str
+
+
+class AnswerFormat(NamedTuple):
+    schema: Schema
+    logprobs: bool = False  # with the probability of each token
+
+
+class Reply(NamedTuple):
+    text: str
+    usage: Usage | None = None
+    fault: Unusable | None = None  # the model answered, but with nothing to use
+    tokens: list[Json] | None = None  # with their logprobs
+
+
+class Wire(ABC):
+    """A subclass needs the first five attributes, `request` and `read`. One is built for each model."""
+
+    name: ClassVar[str]  # the vendor, as the price list knows it
+    address: ClassVar[str]  # the vendor's own server
+    path: str  # beneath that address
+    base_variable: ClassVar[str]  # the environment variable that names another server
+    key_variables: ClassVar[tuple[str, ...]]  # those that may hold the vendor's key
+
+    headers: ClassVar[dict[str, str]] = {}
+    gives_logprobs: ClassVar[bool] = False
+    batches: ClassVar[type[BatchProtocol] | None] = None
+    # Keys of the body that `params` may not set.
+    fixed_params: ClassVar[tuple[str, ...]] = ()
+    # A key that goes last in the body, after any `params`. Replies are cached by the request's exact bytes.
+    last_key: ClassVar[str | None] = None
+    # If a request holds these bytes, it fills the server's prompt cache, so the first call goes alone.
+    cache_mark: ClassVar[bytes | None] = None
+    # What reading and writing that cache cost, as multiples of a configured input price.
+    cache_read_rate: ClassVar[float] = 1
+    cache_write_rate: ClassVar[float] = 1
+    # For `init`: a model to start with, and how the vendor's model names begin.
+    starter_model: ClassVar[str | None] = None
+    model_family: ClassVar[str | None] = None
+
+    def __init__(self, options: ModelOptions, answer: AnswerFormat) -> None:
+        self.options = options
+        self.answer = answer
+
+    @abstractmethod
+    def request(self, messages: list[Message]) -> Json:
+        """The body of a request. Only the last message, the user's, differs from one to the next."""
+
+    @abstractmethod
+    def read(self, body: Json) -> Reply | None:
+        """None if the body is not an answer from the model, as when a 200 holds an error."""
+
+    def authorization(self, key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"}
+
+    def check_params(self, server: str) -> None:
+        """Raises `UsageError` for `params` that could not work at this server."""
+        params = self.options.params
+        fixed = [name for name in self.fixed_params if name in params]
+        if params.get("stream"):
+            fixed.append("stream")
+        if fixed:
+            raise UsageError(f"params cannot set '{fixed[0]}'. Remove it.")
+
+    def encode(self, messages: list[Message]) -> bytes:
+        body = _merged(self.request(messages), self.options.params)
+        if self.last_key:
+            body[self.last_key] = body.pop(self.last_key)
+        return json.dumps(body).encode()
+
+
+def _merged(body: Json, params: Json) -> Json:
+    """`params` over `body`, key by key, so that setting `output_config.effort` keeps the schema."""
+    merged = dict(body)
+    for key, value in params.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict) and isinstance(body.get(key), dict):
+            merged[key] = _merged(body[key], value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def token_count(usage: Any, key: str) -> int | None:
+    value = usage.get(key) if isinstance(usage, dict) else None
+    return value if isinstance(value, int) and value >= 0 else None
+
+
+def text_of(content: list[Any]) -> str:
+    """The text of a reply's parts, without those that hold thinking."""
+    parts = [part for part in content if isinstance(part, dict) and part.get("type") == "text"]
+    return "".join(str(part.get("text")) for part in parts)
+
+
+def cut_off() -> Unusable:
+    return Unusable("truncated", "the reply was cut off. Raise max_tokens; thinking counts toward it.")
+
+
+def no_answer(ending: object) -> Unusable:
+    return Unusable("off_schema", f"the reply ended with {ending}, so it is no answer")

@@ -1,0 +1,36 @@
+"""The frozen values that pass from one stage to the next."""
+
+from evalrun.records.keys import MeasureKey
+from evalrun.records.prices import Price, Usage
+from evalrun.records.results import Counts, DevScore, HoldoutUse, Results, RunLog, Sample, Spend, Stop
+from evalrun.records.rows import Attempt, Example, Failure, FieldScore, Json, Prediction, Result, Score
+from evalrun.records.setup import ConfigRecord, SettingsRecord, Setup, Shard, Threshold
+from evalrun.records.task import Task
+
+__all__ = [
+    "Attempt",
+    "ConfigRecord",
+    "Counts",
+    "DevScore",
+    "Example",
+    "Failure",
+    "FieldScore",
+    "HoldoutUse",
+    "Json",
+    "MeasureKey",
+    "Prediction",
+    "Price",
+    "Result",
+    "Results",
+    "RunLog",
+    "Sample",
+    "Score",
+    "SettingsRecord",
+    "Setup",
+    "Shard",
+    "Spend",
+    "Stop",
+    "Task",
+    "Threshold",
+    "Usage",
+]

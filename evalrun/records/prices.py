@@ -1,0 +1,67 @@
+"""What a reply used, and what that costs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+BATCH_DISCOUNT = 0.5
+MILLION = 1e6
+
+# A price in USD per million tokens, as steps of (the prompt size above which it applies, the rate).
+Tiers = list[tuple[int, float]]
+
+
+class Usage(NamedTuple):
+    """Tokens of one reply. `input` leaves out what was read from or written to the prompt cache."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+    batch: bool = False
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+
+@dataclass(frozen=True)
+class Price:
+    tiers: list[Tiers]  # for each kind of token, in the order of `Usage`
+
+    @property
+    def free(self) -> bool:
+        return not any(rate for tiers in self.tiers for _, rate in tiers)
+
+    def cost(self, usage: Usage) -> float:
+        total = 0.0
+        for tokens, tiers in zip(usage, self.tiers, strict=False):
+            if tokens:
+                total += tokens * _rate(tiers, usage.prompt)
+        if usage.batch:
+            total *= BATCH_DISCOUNT
+        return total / MILLION
+
+
+FREE = Price([])
+
+
+def _rate(tiers: Tiers, prompt: int) -> float:
+    for start, rate in reversed(tiers):
+        if prompt > start:
+            return rate
+    _, base_rate = tiers[0]
+    return base_rate
+
+
+def cost_of(price: Price | None, usage: Usage | None, *, failed: bool) -> float | None:
+    """What one answer cost, or None if that is unknown.
+
+    A call that failed and reported no tokens was not billed. An answer that reported none was.
+    """
+    if price is None:
+        return None
+    if usage is not None:
+        return price.cost(usage)
+    if failed or price.free:
+        return 0.0
+    return None

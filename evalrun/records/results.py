@@ -1,0 +1,81 @@
+"""What came of carrying out a plan: each example's result, and a log of how the run went."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from evalrun.records.prices import Price
+from evalrun.records.rows import Result
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why a run has no verdict."""
+
+    kind: str
+    message: str
+    detail: str = ""  # may quote the API, and so an input
+
+    @property
+    def by_signal(self) -> bool:
+        return self.kind in ("interrupted", "terminated")
+
+
+@dataclass(frozen=True)
+class Counts:
+    planned: int  # examples that this run was to score
+    selected: int  # the same, over all its shards
+    rows: int  # in the split
+    calls: int
+    cached: int  # answers that an earlier run paid for
+    shared: int  # answers that an identical request in this run paid for
+    retries: int
+    examples: int  # that were scored
+    errors: int  # examples with an error in any repeat
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Marks a run that covers only some rows of its split."""
+
+    kind: Literal["limit", "early"]
+    of: int
+    calls_saved: int | None = None
+
+
+@dataclass(frozen=True)
+class Spend:
+    """What this run itself took. The `cost_usd` measure also counts answers from the cache."""
+
+    usd: float | None
+    seconds: float
+    oldest_cached_seconds: int | None
+
+
+@dataclass(frozen=True)
+class DevScore:
+    run: str
+    value: float  # of the headline
+
+
+@dataclass(frozen=True)
+class HoldoutUse:
+    tried: int  # different classifiers, this one included
+    dev: DevScore | None  # from the latest dev run of the same classifier
+
+
+class RunLog(NamedTuple):
+    counts: Counts
+    sample: Sample | None
+    price: Price | None
+    spend: Spend
+    holdout: HoldoutUse | None
+    notes: list[str]
+
+
+class Results(NamedTuple):
+    examples: list[Result]  # in the dataset's order
+    log: RunLog
+    stop: Stop | None  # what cut the work short
+    # From an early stop: whether each threshold holds on the whole dataset, by its measure's name.
+    settled: dict[str, bool | None] | None = None
+    concealed: bool = False  # merged from files that hold no holdout text

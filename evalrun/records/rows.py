@@ -1,0 +1,141 @@
+"""One row on its way through a run: an example gets a prediction, and the prediction gets a score."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from evalrun.core.errors import Unusable, clip
+from evalrun.core.jsontext import digest
+from evalrun.core.secrets import redact
+from evalrun.records.prices import Usage
+
+Json = dict[str, Any]
+MAX_MESSAGE = 500  # characters
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    id: str
+    input: Json
+    expected: Json
+    row: int = 0  # position in the dataset
+    also_accept: tuple[str, ...] = ()
+    slices: tuple[str, ...] = ()  # the names of the slice measures that this row counts toward
+    digest: str | None = None  # stands in for the content of a concealed row
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when the row is edited."""
+        return self.digest or digest([list(self.input.values()), self.expected, sorted(self.also_accept)])
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why an example has no usable answer or score."""
+
+    kind: str
+    message: str
+    traceback: str | None = None
+
+    @classmethod
+    def of(cls, error: Unusable, traceback: bool) -> "Failure":
+        """The error as it may be stored: short, and with no secret in it."""
+        message = clip(redact(error.message), MAX_MESSAGE)
+        if traceback and error.traceback:
+            return cls(error.kind, message, redact(error.traceback))
+        return cls(error.kind, message)
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """A provider's answer to one example, or the error that it met."""
+
+    output: Json | None = None
+    error: Failure | None = None
+    rejected: bool = False
+    confidence: float | None = None
+    latency: float | None = None  # seconds
+    usage: Usage | None = None
+    cost: float | None = None  # USD, or None if unknown
+    unasked: bool = False  # the input schema turned the input away
+
+
+class FieldScore(NamedTuple):
+    path: str
+    score: float
+    passed: bool
+    differences: tuple[str, ...] = ()
+
+
+class Score(NamedTuple):
+    value: float
+    passed: bool
+    fields: tuple[FieldScore, ...] = ()
+    metrics: dict[str, float] | None = None  # from the user's metrics, by the measure's name
+    error: Failure | None = None
+
+
+class Attempt(NamedTuple):
+    """One repeat of one example."""
+
+    prediction: Prediction
+    score: Score
+
+    @property
+    def error(self) -> Failure | None:
+        return self.prediction.error or self.score.error
+
+    @property
+    def answered(self) -> bool:
+        """Whether this says anything of the classifier. An input that was turned away does not."""
+        return not self.error and not self.prediction.unasked
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """An example with one attempt for each repeat."""
+
+    example: Example
+    attempts: tuple[Attempt, ...]
+
+    @property
+    def id(self) -> str:
+        return self.example.id
+
+    @property
+    def input(self) -> Json:
+        return self.example.input
+
+    @property
+    def expected(self) -> Json:
+        return self.example.expected
+
+    @property
+    def worst(self) -> Attempt:
+        """The attempt that reports show: an error or a failure, if there is one."""
+        if len(self.attempts) == 1:
+            return self.attempts[0]
+        return min(self.attempts, key=_merit)
+
+    @property
+    def output(self) -> Json | None:
+        return self.worst.prediction.output
+
+    @property
+    def error(self) -> Failure | None:
+        return self.worst.error
+
+    @property
+    def passed(self) -> bool:
+        return self.worst.score.passed
+
+    @property
+    def pass_rate(self) -> float:
+        return sum(attempt.score.passed for attempt in self.attempts) / len(self.attempts)
+
+    @property
+    def score(self) -> float:
+        return sum(attempt.score.value for attempt in self.attempts) / len(self.attempts)
+
+
+def _merit(attempt: Attempt) -> tuple[bool, bool, float]:
+    return attempt.error is None, attempt.score.passed, attempt.score.value

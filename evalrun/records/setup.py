@@ -1,0 +1,94 @@
+"""What a run records of its plan. All of it is known before the first call."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evalrun.records.rows import Json
+from evalrun.records.task import Task
+
+
+class Shard(NamedTuple):
+    number: int  # counting from 1
+    of: int
+
+
+class Threshold(NamedTuple):
+    """The bounds on one measure."""
+
+    metric: str
+    min: float | None = None
+    max: float | None = None
+    line: str = ""  # the config key that it comes from, such as a bare `recall`
+
+    @property
+    def limits(self) -> list[float]:
+        return [limit for limit in (self.min, self.max) if limit is not None]
+
+    @property
+    def requirement(self) -> str:
+        """Such as `>= 0.8`."""
+        parts = []
+        if self.min is not None:
+            parts.append(f">= {self.min:.12g}")
+        if self.max is not None:
+            parts.append(f"<= {self.max:.12g}")
+        return " and ".join(parts)
+
+
+@dataclass(frozen=True)
+class SettingsRecord:
+    """The settings that decide a run's answers and scores, with no secret in them.
+
+    The sections are free-form, since each provider and evaluator has keys of its own. They are shown and
+    compared whole.
+    """
+
+    classifier: Json
+    dataset: Json
+    evaluators: Json
+    metrics: Json
+    repeats: int
+
+    @property
+    def classifier_title(self) -> str:
+        """The provider, with its model or function if it has one."""
+        name = self.classifier.get("model") or self.classifier.get("function", {}).get("name", "")
+        return f"{self.classifier['provider']} {name}".strip()
+
+
+@dataclass(frozen=True)
+class ConfigRecord:
+    file: str
+    key: str  # the same for every run of one config file
+    classifier: str  # a digest of all that decides the answers
+    data: str | None  # for a shard, a digest of the rows that all the shards share out
+    max_errors: int
+    show: list[str]  # the measures that `metrics` asks for
+    settings: SettingsRecord
+
+
+class Setup(NamedTuple):
+    name: str
+    variant: str | None
+    split: str | None  # None where the dataset has no holdout
+    shard: Shard | None
+    config: ConfigRecord
+    task: Task
+    thresholds: list[Threshold]
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.variant})" if self.variant else self.name
+
+    @property
+    def plain(self) -> bool:
+        """Whether only a label is scored, and only as right or wrong."""
+        return self.task.label_only and not self.config.settings.evaluators
+
+    def scored_like(self, other: "Setup") -> bool:
+        return (
+            self.task.label_field == other.task.label_field
+            and self.task.reject_label == other.task.reject_label
+            and self.task.fields == other.task.fields
+            and self.config.settings.evaluators == other.config.settings.evaluators
+        )

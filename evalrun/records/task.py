@@ -1,0 +1,70 @@
+"""What is being scored: all that the measures need to know of the config."""
+
+from dataclasses import dataclass
+
+from evalrun.core.jsontext import as_text
+from evalrun.records.rows import Attempt, Example
+
+
+@dataclass(frozen=True)
+class Task:
+    fields: list[str]  # the top-level output fields that have expected values
+    label_field: str | None
+    labels: list[str]  # without the reject label
+    reject_label: str | None
+    multi_labels: dict[str, list[str]]  # the labels of each array of enums, by its path
+    metrics: list[str]  # the names of the user's metrics
+    repeats: int
+
+    @property
+    def headline(self) -> str:
+        """The name of the measure that sums a run up."""
+        return "accuracy" if self.label_field else "score"
+
+    @property
+    def all_labels(self) -> list[str]:
+        if self.reject_label:
+            return [*self.labels, self.reject_label]
+        return self.labels
+
+    @property
+    def label_only(self) -> bool:
+        return self.fields == [self.label_field]
+
+    def gold(self, example: Example) -> str | None:
+        """The label that is expected."""
+        if not self.label_field:
+            return None
+        return as_text(example.expected[self.label_field])
+
+    def expects_rejection(self, example: Example) -> bool:
+        return self.reject_label is not None and self.gold(example) == self.reject_label
+
+    def answer(self, attempt: Attempt) -> str | None:
+        """The label that was predicted. An error predicts none."""
+        prediction, score = attempt
+        if prediction.error or score.error:
+            return None
+        if prediction.rejected:
+            return self.reject_label
+        if not prediction.output or not self.label_field:
+            return None
+        label = prediction.output.get(self.label_field)
+        return None if label is None else as_text(label)
+
+    def credited(self, example: Example, attempt: Attempt) -> str | None:
+        """The label that was predicted, or the expected one if the answer was also acceptable."""
+        answer = self.answer(attempt)
+        if answer in example.also_accept:
+            return self.gold(example)
+        return answer
+
+    def describe(self, attempt: Attempt) -> str:
+        """An attempt's outcome in a word or two."""
+        if attempt.error:
+            return f"error ({attempt.error.kind})"
+        score = f"score {attempt.score.value:.2f}"
+        if not self.label_field:
+            return score
+        label = self.answer(attempt) or "no label"
+        return label if self.label_only else f"{label}, {score}"

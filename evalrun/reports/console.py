@@ -1,0 +1,52 @@
+"""How a command talks: notices on stderr, and the report on stdout and in files."""
+
+import sys
+from collections.abc import Iterable
+
+from evalrun.core.secrets import redact
+from evalrun.reports import github, outputs, terminal
+from evalrun.reports.blocks import Block, Text
+from evalrun.reports.outputs import Outputs
+from evalrun.reports.report import Report
+
+MAX_PROBLEMS = 30
+
+
+def say(line: str) -> None:
+    terminal.say(sys.stdout, line)
+
+
+def blank_line() -> None:
+    terminal.write(sys.stdout, "\n")
+
+
+def show(blocks: Iterable[Block], last: Text | None = None) -> None:
+    terminal.show(sys.stdout, blocks, last)
+
+
+def notify(message: str) -> None:
+    for line in message.split("\n"):
+        terminal.say(sys.stderr, redact(line))
+
+
+def complain(problems: list[str]) -> list[str]:
+    """Prints the problems, and returns them as they were printed."""
+    shown = [redact(problem) for problem in problems[:MAX_PROBLEMS]]
+    if len(problems) > MAX_PROBLEMS:
+        shown.append(f"and {len(problems) - MAX_PROBLEMS:,} more problems.")
+    for problem in shown:
+        terminal.say(sys.stderr, f"error: {problem}")
+    return shown
+
+
+def publish(report: Report, files: Outputs, *, annotate: bool = True) -> int:
+    """Returns the exit code. Files come first, so that a closed pipe loses none."""
+    faults = outputs.write(files, report)
+    github.add_to_step_summary(report)
+    if annotate:
+        terminal.write(sys.stdout, github.annotations(report))
+    terminal.show_report(sys.stdout, report)
+    complain(faults)
+    if faults and report.code == 0:
+        return 3
+    return report.code

@@ -1,0 +1,151 @@
+"""The sections on a run's measures, other than those of each label."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from evalrun.core.errors import listing
+from evalrun.measures import catalog, confidence, execution, fields, labels, rejection, slices
+from evalrun.measures.confidence import Calibration
+from evalrun.measures.spec import MeasureSpec
+from evalrun.measures.values import Measure
+from evalrun.reports.blocks import INTERVAL, Block, Either, Table, Text, Tone, amount, interval, number
+from evalrun.reports.report import Section
+from evalrun.stats.calibration import Bin
+from evalrun.verdict.run import Run
+
+_CONFIDENCE = [spec.name for spec in confidence.SPECS]
+
+
+class Figure(NamedTuple):
+    name: str
+    value: str
+    note: str
+
+
+class KeyFigures(NamedTuple):
+    figures: list[Figure]
+    macro: str = "key_figures"
+
+
+class ReliabilityChart(NamedTuple):
+    bins: list[Bin]
+    examples: int
+    beside: list[Block]
+    macro: str = "reliability_chart"
+
+
+def headline(run: Run) -> Section:
+    text = []
+    if run.headline.value is not None:
+        line = f"{run.task.headline} {run.headline.value:.3f} (95%: {interval(run.headline)})"
+        if run.task.label_field:
+            baseline = number(run.measures.get(labels.BASELINE).value)
+            line += f"   baseline {baseline} (always {run.measures.details.baseline_label})"
+        text.append(Text(line, "strong", gap=True))
+    return Section("overview", "", [Either(page=[KeyFigures(list(_figures(run)))], text=text)])
+
+
+def _figures(run: Run) -> Iterator[Figure]:
+    names = [run.task.headline, labels.BASELINE.name, labels.MACRO_F1.name]
+    if not run.task.label_only:
+        names.append(fields.PASS_RATE.name)
+    for name in names:
+        if name not in run.metrics:
+            continue
+        found = run.metrics[name]
+        if name == labels.BASELINE.name:
+            note = f"always {run.measures.details.baseline_label}"
+        else:
+            note = "" if found.low is None else f"95%: {interval(found)}"
+        yield Figure(name, number(found.value), note)
+    counts = run.log.counts
+    yield Figure("errors", amount(counts.errors), f"of {amount(counts.examples)} examples")
+
+
+def other_measures(run: Run) -> Section:
+    details = run.measures.details
+    elsewhere = (run.task.headline, labels.BASELINE.name, *_CONFIDENCE)
+    chosen = {name: name for name in _shown_names(run) if name not in elsewhere}
+    blocks = _table(run, ["measure", "value"], chosen)
+    if not run.task.label_only:
+        blocks += _table(run, ["field", "score"], _members(run, fields.FIELD))
+    blocks += _table(run, ["slice", run.task.headline], _members(run, slices.SLICE))
+    if details.disputed:
+        rows = [_row(group, None, found) for group, found in details.disputed.items()]
+        blocks.append(Table("", ["labels", "right", INTERVAL, "rows"], rows))
+    if details.flaky:
+        flaky = f"Flaky examples, whose repeats disagree ({len(details.flaky):,}): {listing(details.flaky)}"
+        blocks.append(Text(flaky, gap=True))
+    return Section("detail", "Other measures", blocks)
+
+
+def _shown_names(run: Run) -> list[str]:
+    """What the config chose to show, or a default. Some are shown either way, as are the user's own."""
+    usual = [labels.MACRO_F1.name, labels.MCC.name]
+    if not run.setup.plain:
+        usual += [fields.SCORE.name, fields.PASS_RATE.name]
+    always = [spec.name for spec in (*rejection.SPECS, execution.CONSISTENCY)]
+    own = [name for name in run.metrics if not catalog.is_built_in(name)]
+    names = [*(run.setup.config.show or usual), *always, *own]
+    return [name for name in names if name in run.metrics]
+
+
+def _members(run: Run, family: MeasureSpec) -> dict[str, str]:
+    return {family.key.of(member).name: member for member in run.measures.family(family)}
+
+
+def _table(run: Run, headings: list[str], titles: dict[str, str]) -> list[Block]:
+    """`titles` holds each measure's name, and how its row is titled."""
+    if not titles:
+        return []
+    rows = [_row(title, name, run.metrics[name]) for name, title in titles.items()]
+    any_interval = any(run.metrics[name].low is not None for name in titles)
+    header = [*headings, INTERVAL if any_interval else "", "rows"]
+    return [Table("", header, rows, _tones(run, list(titles)))]
+
+
+def _row(title: str, name: str | None, found: Measure) -> list[str]:
+    return [title, number(found.value, name), interval(found, name), f"{found.n:,}"]
+
+
+def _tones(run: Run, names: list[str]) -> list[Tone]:
+    missed = {outcome.metric for outcome in run.decision.missed}
+    return ["bad" if name in missed else "" for name in names]
+
+
+def calibration(run: Run) -> Section:
+    found = run.measures.details.confidence
+    if not isinstance(found, Calibration):
+        return Section("detail", "Confidence", [])
+    measures = _confidence_table(run, found)
+    reliability = _reliability_table(found)
+    coverage = _coverage_table(found)
+    chart = ReliabilityChart(found.reliability, run.log.counts.examples, beside=[measures, reliability])
+    # The page has room for these even where `metrics` leaves them out.
+    chosen = run.setup.config.show
+    wanted = not chosen or any(name in chosen for name in _CONFIDENCE)
+    text = [measures, reliability, coverage] if wanted else []
+    return Section("detail", "Confidence", [Either(page=[chart, coverage], text=text)])
+
+
+def _confidence_table(run: Run, found: Calibration) -> Table:
+    beside = {
+        confidence.BRIER.name: f"a constant confidence would score {found.constant_brier:.3f}",
+        confidence.ECE.name: f"perfect calibration would show {found.calibrated_ece:.3f} on this many rows",
+        confidence.AUROC.name: "0.5 is chance",
+    }
+    rows = [[name, number(run.metrics[name].value), note] for name, note in beside.items()]
+    return Table("Confidence", ["measure", "value", "beside"], rows, _tones(run, list(beside)), words=(0, 2))
+
+
+def _reliability_table(found: Calibration) -> Table:
+    rows = [
+        [f"{one.low:.1f} to {one.high:.1f}", amount(one.n), number(one.confidence), number(one.accuracy)]
+        for one in found.reliability
+    ]
+    return Table("Reliability", ["confidence", "rows", "stated", "right"], rows)
+
+
+def _coverage_table(found: Calibration) -> Table:
+    rows = [[f"{one.cut_off:.2f}", f"{one.share:.1%}", number(one.accuracy)] for one in found.coverage]
+    return Table("Accuracy against coverage", ["keep at or above", "coverage", "accuracy"], rows)

@@ -1,0 +1,20 @@
+"""What a run was about, in a few words."""
+
+from evalrun.core.errors import count
+from evalrun.verdict.run import Summary
+
+
+def subject(run: Summary) -> str:
+    counts = run.log.counts
+    parts = [run.setup.config.settings.classifier_title]
+    if counts.examples < counts.planned:
+        parts.append(f"{counts.examples:,} of {counts.planned:,} examples")
+    else:
+        parts.append(count(counts.examples, "example"))
+    if run.log.sample:
+        parts.append(f"a seeded sample of {run.log.sample.of:,}")
+    if run.setup.split:
+        parts.append(f"{run.setup.split} split")
+    if run.task.repeats > 1:
+        parts.append(f"{run.task.repeats} repeats")
+    return ", ".join(parts)

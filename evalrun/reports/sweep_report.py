@@ -1,0 +1,147 @@
+"""The report of a sweep."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import NamedTuple
+
+from evalrun.core.errors import count
+from evalrun.core.jsontext import dumps
+from evalrun.measures import execution
+from evalrun.records import Json
+from evalrun.reports import run_report
+from evalrun.reports.blocks import TONES, Block, Check, Either, Table, Text, dollars, number
+from evalrun.reports.report import Report, Section
+from evalrun.reports.spreadsheet import sheet_of
+from evalrun.reports.subject import subject
+from evalrun.verdict.sweep import Ranking, Standing
+
+
+class Point(NamedTuple):
+    """A variant, in shares of the plot's width and height."""
+
+    name: str
+    passed: bool
+    x: float
+    value: float
+    low: float
+    high: float
+
+
+class Scatter(NamedTuple):
+    points: list[Point]
+    measure: str
+    floor: float  # of the quality axis
+    dearest: float  # the end of the cost axis
+    macro: str = "scatter"
+
+
+def of_sweep(ranking: Ranking) -> Report:
+    base = ranking.standings[0].run
+    records = [_record(standing) for standing in ranking.standings]
+    summary = {
+        "status": base.status,
+        "best": ranking.best.name if ranking.best else None,
+        "cheapest": ranking.cheapest.name if ranking.cheapest else None,
+        "gap": asdict(ranking.gap) if ranking.gap else None,
+        "advice": ranking.advice,
+        "variants": records,
+    }
+    overview = [_table(ranking.standings), *_runs(ranking.standings), *_advice(ranking)]
+    return Report(
+        title=base.setup.name,
+        subject=f"sweep of {count(len(records), 'variant')}; base: {subject(base)}",
+        verdict=f"{base.verdict} (base)",
+        code=base.exit_code,
+        tone=TONES[base.status],
+        sections=[
+            Section("overview", "", [*overview, sheet_of(records), *_checks(ranking)]),
+            Section("detail", "Cost against quality", [Either(page=_scatter(ranking.standings), text=[])]),
+        ],
+        json=lambda: [dumps(summary), "\n"],
+    )
+
+
+def _record(standing: Standing) -> Json:
+    run = standing.run
+    worst = standing.worst_label
+    return {
+        "variant": standing.name,
+        "run": run.id,
+        "classifier": run.setup.config.settings.classifier_title,
+        "status": run.status,
+        run.task.headline: run.headline.value,
+        "low": run.headline.low,
+        "high": run.headline.high,
+        "worst_label": worst.label if worst else None,
+        "worst_recall": worst.recall if worst else None,
+        "cost_per_1000": standing.cost_per_1000,
+        "latency_p50": run.measures.get(execution.LATENCY_P50).value,
+    }
+
+
+def _table(standings: list[Standing]) -> Table:
+    rows = []
+    for standing in standings:
+        run = standing.run
+        worst = standing.worst_label
+        rows.append(
+            [
+                standing.name,
+                number(run.headline.value),
+                f"{worst.label} {worst.recall:.2f}" if worst else "-",
+                dollars(standing.cost_per_1000),
+                number(run.measures.get(execution.LATENCY_P50).value),
+                run.status,
+            ]
+        )
+    header = ["variant", standings[0].run.task.headline, "worst label", "per 1,000", "p50 (s)", "gate"]
+    return Table("", header, rows, [TONES[standing.run.status] for standing in standings], words=(0, 2, 5))
+
+
+def _runs(standings: list[Standing]) -> Iterator[Block]:
+    for index, standing in enumerate(standings):
+        yield Text(f"{standing.name}: run {standing.run.id}", "dim", gap=index == 0)
+        if not standing.run.passed:
+            yield Text(f"  {standing.run.verdict}", "dim")
+
+
+def _advice(ranking: Ranking) -> Iterator[Block]:
+    lines = list(ranking.advice)
+    holdout = ranking.standings[-1].run.log.holdout
+    if holdout:
+        lines.append(f"{count(holdout.tried, 'different classifier')} tried on this holdout so far.")
+    for index, line in enumerate(lines):
+        yield Text(line, "strong", gap=index == 0)
+
+
+def _checks(ranking: Ranking) -> Iterator[Check]:
+    """Only the base gates a sweep, so a variant that misses is skipped and not failed."""
+    base, *variants = ranking.standings
+    yield from run_report.checks(base.run)
+    for variant in variants:
+        run = variant.run
+        yield Check(
+            run.setup.name, f"variant {variant.name}", "passed" if run.passed else "skipped", run.verdict
+        )
+
+
+def _scatter(standings: list[Standing]) -> list[Scatter]:
+    known = [one for one in standings if one.cost_per_1000 is not None and one.run.headline.value is not None]
+    if not known:
+        return []
+    dearest = max(one.cost_per_1000 or 0 for one in known) or 1
+    lowest = min(one.run.headline.low or 0 for one in known)
+    floor = min(0.9, math.floor(lowest * 10) / 10)
+
+    def height(value: float | None) -> float:
+        return ((value or 0) - floor) / (1 - floor)
+
+    points = []
+    for one in known:
+        found = one.run.headline
+        x = (one.cost_per_1000 or 0) / dearest
+        points.append(
+            Point(one.name, one.run.passed, x, height(found.value), height(found.low), height(found.high))
+        )
+    return [Scatter(points, known[0].run.task.headline, floor, dearest)]

@@ -1,0 +1,68 @@
+"""A holdout run without its rows' text or the model's words. Labels and scores stay, for comparisons."""
+
+from dataclasses import replace
+from typing import Any
+
+from evalrun.core.jsontext import digest, unordered
+from evalrun.records import Attempt, Failure, Json, Result, Task
+from evalrun.verdict.run import Run
+
+
+def guard(run: Run, *, reveal: bool) -> Run:
+    """The run as it may be shown."""
+    if run.setup.split == "holdout" and not reveal:
+        return conceal(run)
+    return run
+
+
+def conceal(run: Run) -> Run:
+    if run.concealed:
+        return run
+    decision = run.decision
+    if decision.stop:
+        decision = decision._replace(stop=replace(decision.stop, detail=""))
+    examples = [_result(run.task, result) for result in run.examples]
+    return replace(run, decision=decision, examples=examples, concealed=True)
+
+
+def _result(task: Task, result: Result) -> Result:
+    example = result.example
+    hidden = replace(example, input={}, expected=_answer(task, example.expected), digest=example.fingerprint)
+    return Result(hidden, tuple(_attempt(task, attempt) for attempt in result.attempts))
+
+
+def _attempt(task: Task, attempt: Attempt) -> Attempt:
+    prediction, score = attempt
+    output = None if prediction.output is None else _answer(task, prediction.output)
+    fields = tuple(field._replace(differences=()) for field in score.fields)
+    return Attempt(
+        replace(prediction, output=output, error=_failure(prediction.error)),
+        score._replace(fields=fields, error=_failure(score.error)),
+    )
+
+
+def _failure(error: Failure | None) -> Failure | None:
+    return Failure(error.kind, "(concealed)") if error else None
+
+
+def _answer(task: Task, answer: Json) -> Json:
+    return {name: _value(task, answer[name], name) for name in task.fields if name in answer}
+
+
+def _value(task: Task, value: Any, path: str) -> Any:
+    """Labels stay. Anything else becomes a mask that is just enough to tell whether two repeats agree."""
+    if value is None or path == task.label_field:
+        return value
+    if path in task.multi_labels and isinstance(value, list):
+        return [item for item in value if str(item) in task.multi_labels[path]]
+    mask = f"(concealed {digest(unordered(value))[:4]})"
+    children = _children_with_labels(task, path)
+    if not children or not isinstance(value, dict):
+        return mask
+    kept = {name: _value(task, value.get(name), f"{path}.{name}") for name in children}
+    return {**kept, "": mask}
+
+
+def _children_with_labels(task: Task, path: str) -> list[str]:
+    beneath = (other.removeprefix(f"{path}.") for other in task.multi_labels if other.startswith(f"{path}."))
+    return sorted({rest.partition(".")[0] for rest in beneath})

@@ -1,0 +1,104 @@
+"""The layout of the run file, format 1: the summary on its first line, and then one example to a line.
+
+A later release may add keys without changing the format. So the records in here are dataclasses, for which
+pydantic passes over keys that it does not know.
+"""
+
+from dataclasses import dataclass
+from typing import Final, Literal
+
+from evalrun.measures.measure import Details
+from evalrun.measures.values import Measure
+from evalrun.records import (
+    ConfigRecord,
+    Counts,
+    Failure,
+    HoldoutUse,
+    Json,
+    Price,
+    Sample,
+    Spend,
+    Stop,
+    Task,
+    Usage,
+)
+from evalrun.verdict.outcomes import Comparison
+
+FORMAT = 1
+# A row states its cost only where that does not follow from its usage and the run's price.
+FROM_PRICE: Final = "from the price"
+
+
+@dataclass
+class StoredThreshold:
+    metric: str
+    min: float | None = None
+    max: float | None = None
+    line: str = ""
+    value: float | None = None
+    passed: bool | None = None
+
+
+@dataclass
+class StoredSummary:
+    format: int
+    status: str
+    verdict: str
+    id: str
+    name: str
+    created: str
+    config: ConfigRecord
+    task: Task
+    thresholds: list[StoredThreshold]
+    counts: Counts
+    metrics: dict[str, Measure]
+    details: Details
+    notes: list[str]
+    findings: list[str]
+    price: Price | None
+    spend: Spend
+    variant: str | None
+    split: str | None
+    sample: Sample | None
+    shard: tuple[int, int] | None
+    holdout: HoldoutUse | None
+    concealed: bool
+    stop: Stop | None
+    comparison: Comparison | None
+
+
+@dataclass
+class StoredField:
+    score: float
+    passed: bool
+    differences: tuple[str, ...]
+
+
+@dataclass
+class StoredAttempt:
+    output: Json | None
+    passed: bool
+    score: float
+    error: Failure | None  # beside an output, it came from scoring that
+    fields: dict[str, StoredField]
+    confidence: float | None = None
+    latency: float | None = None
+    rejected: bool = False
+    unasked: bool = False
+    usage: Usage | None = None
+    cost: float | Literal["from the price"] | None = FROM_PRICE
+    metrics: dict[str, float] | None = None
+
+
+@dataclass
+class StoredExample:
+    """Its line also holds the keys of an attempt: the only one, or else the worst of `repeats`."""
+
+    id: str
+    input: Json
+    expected: Json
+    row: int
+    also_accept: tuple[str, ...] = ()
+    slices: tuple[str, ...] = ()
+    digest: str | None = None
+    repeats: tuple[StoredAttempt, ...] = ()

@@ -1,0 +1,131 @@
+"""Reads a run file. pydantic checks it against the layout, a row at a time."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter
+
+from evalrun.core.errors import UsageError
+from evalrun.core.files import read_bytes, shown
+from evalrun.measures.measure import Measures
+from evalrun.records import (
+    Attempt,
+    Example,
+    FieldScore,
+    Prediction,
+    Price,
+    Result,
+    RunLog,
+    Score,
+    Setup,
+    Shard,
+    Threshold,
+)
+from evalrun.records.prices import cost_of
+from evalrun.store.layout import FORMAT, StoredAttempt, StoredExample, StoredSummary
+from evalrun.verdict.outcomes import ThresholdOutcome, Verdict
+from evalrun.verdict.run import Run, Summary
+
+T = TypeVar("T")
+MAX_BYTES = 4_000_000_000
+_DAMAGED = (ValueError, LookupError, TypeError, RecursionError)  # pydantic raises a ValueError
+
+
+@cache
+def _adapter(layout: type) -> TypeAdapter[Any]:
+    return TypeAdapter(
+        layout,
+    )
+
+
+def _validated(layout: type[T], data: Any) -> T:
+    record: T = _adapter(cast(type, layout)).validate_python(data)
+    return record
+
+
+def read(path: Path) -> Run:
+    try:
+        data = json.loads(read_bytes(path, MAX_BYTES))
+        stored = _stored_summary(data, path)
+        examples = data["examples"]
+        for index, line in enumerate(examples):  # in place, so that a large run is not held twice
+            examples[index] = _result(line, stored.price)
+        if len(examples) == len({result.id for result in examples}) == stored.counts.examples:
+            return Run(**vars(_summary(stored)), examples=examples, concealed=stored.concealed)
+    except _DAMAGED:
+        pass
+    raise UsageError(f"{shown(path)}: not a whole run file. Use one that `evalrun run --json` wrote.")
+
+
+def read_summary(path: Path) -> Summary | None:
+    """From the file's first line alone. None for a file that cannot be read."""
+    try:
+        with path.open("rb") as file:
+            data = json.loads(file.readline() + b"]}")
+        return _summary(_stored_summary(data, path))
+    except (OSError, UsageError, *_DAMAGED):
+        return None
+
+
+def _stored_summary(data: Any, path: Path) -> StoredSummary:
+    if data["format"] != FORMAT:
+        raise UsageError(
+            f"{shown(path)}: is in format {data['format']}, which this release cannot read. Upgrade."
+        )
+    return _validated(StoredSummary, data)
+
+
+def _summary(stored: StoredSummary) -> Summary:
+    outcomes = [
+        ThresholdOutcome(Threshold(one.metric, one.min, one.max, one.line), one.value, one.passed)
+        for one in stored.thresholds
+    ]
+    setup = Setup(
+        name=stored.name,
+        variant=stored.variant,
+        split=stored.split,
+        shard=Shard(*stored.shard) if stored.shard else None,
+        config=stored.config,
+        task=stored.task,
+        thresholds=[outcome.threshold for outcome in outcomes],
+    )
+    return Summary(
+        id=stored.id,
+        created=stored.created,
+        setup=setup,
+        log=RunLog(stored.counts, stored.sample, stored.price, stored.spend, stored.holdout, stored.notes),
+        measures=Measures(stored.metrics, stored.details),
+        decision=Verdict(stored.stop, outcomes, stored.comparison, stored.findings),
+    )
+
+
+def _result(line: Any, price: Price | None) -> Result:
+    row = _validated(StoredExample, line)
+    attempts = row.repeats or (_validated(StoredAttempt, line),)
+    example = Example(row.id, row.input, row.expected, row.row, row.also_accept, row.slices, row.digest)
+    return Result(example, tuple(_attempt(attempt, price) for attempt in attempts))
+
+
+def _attempt(stored: StoredAttempt, price: Price | None) -> Attempt:
+    answered = stored.output is not None
+    cost = stored.cost
+    if isinstance(cost, str):
+        cost = cost_of(price, stored.usage, failed=not answered)
+    prediction = Prediction(
+        output=stored.output,
+        error=None if answered else stored.error,
+        rejected=stored.rejected,
+        confidence=stored.confidence,
+        latency=stored.latency,
+        usage=stored.usage,
+        cost=cost,
+        unasked=stored.unasked,
+    )
+    fields = tuple(
+        FieldScore(path, field.score, field.passed, field.differences)
+        for path, field in stored.fields.items()
+    )
+    score = Score(stored.score, stored.passed, fields, stored.metrics, stored.error if answered else None)
+    return Attempt(prediction, score)

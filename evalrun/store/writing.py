@@ -1,0 +1,118 @@
+"""Writes a run file, a line at a time."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from evalrun.core.jsontext import dumps
+from evalrun.records import Attempt, Json, Price, Result
+from evalrun.records.prices import cost_of
+from evalrun.store.layout import FORMAT, StoredSummary, StoredThreshold
+from evalrun.verdict.outcomes import Comparison
+from evalrun.verdict.run import Run
+
+
+def encode(run: Run) -> Iterator[str]:
+    summary = dumps(_summary_json(run))
+    yield summary.removesuffix("}") + ', "examples": ['
+    separator = "\n"
+    for result in run.examples:
+        yield separator + dumps(_result_json(result, run.log.price))
+        separator = ",\n"
+    yield "\n]}\n"
+
+
+def comparison_json(comparison: Comparison) -> Json:
+    counts = {kind: len(ids) for kind, ids in vars(comparison.rows).items()}
+    return {"passed": comparison.status == "passed", **counts, **asdict(comparison)}
+
+
+def _without_nulls(data: Json, *, keeping: tuple[str, ...] = ()) -> Json:
+    return {key: value for key, value in data.items() if value is not None or key in keeping}
+
+
+def _summary_json(run: Run) -> Json:
+    data = asdict(_stored_summary(run))
+    data["thresholds"] = [_without_nulls(one, keeping=("value", "passed")) for one in data["thresholds"]]
+    data["details"] = _without_nulls(data["details"])
+    if run.log.sample:
+        data["sample"] = _without_nulls(data["sample"])
+    if run.decision.comparison:
+        data["comparison"] = comparison_json(run.decision.comparison)
+    return data
+
+
+def _stored_summary(run: Run) -> StoredSummary:
+    setup = run.setup
+    decision = run.decision
+    return StoredSummary(
+        format=FORMAT,
+        status=run.status,
+        verdict=run.verdict,
+        id=run.id,
+        name=setup.name,
+        created=run.created,
+        config=setup.config,
+        task=setup.task,
+        thresholds=[StoredThreshold(*one.threshold, one.value, one.passed) for one in decision.thresholds],
+        counts=run.log.counts,
+        metrics=run.metrics,
+        details=run.measures.details,
+        notes=run.log.notes,
+        findings=decision.findings,
+        price=run.log.price,
+        spend=run.log.spend,
+        variant=setup.variant,
+        split=setup.split,
+        sample=run.log.sample,
+        shard=(setup.shard.number, setup.shard.of) if setup.shard else None,
+        holdout=run.log.holdout,
+        concealed=run.concealed,
+        stop=decision.stop,
+        comparison=decision.comparison,
+    )
+
+
+def _result_json(result: Result, price: Price | None) -> Json:
+    """A `StoredExample`, without the keys that are at their default."""
+    example = result.example
+    data: Json = {"id": example.id, "input": example.input, "expected": example.expected}
+    data |= _attempt_json(result.worst, price)
+    data["row"] = example.row
+    if example.also_accept:
+        data["also_accept"] = example.also_accept
+    if example.slices:
+        data["slices"] = example.slices
+    if example.digest:
+        data["digest"] = example.digest
+    if len(result.attempts) > 1:
+        data["score"] = result.score
+        data["repeats"] = [_attempt_json(attempt, price) for attempt in result.attempts]
+    return data
+
+
+def _attempt_json(attempt: Attempt, price: Price | None) -> Json:
+    """A `StoredAttempt`, without the keys that are at their default."""
+    prediction, score = attempt
+    data: Json = {"output": prediction.output, "passed": score.passed, "score": score.value, "error": None}
+    error = attempt.error
+    if error:
+        data["error"] = _without_nulls(asdict(error))
+    if prediction.confidence is not None:
+        data["confidence"] = prediction.confidence
+    if prediction.latency is not None:
+        data["latency"] = prediction.latency
+    if prediction.rejected:
+        data["rejected"] = True
+    if prediction.unasked:
+        data["unasked"] = True
+    elif prediction.cost != cost_of(price, prediction.usage, failed=prediction.error is not None):
+        data["cost"] = prediction.cost
+    if prediction.usage:
+        data["usage"] = prediction.usage._asdict()
+    data["fields"] = {
+        field.path: {"score": field.score, "passed": field.passed, "differences": field.differences}
+        for field in score.fields
+    }
+    if score.metrics:
+        data["metrics"] = score.metrics
+    return data

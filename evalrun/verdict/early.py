@@ -1,0 +1,121 @@
+"""Settles the gate's verdict on the whole dataset from a random prefix of it."""
+
+import math
+
+from evalrun.core.errors import listing
+from evalrun.measures import catalog
+from evalrun.measures.evidence import Facts
+from evalrun.measures.mean import MeanEstimator
+from evalrun.measures.spec import MeasureSpec
+from evalrun.records import Example, Result, Setup, Task, Threshold
+from evalrun.stats.basic import at_least
+from evalrun.stats.sequential import reaches
+
+ALPHA = 0.01  # the chance of a wrong verdict, shared among the thresholds
+
+
+def _rates(task: Task) -> list[tuple[MeasureSpec, MeanEstimator]]:
+    """The measures in which each example is a yes or a no."""
+    rates = []
+    for spec in catalog.specs_for(Facts(task, confidence=False, sliced=False)):
+        if isinstance(spec.estimator, MeanEstimator) and spec.estimator.yes_or_no:
+            rates.append((spec, spec.estimator))
+    return rates
+
+
+def _populations(task: Task, examples: list[Example]) -> dict[str, int]:
+    """Each such measure's name, with the number of rows that it is over."""
+    sizes = {}
+    for spec, estimator in _rates(task):
+        for key, size in estimator.population(spec, task, examples).items():
+            sizes[key.name] = size
+    return sizes
+
+
+def obstacle(task: Task, thresholds: list[Threshold]) -> str | None:
+    """Why this gate cannot be decided early, if it cannot."""
+    covered = _populations(task, [])
+    others = [threshold.metric for threshold in thresholds if threshold.metric not in covered]
+    if others:
+        return f"it covers only per-example rates, not {listing(others, 4)}"
+    if task.repeats > 1:
+        return "with run.repeats an example is not simply right or wrong"
+    if not thresholds:
+        return "there is no threshold to settle"
+    return None
+
+
+def _fewest(share: float, size: int) -> int:
+    """The fewest of `size` rows that make up `share`, as the gate rounds."""
+    rows = math.ceil(share * size)
+    if rows and at_least((rows - 1) / size, share):
+        return rows - 1
+    return rows
+
+
+class _Race:
+    """One threshold's count so far. `holds` is None until the count settles it."""
+
+    def __init__(self, threshold: Threshold, size: int, alpha: float) -> None:
+        self.threshold = threshold
+        self.size = size
+        self.alpha = alpha / len(threshold.limits)
+        self.hits = 0
+        self.seen = 0
+        self.holds = self._settle()
+
+    def add(self, *, hit: bool) -> None:
+        self.seen += 1
+        self.hits += hit
+        self.holds = self._settle()
+
+    def _settle(self) -> bool | None:
+        if not self.size:
+            return False  # the measure will be undefined
+        sides = []
+        if self.threshold.min is not None:
+            sides.append(self._reaches(self.threshold.min, self.hits))
+        if self.threshold.max is not None:  # a ceiling on hits is a floor on misses
+            sides.append(self._reaches(1 - self.threshold.max, self.seen - self.hits))
+        if False in sides:
+            return False
+        return None if None in sides else True
+
+    def _reaches(self, share: float, hits: int) -> bool | None:
+        return reaches(_fewest(share, self.size), self.size, hits, self.seen, self.alpha)
+
+
+class EarlyGate:
+    def __init__(self, setup: Setup, examples: list[Example]) -> None:
+        self._task = setup.task
+        self._rates = _rates(setup.task)
+        self._size = len(examples)
+        self._error_budget = setup.config.max_errors
+        sizes = _populations(setup.task, examples)
+        alpha = ALPHA / len(setup.thresholds)
+        self._races = {one.metric: _Race(one, sizes[one.metric], alpha) for one in setup.thresholds}
+        self._errors = 0
+        self._answered = False
+        self.seen = 0
+
+    @property
+    def settled(self) -> dict[str, bool | None]:
+        """Whether each threshold holds on the whole dataset, where that is known."""
+        return {name: race.holds for name, race in self._races.items()}
+
+    def add(self, result: Result) -> bool:
+        """Takes the next result in the shuffled order, and says whether the verdict is now settled."""
+        self.seen += 1
+        self._errors += result.error is not None
+        self._answered = self._answered or result.worst.answered
+        for spec, estimator in self._rates:
+            for member, value in estimator.observe(spec, self._task, result):
+                race = self._races.get(spec.key.of(member).name)
+                if race:
+                    race.add(hit=bool(value))
+        # At this rate of errors a whole run would end with no verdict at all.
+        too_many_errors = self._errors * self._size > self._error_budget * self.seen
+        if too_many_errors or not self._answered:
+            return False
+        verdicts = self.settled.values()
+        return False in verdicts or all(verdicts)

@@ -1,0 +1,94 @@
+"""What a reader should not miss about a run's numbers. None of it changes the verdict."""
+
+from collections.abc import Iterator
+
+from evalrun.core.errors import count, listing
+from evalrun.measures import execution, labels
+from evalrun.measures.confidence import Uncalibrated
+from evalrun.measures.measure import Measures
+from evalrun.measures.values import Measure
+from evalrun.records import HoldoutUse, RunLog, Setup, Threshold
+from evalrun.stats.basic import at_least
+from evalrun.verdict.outcomes import ThresholdOutcome
+
+
+def findings(
+    setup: Setup, log: RunLog, measures: Measures, outcomes: list[ThresholdOutcome], *, complete: bool
+) -> Iterator[str]:
+    if complete:
+        yield from _on_the_baseline(measures)
+        yield from _on_unused_labels(measures)
+        yield from _on_close_thresholds(setup, measures)
+    yield from _on_the_answers(measures)
+    yield from _on_undefined_measures(log, outcomes)
+    if log.holdout:
+        yield from _on_the_holdout(log.holdout, setup.task.headline, measures)
+
+
+def _on_the_baseline(measures: Measures) -> Iterator[str]:
+    baseline = measures.get(labels.BASELINE).value
+    if baseline is None:
+        return
+    accuracy = measures.get(labels.ACCURACY)
+    always = f"always answering '{measures.details.baseline_label}' scores {baseline:.3f}"
+    if at_least(baseline, accuracy.value or 0):
+        yield f"The model does not beat the baseline: {always}."
+    elif baseline >= (accuracy.low or 0):
+        yield f"The lead over the baseline is within noise: {always}."
+
+
+def _on_unused_labels(measures: Measures) -> Iterator[str]:
+    never = [
+        label
+        for label, precision in measures.family(labels.PRECISION).items()
+        if precision.value is None and measures.get(labels.F1, label).n
+    ]
+    if never:
+        yield f"Never predicted: {listing(never)}."
+
+
+def _on_close_thresholds(setup: Setup, measures: Measures) -> Iterator[str]:
+    close = [one.metric for one in setup.thresholds if _lies_inside(one, measures.metrics[one.metric])]
+    if close:
+        yield f"The threshold lies inside the 95% interval, so other rows could flip it: {listing(close, 6)}."
+
+
+def _lies_inside(threshold: Threshold, measure: Measure) -> bool:
+    if measure.low is None or measure.high is None:
+        return False
+    return any(measure.low < limit < measure.high for limit in threshold.limits)
+
+
+def _on_the_answers(measures: Measures) -> Iterator[str]:
+    details = measures.details
+    if isinstance(details.confidence, Uncalibrated) and details.confidence.missing:
+        answers = count(details.confidence.missing, "answer")
+        yield f"{answers} gave no confidence, so brier, ece and auroc are undefined."
+    if details.batch_replies:
+        yield f"{count(details.batch_replies, 'answer')} came from a batch: half price, and no latency."
+
+
+def _on_undefined_measures(log: RunLog, outcomes: list[ThresholdOutcome]) -> Iterator[str]:
+    undefined = [one.metric for one in outcomes if one.passed is False and one.value is None]
+    if not undefined:
+        return
+    finding = f"Undefined on these rows, which fails its threshold: {listing(undefined)}."
+    if execution.COST.name in undefined and log.price is None:
+        finding += f" For {execution.COST.name}, set classifier.price."
+    yield finding
+
+
+def _on_the_holdout(holdout: HoldoutUse, headline: str, measures: Measures) -> Iterator[str]:
+    tried = f"{count(holdout.tried, 'different classifier')} tried on this holdout so far."
+    if holdout.tried > 1:
+        tried += " Each further one makes it less of a fair test."
+    yield tried
+    dev = holdout.dev
+    value = measures.metrics[headline].value
+    if dev is None:
+        yield "No complete dev run of this classifier is saved, so there is no gap to show."
+    elif value is not None:
+        yield (
+            f"Gap to dev: {headline} {value - dev.value:+.3f} "
+            f"(holdout {value:.3f}, dev {dev.value:.3f} in run {dev.run})."
+        )

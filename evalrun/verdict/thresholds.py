@@ -1,0 +1,77 @@
+"""From the `thresholds` that a config writes to one `Threshold` for each gated measure."""
+
+import math
+from typing import Any
+
+from evalrun.config.load import Config
+from evalrun.core.errors import Problems, UsageError
+from evalrun.core.jsontext import as_text, is_number
+from evalrun.core.yamltext import Plain, typed
+from evalrun.measures import catalog
+from evalrun.measures.names import MeasureNames
+from evalrun.measures.spec import MeasureSpec
+from evalrun.records import Threshold
+
+
+def resolve_thresholds(config: Config, names: MeasureNames | None, problems: Problems) -> list[Threshold]:
+    """Each measure takes the most specific line that covers it.
+
+    Without `names`, as when the dataset cannot be read, only the bounds are checked.
+    """
+    chosen: dict[str, Threshold] = {}
+    specificity: dict[str, float] = {}
+    for written, limit in config.settings.thresholds.items():
+        place = config.source.where("thresholds", written)
+        name = written
+        if names:
+            with problems.gather(place):
+                name = names.check(written)
+        with problems.gather(place):
+            low, high = _bounds(name, limit)
+            metrics, own_specificity = _covered(name, names)
+            for metric in metrics:
+                if specificity.get(metric) == own_specificity:
+                    raise UsageError(f"'{chosen[metric].line}' sets the same measure. Keep one.")
+                if specificity.get(metric, 0) < own_specificity:
+                    chosen[metric] = Threshold(metric, low, high, line=name)
+                    specificity[metric] = own_specificity
+    return list(chosen.values())
+
+
+def _covered(name: str, names: MeasureNames | None) -> tuple[list[str], float]:
+    """The measures that a line covers, and how specific it is: a longer group's name is narrower."""
+    members = names.members(name) if names else None
+    if members is None:
+        return [name], math.inf
+    if not members:
+        raise UsageError("no row has an expected value for this, so it would gate nothing. Remove it.")
+    return members, len(name)
+
+
+def _bounds(name: str, limit: Any) -> tuple[float | None, float | None]:
+    spec = catalog.spec_of(name)
+    if not isinstance(limit, dict):
+        side = "max" if spec.better == "lower" else "min"
+        limit = {side: limit}
+    if not limit or set(limit) - {"min", "max"}:
+        raise UsageError(
+            f"write a number, or {{min: 0.8, max: 1}}. For one label, write `{name}.LABEL: 0.8`."
+        )
+    bounds = {side: _number(value, spec) for side, value in limit.items()}
+    if bounds.get("min", -math.inf) > bounds.get("max", math.inf):
+        raise UsageError("min is above max, so nothing could pass. Swap them.")
+    return bounds.get("min"), bounds.get("max")
+
+
+def _number(written: Any, spec: MeasureSpec) -> float:
+    value: float = typed(Plain(written)) if isinstance(written, str) else written
+    if value is None:
+        raise UsageError("has no value. Write a number such as 0.85.")
+    if not is_number(value) or not -1e300 < value < 1e300:
+        raise UsageError(f"'{value}' is not a number. Write a number such as 0.85.")
+    lowest, highest = spec.bounds
+    if not lowest <= value <= highest:
+        could_be_percent = highest < value <= 100
+        fix = f"Did you mean {value / 100:g}?" if could_be_percent else "Change it."
+        raise UsageError(f"{as_text(value)} is outside {lowest:g} to {highest:g}. {fix}")
+    return value

@@ -1,0 +1,1 @@
+"""What each command does: a short loop over an `Experiment` or over saved runs, and then a report."""

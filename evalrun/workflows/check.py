@@ -1,0 +1,100 @@
+"""`evalrun check`: validates a config and its variants, and reports on the dataset's health."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from evalrun.config.source import Source
+from evalrun.core.errors import count, listing
+from evalrun.core.jsontext import dumps
+from evalrun.data.cells import is_blank
+from evalrun.data.examples import Dataset
+from evalrun.data.selection import input_key
+from evalrun.engine.experiment import Experiment
+from evalrun.engine.options import RunOptions
+from evalrun.engine.plan import Plan
+from evalrun.measures import labels, rejection
+from evalrun.records import Example, Setup
+from evalrun.reports import console
+from evalrun.reports.blocks import Block, Table, Text
+from evalrun.stats.basic import wilson
+from evalrun.workflows.dry_run import opening
+
+SHOWN = 10  # findings of one kind
+
+
+def check_config(config: Path, options: RunOptions) -> None:
+    base, *_ = Experiment(Source.read(config), options).plan_variants("preview")
+    gold = Counter(base.setup.task.gold(example) for example in base.selection.examples)
+    findings = [*_empty_inputs(base.dataset), *_duplicates(base.dataset), *_thin_labels(base.setup, gold)]
+    blocks = [*opening(base), *_label_counts(base, gold), *(Text(finding, "warn") for finding in findings)]
+    console.show(blocks, last=Text("OK: the config and the dataset are valid", "good"))
+
+
+def _label_counts(plan: Plan, gold: Counter[str | None]) -> Iterator[Block]:
+    task = plan.setup.task
+    dataset = plan.dataset
+    if not task.label_field:
+        return
+    header = ["label", "rows", "share"]
+    rows = [[label, f"{gold[label]:,}", f"{gold[label] / gold.total():.1%}"] for label in task.all_labels]
+    if plan.setup.split:
+        held = Counter(task.gold(example) for example in dataset.examples if dataset.holdout[example.row])
+        header.append("holdout")
+        for row, label in zip(rows, task.all_labels, strict=True):
+            row.append(f"{held[label]:,}")
+    yield Table("", header, rows)
+    commonest = max(task.labels, key=lambda label: gold[label])
+    scored = gold.total() - gold[task.reject_label]
+    if scored:
+        yield Text(f"Baseline: {gold[commonest] / scored:.3f} (always '{commonest}')", gap=True)
+
+
+def _places(dataset: Dataset, examples: list[Example]) -> str:
+    """Rows are named by place and not by text, which may belong to the holdout."""
+    return dataset.place + listing(dataset.numbers[example.row] for example in examples)
+
+
+def _empty_inputs(dataset: Dataset) -> Iterator[str]:
+    empty = [example for example in dataset.examples if all(map(is_blank, example.input.values()))]
+    if empty:
+        yield f"Empty inputs ({len(empty):,}): {_places(dataset, empty)}"
+
+
+def _duplicates(dataset: Dataset) -> Iterator[str]:
+    by_input = defaultdict(list)
+    for example in dataset.examples:
+        by_input[input_key(example.input)].append(example)
+    repeated = [group for group in by_input.values() if len(group) > 1]
+    conflicting = [group for group in repeated if len({dumps(one.expected) for one in group}) > 1]
+    leaking = [group for group in repeated if len({dataset.holdout[one.row] for one in group}) > 1]
+    kinds = {
+        "Duplicate inputs, which count more than once": repeated,
+        "Equal inputs with different labels, a conflict that no classifier can satisfy": conflicting,
+        "Inputs in both dev and holdout, which makes the holdout no fair test": leaking,
+    }
+    for kind, groups in kinds.items():
+        if groups:
+            yield f"{kind} ({len(groups):,}):"
+        for group in groups[:SHOWN]:
+            yield f"  {_places(dataset, group)}"
+
+
+def _thin_labels(setup: Setup, gold: Counter[str | None]) -> Iterator[str]:
+    task = setup.task
+    label_of: dict[str, str | None] = {labels.RECALL.key.of(label).name: label for label in task.labels}
+    label_of[rejection.REJECTION_RECALL.name] = task.reject_label
+    thin = []
+    for threshold in setup.thresholds:
+        if threshold.metric not in label_of or not threshold.min:
+            continue
+        label = label_of[threshold.metric]
+        rows = gold[label]
+        surely_reached, _ = wilson(1, rows) if rows else (0, 1)  # even by a perfect score
+        if surely_reached < threshold.min:
+            thin.append(f"{label} ({count(rows, 'row')}, needs {threshold.min:g})")
+    if thin:
+        yield (
+            "Too few rows for the threshold to mean anything, since even a perfect score would not show "
+            f"that it is met: {listing(thin, SHOWN)}. Add rows."
+        )

@@ -1,0 +1,63 @@
+"""`--dry-run`: what a plan would send, and what that would cost."""
+
+import json
+from collections.abc import Iterator
+
+from evalrun.core.errors import count
+from evalrun.engine.plan import Plan
+from evalrun.engine.predict import asks
+from evalrun.providers.provider import Forecast
+from evalrun.reports import console
+from evalrun.reports.blocks import Block, Code, Text, dollars
+
+
+def show(plans: list[Plan]) -> None:
+    for plan in plans:
+        console.show([*opening(plan), *_calls(plan)])
+        console.blank_line()
+    console.say("DRY RUN: nothing was called, and nothing was gated")
+
+
+def opening(plan: Plan) -> Iterator[Block]:
+    """What the plan covers, and anything that would stop it."""
+    setup = plan.setup
+    size = count(len(plan.selection.examples), "example")
+    split = f" of the {setup.split} split" if setup.split else ""
+    yield Text(f"{setup.title}: {size}{split}, from {plan.dataset.name}", "strong")
+    for note in plan.notes:
+        yield Text(note, "warn")
+    for reason in plan.caller.missing_credentials:
+        yield Text(f"Before a run: {reason}", "warn")
+
+
+def _calls(plan: Plan) -> Iterator[Block]:
+    forecast = plan.provider.forecast(asks(plan), batch=plan.options.batch)
+    plan.caller.traffic.cache.close()
+    if forecast:
+        yield from _first_request(plan, forecast)
+        yield from _totals(plan, forecast)
+    else:
+        yield Text(f"The {plan.config.classifier.provider} provider makes no API call of evalrun's.")
+    if plan.judged:
+        yield Text("A judge adds a call for each value that it grades, which depends on the answers.")
+
+
+def _first_request(plan: Plan, forecast: Forecast) -> Iterator[Block]:
+    if plan.setup.split == "holdout" and not plan.options.reveal:
+        yield Text("The first request holds holdout text. --reveal shows it.")
+    elif forecast.first_body is not None:
+        body = json.dumps(json.loads(forecast.first_body), indent=2, ensure_ascii=False)
+        yield Code(f"First request: POST {forecast.url}", body)
+
+
+def _totals(plan: Plan, forecast: Forecast) -> Iterator[Block]:
+    if forecast.submitted:
+        yield Text(f"Already submitted in a batch: {forecast.submitted:,}", gap=True)
+    at_most = "at most " if plan.early else ""
+    yield Text(f"Calls needed: {at_most}{forecast.needed:,} ({forecast.cached:,} cached)", gap=True)
+    if forecast.cost is None:
+        yield Text("Estimated cost: unknown, since the model has no listed price. Set classifier.price.")
+    else:
+        yield Text(
+            f"Estimated cost: {dollars(forecast.cost)}, at {forecast.assumption}. Thinking costs more."
+        )

@@ -1,0 +1,62 @@
+"""`evalrun rescore`: today's labels, evaluators and thresholds, applied to a saved run's answers."""
+
+from pathlib import Path
+
+from evalrun.config.source import Source
+from evalrun.core.errors import UsageError, listing
+from evalrun.engine.experiment import Experiment
+from evalrun.engine.options import RunOptions
+from evalrun.engine.plan import Plan
+from evalrun.records import Json, Setup
+from evalrun.reports import console, outputs
+from evalrun.reports.examples import View
+from evalrun.reports.outputs import Outputs
+from evalrun.reports.run_report import of_run
+from evalrun.store import reading, saved
+from evalrun.verdict.run import Run
+from evalrun.verdict.settings_diff import settings_changed
+
+
+def rescore_run(name: str, config: Path, options: RunOptions, view: View, files: Outputs) -> int:
+    """Returns the exit code."""
+    path = saved.locate(name)
+    old = reading.read(path)
+    if old.concealed:
+        raise UsageError(f"this file conceals its holdout rows. Name the saved run instead: {old.id}.")
+    same_rows = options._replace(
+        variant=old.setup.variant,
+        split=old.setup.split or "dev",
+        shard=old.setup.shard,
+        limit=old.log.counts.selected,
+    )
+    experiment = Experiment(Source.read(config), same_rows)
+    plan = experiment.plan("rescore")
+    problems = [*_classifier_changes(old, plan), *_input_changes(old, plan)]
+    if problems:
+        raise UsageError(
+            *problems, "Saved answers hold only for the same classifier and inputs. Use `evalrun run`."
+        )
+    outputs.check([files], [path, *plan.inputs])
+    return console.publish(of_run(experiment.rescore(plan, old), view), files)
+
+
+def _what_decides_the_answers(setup: Setup) -> Json:
+    settings = setup.config.settings
+    return {"classifier": settings.classifier, "repeats": settings.repeats}
+
+
+def _classifier_changes(old: Run, plan: Plan) -> list[str]:
+    changes = settings_changed(_what_decides_the_answers(old.setup), _what_decides_the_answers(plan.setup))
+    return [f"{plan.setup.config.file}: differs from the run in {change}" for change in changes]
+
+
+def _input_changes(old: Run, plan: Plan) -> list[str]:
+    inputs = {example.id: example.input for example in plan.selection.examples}
+    changed = [result.id for result in old.examples if inputs.get(result.id) != result.input]
+    if changed:
+        return [f"{plan.dataset.name}: inputs were edited or removed since the run: {listing(changed, 5)}."]
+    now = plan.selection.rows
+    then = old.log.counts.rows
+    if now != then:
+        return [f"{plan.dataset.name}: has {now:,} inputs, but had {then:,} in the run."]
+    return []

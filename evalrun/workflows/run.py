@@ -1,0 +1,115 @@
+"""`evalrun run`: one config, or several under one budget."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from evalrun.calls.budget import Budget
+from evalrun.config.source import Source
+from evalrun.core.errors import UsageError
+from evalrun.core.files import read_text, shown
+from evalrun.engine.experiment import Experiment
+from evalrun.engine.options import RunOptions
+from evalrun.engine.plan import Plan, Purpose
+from evalrun.reports import console, outputs
+from evalrun.reports.examples import View
+from evalrun.reports.outputs import Outputs
+from evalrun.reports.report import Report, of_problems
+from evalrun.reports.run_report import of_run
+from evalrun.reports.summary_report import of_several
+from evalrun.verdict.run import Run
+
+SIGNAL_CODES = {"interrupted": 130, "terminated": 143}
+
+
+class _Ready(NamedTuple):
+    experiment: Experiment
+    plan: Plan
+
+
+def run_configs(
+    configs: list[Path], options: RunOptions, view: View, files: Outputs, *, dry_run: bool
+) -> int:
+    """Returns the exit code."""
+    options.check()
+    purpose: Purpose = "preview" if dry_run else "run"
+    if len(configs) > 1:
+        return _run_several(configs, options, purpose, view, files)
+    experiment = Experiment(Source.read(configs[0]), options)
+    plan = experiment.plan(purpose)
+    outputs.check([files], plan.inputs)
+    if dry_run:
+        show_dry_run([plan])
+        return 0
+    finished = experiment.run(plan)
+    code = console.publish(of_run(finished, view), files)
+    return signal_code(finished) or code
+
+
+def signal_code(finished: Run) -> int:
+    """The exit code for a run that a signal ended, and otherwise 0."""
+    stop = finished.decision.stop
+    return SIGNAL_CODES.get(stop.kind, 0) if stop else 0
+
+
+def show_dry_run(plans: list[Plan]) -> None:
+    from evalrun.workflows import dry_run  # only this needs it
+
+    dry_run.show(plans)
+
+
+def _run_several(
+    configs: list[Path], options: RunOptions, purpose: Purpose, view: View, files: Outputs
+) -> int:
+    """A bad config is reported, and the rest still run."""
+    budget = Budget(options.max_cost)
+    entries = [_plan_or_refuse(config, options, purpose, budget) for config in configs]
+    own_files = outputs.for_each(files, configs)
+    _check_outputs([*own_files, files], configs, entries)
+    if purpose == "preview":
+        plans = [entry.plan for entry in entries if isinstance(entry, _Ready)]
+        show_dry_run(plans)
+        return 0 if len(plans) == len(entries) else 2
+
+    reports = []
+    codes = []
+    signal = 0
+    for entry, own in zip(entries, own_files, strict=True):
+        if isinstance(entry, _Ready) and not signal:
+            finished = entry.experiment.run(entry.plan)
+            signal = signal_code(finished)
+            report = of_run(finished, view)
+            codes.append(console.publish(report, own))
+            console.blank_line()
+        else:
+            report = entry if isinstance(entry, Report) else _never_began(entry.plan, signal)
+            outputs.write_refusal(own, report)
+        reports.append(report)
+    codes.append(console.publish(of_several(reports), files, annotate=False))
+    return signal or max(codes)
+
+
+def _plan_or_refuse(config: Path, options: RunOptions, purpose: Purpose, budget: Budget) -> _Ready | Report:
+    try:
+        experiment = Experiment(Source.read(config), options, budget)
+        return _Ready(experiment, experiment.plan(purpose))
+    except UsageError as error:
+        return of_problems(shown(config), console.complain(error.problems))
+
+
+def _never_began(plan: Plan, signal: int) -> Report:
+    return of_problems(plan.setup.title, ["Interrupted before it began."], signal)
+
+
+def _check_outputs(groups: list[Outputs], configs: list[Path], entries: list[_Ready | Report]) -> None:
+    paths = [path for group in groups for path in group.values()]
+    inputs = list(configs)
+    for config, entry in zip(configs, entries, strict=True):
+        if isinstance(entry, _Ready):
+            inputs += entry.plan.inputs
+            continue
+        # The inputs of a config that did not load are not known, so whatever it mentions is protected.
+        with suppress(UsageError):
+            text = read_text(config)
+            inputs += [path for path in paths if path.name in text and path.exists()]
+    outputs.check(groups, inputs)

@@ -1,0 +1,38 @@
+"""`evalrun sweep`: the base and each variant, ranked."""
+
+from pathlib import Path
+
+from evalrun.config.source import Source
+from evalrun.core.errors import UsageError
+from evalrun.core.files import shown
+from evalrun.engine.experiment import Experiment
+from evalrun.engine.options import RunOptions
+from evalrun.reports import console, outputs
+from evalrun.reports.outputs import Outputs
+from evalrun.reports.report import of_problems
+from evalrun.reports.sweep_report import of_sweep
+from evalrun.verdict.sweep import rank
+from evalrun.workflows.run import show_dry_run, signal_code
+
+
+def sweep_variants(config: Path, options: RunOptions, files: Outputs, *, dry_run: bool) -> int:
+    """Returns the exit code."""
+    experiment = Experiment(Source.read(config), options)
+    plans = experiment.plan_variants("preview" if dry_run else "run")
+    if len(plans) == 1:
+        raise UsageError(
+            f"{shown(config)}: has no variants. Add some, such as `variants: {{cheap: {{model: NAME}}}}`."
+        )
+    outputs.check([files], [path for plan in plans for path in plan.inputs])
+    if dry_run:
+        show_dry_run(plans)
+        return 0
+    runs = []
+    for plan in plans:
+        run = experiment.run(plan)
+        if signal_code(run):
+            console.notify(f"Interrupted. The finished work is kept, up to run {run.id}.")
+            outputs.write_refusal(files, of_problems(plan.setup.name, ["Interrupted."]))
+            return signal_code(run)
+        runs.append(run)
+    return console.publish(of_sweep(rank(runs)), files)
