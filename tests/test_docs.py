@@ -15,7 +15,7 @@ import sys
 
 import pytest
 import yaml
-from support.project import ROOT, need
+from support.project import ROOT, code_blocks, need
 from support.server import Raw
 
 from evalrun.config.reference import config_schema
@@ -33,14 +33,6 @@ SECTIONS = {
     "Bounds": "A threshold",
     "RunSettings": "run",
 }
-
-
-def blocks(page):
-    for language, name, text in re.findall(
-        r"^```(\w+) ?(\S*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S
-    ):
-        named = re.match(r"# (\S+\.(?:yaml|py))\n", text)
-        yield language, name or (named and named[1]), text
 
 
 @pytest.fixture
@@ -92,7 +84,7 @@ def run_command(project, line):
 def test_a_pages_examples_work(reader, page, request):
     if page.name == "decisions.md":
         request.getfixturevalue("embeddings")
-    for language, name, text in blocks(page):
+    for language, name, text in code_blocks(page):
         if name:
             reader.write(name, text)
         elif language == "yaml":
@@ -112,7 +104,7 @@ def test_a_pages_examples_work(reader, page, request):
 
 
 def test_the_readme_shows_the_demo_as_it_is(project, embeddings):
-    found = {language: text for language, _, text in reversed(list(blocks(PAGES[0])))}
+    found = {language: text for language, _, text in reversed(list(code_blocks(PAGES[0])))}
     assert found["yaml"] == "# configs/tickets.yaml\n" + (ROOT / "configs/tickets.yaml").read_text()
     ran = project.run(ROOT / "configs/tickets.yaml")
     # A quantized model differs a little between processors.
@@ -123,7 +115,7 @@ def test_the_readme_shows_the_demo_as_it_is(project, embeddings):
 
 def test_the_github_workflow_passes_actionlint(project):
     program = need(shutil.which("actionlint"), "actionlint")
-    name, text = next((name, text) for _, name, text in blocks(ROOT / "docs/ci.md") if name)
+    name, text = next((name, text) for _, name, text in code_blocks(ROOT / "docs/ci.md") if name)
     assert subprocess.run([program, project.write(name, text)]).returncode == 0
 
 

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 from support.project import ROOT, rows
-from support.server import Said
+from support.server import Raw, Said
 
 from evalrun.store import reading, writing
 
@@ -135,3 +135,15 @@ def test_a_bad_variant_stops_a_sweep_before_any_call(project, api):
 def test_rescore_applies_a_new_price(project):
     assert project.setup(rows(10), "openai", thresholds={"cost_usd": 0.01}).run().code == 0
     assert project.cli("rescore", "last", "evalrun.yaml", "--set", "classifier.price.input=100").code == 1
+
+
+def test_a_sweep_fetches_its_dataset_once(project, api):
+    api.pages["/rows"] = Raw(200, rows(4))
+    variants = {
+        "same": {"output": "prediction"},
+        "gold": {"output": "label"},
+        "more": {"labels": list("abc")},
+    }
+    project.setup(dataset={"path": None, "url": f"{api.url}/rows"}, variants=variants)
+    assert len(project.json("sweep").data["variants"]) == 4
+    assert len(api.requests) == 1

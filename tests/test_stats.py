@@ -12,7 +12,7 @@ from scipy import optimize, stats
 from sklearn.calibration import calibration_curve
 from statsmodels.stats.proportion import proportion_confint
 
-from evalrun.stats import assignment, basic, calibration, paired, sequential
+from evalrun.stats import assignment, basic, calibration, means, paired, sequential
 
 
 @given(st.integers(0, 500), st.integers(0, 500))
@@ -121,3 +121,14 @@ def test_few_changed_scores_get_the_exact_test(steps):
     assert paired.p_drop(Counter(steps)) == pytest.approx(
         numpy.mean(null < sum(steps)) + numpy.mean(null == sum(steps)) / 2
     )
+
+
+@pytest.mark.parametrize("freedom", [*range(1, 12), 30, 1000])
+def test_the_t_point(freedom):
+    assert means.t_point(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-4)
+
+
+@given(st.lists(st.integers(-1000, 1000), min_size=2).filter(lambda values: len(set(values)) > 1))
+def test_the_t_interval(values):
+    wanted = stats.ttest_1samp(values, 0).confidence_interval()
+    assert means.t_interval(Counter(values)) == pytest.approx(wanted, abs=1e-4 * (wanted.high - wanted.low))

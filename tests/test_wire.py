@@ -1,5 +1,6 @@
 """What goes to each API, how its replies are read, and where keys may travel."""
 
+import base64
 import json
 import math
 
@@ -231,3 +232,12 @@ def test_a_key_pasted_in_the_wrong_place_is_not_printed(project, setting):
     ran = project.setup(rows(1), "openai").run("--set", f"classifier.{setting}")
     assert ran.refused()
     assert "Pasted" not in ran.said
+
+
+def test_a_login_in_the_url_is_sent_as_basic_auth_and_never_stored(project, api):
+    api.key = None
+    base_url = api.url.replace("//", "//me:pass%40word-1@") + "/v1"
+    assert project.setup(rows(1), "openai", classifier={"base_url": base_url}).run().code == 0
+    assert api.calls[0].headers["authorization"] == "Basic " + base64.b64encode(b"me:pass@word-1").decode()
+    (project.folder / "evalrun.yaml").unlink()
+    assert b"word-1" not in project.everything_stored()

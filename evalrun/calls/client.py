@@ -3,13 +3,14 @@
 import asyncio
 from base64 import b64encode
 from datetime import timedelta
+from functools import lru_cache
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
-import httpx
 from pyreqwest.client import ClientBuilder
-from pyreqwest.compatibility.httpx import HttpxTransport
 from pyreqwest.exceptions import PyreqwestError
+from pyreqwest.response import ResponseBodyReader
 
 from evalrun.calls.endpoint import Endpoint
 from evalrun.calls.faults import Temporary, classify
@@ -34,35 +35,24 @@ class Client:
         self._pacer = traffic.pacer(endpoint.shown)
         self._retries = RetryPolicy(traffic, self._pacer)
         self._headers = _headers(endpoint)
-        self._urls: dict[str, httpx.URL] = {}  # parsing one is slow
-        # httpx's own pool costs more CPU with each call in flight. This transport has its own, and reads
-        # the proxy and certificate variables itself.
+        self._url = lru_cache(maxsize=16)(endpoint.url)
+        # It reads the proxy and certificate variables itself.
         builder = ClientBuilder().follow_redirects(False).connect_timeout(CONNECT_TIMEOUT)
         try:
-            self._transport = HttpxTransport(builder.build())
+            self._http = builder.build()
         except PyreqwestError as error:
             raise Halt("tls", "HTTP cannot be set up. Check SSL_CERT_FILE.", _root_cause(error)) from None
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        await self._http.close()
 
     async def send(self, call: Call) -> Response:
         """Raises `Unusable` once no retry is left, and `Halt` for a fault that every call would meet."""
         loop = self._retries.loop(repeatable=call.repeatable)
-        response: Response = await loop(self._try, call, self._request(call))
+        response: Response = await loop(self._try, call)
         return response
 
-    def _request(self, call: Call) -> httpx.Request:
-        if call.path not in self._urls:
-            self._urls[call.path] = httpx.URL(self.endpoint.url(call.path)).copy_with(userinfo=b"")
-        headers = self._headers
-        if call.content_type:
-            headers = headers.copy()
-            headers["content-type"] = call.content_type
-        method = "GET" if call.content is None else "POST"
-        return httpx.Request(method, self._urls[call.path], content=call.content, headers=headers)
-
-    async def _try(self, call: Call, request: httpx.Request) -> Response:
+    async def _try(self, call: Call) -> Response:
         """One try, at its turn. The pacer hears how it went."""
         traffic = self._traffic
         deadline = call.timeout or traffic.settings.timeout
@@ -70,7 +60,7 @@ class Client:
         if traffic.closing:
             raise asyncio.CancelledError
         try:
-            text = await self._exchange(call, request, deadline)
+            text = await self._exchange(call, deadline)
         except Unusable as error:
             error.latency = monotonic() - sent
             if error.kind == "timeout":
@@ -85,25 +75,32 @@ class Client:
         traffic.slowest = max(traffic.slowest, latency)
         return Response(text, latency)
 
-    async def _exchange(self, call: Call, request: httpx.Request, deadline: float) -> str:
+    async def _exchange(self, call: Call, deadline: float) -> str:
+        headers = self._headers
+        if call.content_type:
+            headers = {**headers, "content-type": call.content_type}
+        method = "GET" if call.content is None else "POST"
         self._traffic.in_flight += 1
         try:
-            async with asyncio.timeout(deadline):
-                response = await self._transport.handle_async_request(request)
-                body = await _read_body(response, call.max_bytes)
-        except (httpx.HTTPError, PyreqwestError) as error:
+            request = self._http.request(method, self._url(call.path)).headers(headers)
+            async with (
+                asyncio.timeout(deadline),
+                request.body_bytes(call.content or b"").build_streamed() as response,
+            ):
+                body = await _read_body(response.body_reader, call.max_bytes)
+        except PyreqwestError as error:
             raise self._connection_fault(error) from None
         except TimeoutError:
             raise Temporary("timeout", f"no complete reply within run.timeout, {deadline:g} s") from None
         finally:
             self._traffic.in_flight -= 1
         text = redact_reply(body.decode("utf-8-sig", "replace"))
-        if response.is_success and (call.accept is None or call.accept(text)):
+        if 200 <= response.status < 300 and (call.accept is None or call.accept(text)):
             return text
-        raise classify(response.status_code, text, response.headers)
+        raise classify(response.status, text, dict(response.headers.items()))
 
-    def _connection_fault(self, error: Exception) -> Exception:
-        cause = _root_cause(error.__cause__ or error)
+    def _connection_fault(self, error: PyreqwestError) -> Exception:
+        cause = _root_cause(error)
         if "certificate" in cause.lower():
             return Halt(
                 "tls", "the server's certificate is not trusted. For a private CA, set SSL_CERT_FILE.", cause
@@ -111,28 +108,26 @@ class Client:
         return Temporary("connection", f"no reply from {self.endpoint.shown}: {cause}")
 
 
-def _headers(endpoint: Endpoint) -> httpx.Headers:
-    headers = httpx.Headers({"user-agent": "evalrun", "content-type": "application/json", **endpoint.headers})
-    url = httpx.URL(endpoint.base)
-    if url.username or url.password:
-        login = f"{url.username}:{url.password}".encode()
-        headers["authorization"] = f"Basic {b64encode(login).decode()}"
+def _headers(endpoint: Endpoint) -> dict[str, str]:
+    headers = {"user-agent": "evalrun", "content-type": "application/json", **endpoint.headers}
+    url = urlsplit(endpoint.base)
+    if url.username or url.password:  # a login in the URL wins over a key
+        login = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
+        headers["authorization"] = f"Basic {b64encode(login.encode()).decode()}"
     return headers
 
 
-async def _read_body(response: httpx.Response, max_bytes: int) -> bytearray:
+async def _read_body(reader: ResponseBodyReader, max_bytes: int) -> bytearray:
+    """The reader unzips, so the cap holds for what a reply unpacks to."""
     body = bytearray()
-    try:
-        async for chunk in response.aiter_raw():  # the transport has already unzipped it
-            body += chunk
-            if len(body) > max_bytes:
-                raise Unusable("too_large", f"the reply is over the limit of {max_bytes // 10**6} MB")
-    finally:
-        await response.aclose()
+    while (chunk := await reader.read()) is not None:
+        body += chunk
+        if len(body) > max_bytes:
+            raise Unusable("too_large", f"the reply is over the limit of {max_bytes // 10**6} MB")
     return body
 
 
-def _root_cause(error: Any) -> str:
+def _root_cause(error: PyreqwestError) -> str:
     """The outer messages are vague, and quote the whole URL."""
     details = getattr(error, "details", None) or {}
     causes = details.get("causes")

@@ -17,11 +17,14 @@ class Endpoint(NamedTuple):
     missing: str | None = None  # why no call can be made; a dry run goes on without
 
     def url(self, path: str) -> str:
-        """The path may have a query, which joins that of the base URL."""
+        """Without any login, which goes in a header. The path's query joins that of the base URL."""
         route, _, query = path.partition("?")
         base = urlsplit(self.base)
         queries = [part for part in (base.query, query) if part]
-        return base._replace(path=base.path.rstrip("/") + route, query="&".join(queries)).geturl()
+        _, _, host = base.netloc.rpartition("@")
+        return base._replace(
+            netloc=host, path=base.path.rstrip("/") + route, query="&".join(queries)
+        ).geturl()
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.shown}>"  # the other fields hold keys

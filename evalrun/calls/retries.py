@@ -1,5 +1,6 @@
 """When a failed try is worth another, and how long to wait for it."""
 
+import asyncio
 import random
 
 from tenacity import AsyncRetrying, RetryCallState
@@ -29,7 +30,11 @@ class RetryPolicy:
     def loop(self, *, repeatable: bool) -> AsyncRetrying:
         """The loop for one request. One that is not `repeatable` is sent again only after a 429."""
         tries = _Tries(self, self.traffic.settings.retries if repeatable else 0)
-        return AsyncRetrying(retry=tries.should_retry, wait=tries.wait, reraise=True)
+        return AsyncRetrying(retry=tries.should_retry, wait=tries.wait, sleep=self._sleep, reraise=True)
+
+    async def _sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        self.traffic.retries += 1
 
 
 class _Tries:
@@ -44,10 +49,9 @@ class _Tries:
         if error is None:
             return False
         # A throttled request was turned away unprocessed, so it is safe to send again and uses no retry.
-        again = not self._policy.pacer.stalled if error.kind == "rate_limit" else self._has_retry_left(error)
-        if again:
-            self._policy.traffic.retries += 1
-        return again
+        if error.kind == "rate_limit":
+            return not self._policy.pacer.stalled
+        return self._has_retry_left(error)
 
     def _has_retry_left(self, error: Temporary) -> bool:
         self._failures += 1

@@ -16,8 +16,6 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
     # A run's records hold no cycles, and sweeping a million of them again and again would double its time.
     gc.set_threshold(50_000, 10, 1000)
-    # httpx would load its own command line, click and pygments with it, wherever they are installed.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         from evalrun.cli.app import invoke
 

@@ -11,8 +11,8 @@ from evalrun.core.secrets import redact, remember_environment
 
 # Each command is the function of its name in this module of the package.
 COMMANDS = {
-    "run": "running",
-    "sweep": "running",
+    "run": "run",
+    "sweep": "sweep",
     "runs": "history",
     "show": "history",
     "compare": "history",

@@ -48,7 +48,8 @@ class ProviderKeys:
                 if field.is_required():
                     field.default = None
                 fields[name] = (field.annotation, field)
-        bases: Any = (ClassifierSettings, chosen)
+        # The keys of the last base are listed first.
+        bases: Any = (ClassifierSettings,) if chosen is ProviderOptions else (chosen, ClassifierSettings)
         section: type[ClassifierSettings] = create_model("ClassifierSettings", __base__=bases, **fields)
         return section
 

@@ -30,7 +30,7 @@ def is_right(task: Task, example: Example, attempt: Attempt) -> bool:
 
 
 def expects_an_answer(task: Task, example: Example) -> bool:
-    return not task.expects_rejection(example)
+    return task.reject_label is None or task.gold(example) != task.reject_label
 
 
 ACCURACY = MeasureSpec(

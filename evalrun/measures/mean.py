@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import cast
 
 from evalrun.measures.evidence import Evidence, Pairs
@@ -63,13 +64,12 @@ class MeanEstimator(ABC):
             raise ValueError(f"{spec.name}: an early verdict could not foresee an error that undefines it")
 
     def estimate(self, spec: MeasureSpec, evidence: Evidence) -> dict[MeasureKey, Measure]:
-        task = evidence.task
-        observations = Counter(self.observe(spec, task, result) for result in evidence.results)
+        observations = Counter(map(partial(self.observe, spec, evidence.task), evidence.results))
         samples: dict[Member, Counter[float | None]] = defaultdict(Counter)
         for observation, rows in observations.items():
             for member, value in observation:
                 samples[member][value] += rows
-        found = dict.fromkeys(self.known_members(spec, task), UNDEFINED)
+        found = dict.fromkeys(self.known_members(spec, evidence.task), UNDEFINED)
         for member, sample in samples.items():
             found[member] = self._measure(spec, sample)
         return {spec.key.of(member): measure for member, measure in found.items()}

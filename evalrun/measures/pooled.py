@@ -8,6 +8,7 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from evalrun.core.jsontext import digest
@@ -51,7 +52,7 @@ class Pooled:
 
     def pool(self, evidence: Evidence) -> Pool:
         def gather() -> Pool:
-            examples = Counter(self._items(evidence.task, result) for result in evidence.results)
+            examples = Counter(map(partial(self._items, evidence.task), evidence.results))
             return _share_among_repeats(examples.items())
 
         return evidence.once((self, "pool"), gather)

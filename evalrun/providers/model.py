@@ -36,6 +36,7 @@ class Model(Api[Reply]):
         self._shared = shared
         self._output = output
         self._price: Future[Price | None] | None = None
+        self._priced = False  # the lookup is known to have ended
         # Validating is slow, and most replies repeat a few answers.
         self._accept = lru_cache(maxsize=4096)(self._accept_text)
         self._cost_of = lru_cache(maxsize=4096)(self._look_up_cost)
@@ -54,9 +55,8 @@ class Model(Api[Reply]):
 
     async def ask(self, text: str, repeat: int = 0) -> Prediction:
         answer = await self.service.fetch(self.request(text, repeat))
-        price = self._price_lookup()
-        if not price.done():  # waiting in the loop's own thread would count as other calls' latency
-            await asyncio.wrap_future(price)
+        if not self._priced:
+            await self._wait_for_price()
         if isinstance(answer, NoAnswer):
             return self._failed(answer.error, answer.error.latency, usage=None)
         return self._prediction(answer)
@@ -95,6 +95,13 @@ class Model(Api[Reply]):
         if self._price is None:
             self._price = in_thread(self._find_price)
         return self._price
+
+    async def _wait_for_price(self) -> None:
+        """Without blocking the loop, which would count as other calls' latency."""
+        lookup = self._price_lookup()
+        if not lookup.done():
+            await asyncio.wrap_future(lookup)
+        self._priced = True
 
     def _find_price(self) -> Price | None:
         wire = self.wire
@@ -163,4 +170,4 @@ def _credentials(wire: Wire) -> dict[str, str]:
     if variable is None:
         raise UsageError(f"no API key. Set {wire.key_variables[0]}, or name another variable in api_key_env.")
     headers = wire.authorization(secrets.variable(variable))
-    return {name: secrets.header_value(name, value) for name, value in headers.items()}
+    return {name.lower(): secrets.header_value(name, value) for name, value in headers.items()}

@@ -53,7 +53,7 @@ def _rate(tiers: Tiers, prompt: int) -> float:
     return base_rate
 
 
-def cost_of(price: Price | None, usage: Usage | None, *, failed: bool) -> float | None:
+def cost_of(price: Price | None, usage: Usage | None, failed: bool) -> float | None:
     """What one answer cost, or None if that is unknown.
 
     A call that failed and reported no tokens was not billed. An answer that reported none was.

@@ -1,22 +1,29 @@
 """Writes a run file, a line at a time."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import lru_cache, partial
 
-from evalrun.core.jsontext import dumps
-from evalrun.records import Attempt, Json, Price, Result
+from evalrun.records import Attempt, Json, Result, Usage
 from evalrun.records.prices import cost_of
 from evalrun.store.layout import FORMAT, StoredSummary, StoredThreshold
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.run import Run
 
+Pricing = Callable[[Usage | None, bool], float | None]  # `cost_of`, at the run's price
+
+# A run holds no cycle, and looking for one would slow the writing of a million rows.
+_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
+
 
 def encode(run: Run) -> Iterator[str]:
-    summary = dumps(_summary_json(run))
+    summary = _dumps(_summary_json(run))
     yield summary.removesuffix("}") + ', "examples": ['
+    priced = lru_cache(maxsize=4096)(partial(cost_of, run.log.price))
     separator = "\n"
     for result in run.examples:
-        yield separator + dumps(_result_json(result, run.log.price))
+        yield separator + _dumps(_result_json(result, priced))
         separator = ",\n"
     yield "\n]}\n"
 
@@ -72,11 +79,11 @@ def _stored_summary(run: Run) -> StoredSummary:
     )
 
 
-def _result_json(result: Result, price: Price | None) -> Json:
+def _result_json(result: Result, priced: Pricing) -> Json:
     """A `StoredExample`, without the keys that are at their default."""
     example = result.example
     data: Json = {"id": example.id, "input": example.input, "expected": example.expected}
-    data |= _attempt_json(result.worst, price)
+    data |= _attempt_json(result.worst, priced)
     data["row"] = example.row
     if example.also_accept:
         data["also_accept"] = example.also_accept
@@ -86,11 +93,11 @@ def _result_json(result: Result, price: Price | None) -> Json:
         data["digest"] = example.digest
     if len(result.attempts) > 1:
         data["score"] = result.score
-        data["repeats"] = [_attempt_json(attempt, price) for attempt in result.attempts]
+        data["repeats"] = [_attempt_json(attempt, priced) for attempt in result.attempts]
     return data
 
 
-def _attempt_json(attempt: Attempt, price: Price | None) -> Json:
+def _attempt_json(attempt: Attempt, priced: Pricing) -> Json:
     """A `StoredAttempt`, without the keys that are at their default."""
     prediction, score = attempt
     data: Json = {"output": prediction.output, "passed": score.passed, "score": score.value, "error": None}
@@ -105,7 +112,7 @@ def _attempt_json(attempt: Attempt, price: Price | None) -> Json:
         data["rejected"] = True
     if prediction.unasked:
         data["unasked"] = True
-    elif prediction.cost != cost_of(price, prediction.usage, failed=prediction.error is not None):
+    elif prediction.cost != priced(prediction.usage, prediction.error is not None):
         data["cost"] = prediction.cost
     if prediction.usage:
         data["usage"] = prediction.usage._asdict()

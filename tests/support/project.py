@@ -29,6 +29,15 @@ def need(found, what):
     return found
 
 
+def code_blocks(page):
+    """Each block's language, the file that its info string or first line names, and its text."""
+    for language, name, text in re.findall(
+        r"^```(\w+) ?(\S*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S
+    ):
+        named = re.match(r"# (\S+\.(?:yaml|py))\n", text)
+        yield language, name or (named and named[1]), text
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():

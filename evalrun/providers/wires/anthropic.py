@@ -1,6 +1,5 @@
 """Anthropic's Messages API."""
 
-from functools import lru_cache
 from typing import Any, ClassVar
 
 from evalrun.core.errors import Unusable, UsageError
@@ -8,11 +7,11 @@ from evalrun.core.jsontext import dumps
 from evalrun.providers import vendor_schema
 from evalrun.providers.model_options import ModelOptions
 from evalrun.providers.wires.anthropic_batch import AnthropicBatches
+from evalrun.providers.wires.turns import TurnsWire, turn
 from evalrun.providers.wires.wire import (
     AnswerFormat,
     Message,
     Reply,
-    Wire,
     cut_off,
     no_answer,
     text_of,
@@ -24,7 +23,7 @@ CACHEABLE = 2048  # characters: about the 512 tokens below which nothing is cach
 _SAMPLING = ("temperature", "top_k", "top_p")
 
 
-class AnthropicWire(Wire):
+class AnthropicWire(TurnsWire):
     name = "anthropic"
     address = "https://api.anthropic.com"
     path = "/v1/messages"
@@ -32,9 +31,6 @@ class AnthropicWire(Wire):
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     headers: ClassVar[dict[str, str]] = {"anthropic-version": "2026-10-21"}
     batches = AnthropicBatches
-    fixed_params = ("messages", "model")
-    last_key = "messages"
-    cache_mark = b'"cache_control"'
     cache_read_rate = 0.1
     cache_write_rate = 1.25
     starter_model = "claude-haiku-5-5"
@@ -55,12 +51,12 @@ class AnthropicWire(Wire):
 
     def request(self, messages: list[Message]) -> Json:
         *shared, own = messages
-        system, turns = _shared_parts(tuple(shared))
+        system, turns = _shared_parts(shared)
         body: Json = {"model": self.options.model, "max_tokens": self.options.max_tokens}
         if system:
             body["system"] = system
         body["output_config"] = {"format": self._format}
-        body["messages"] = [*turns, _turn(own)]
+        body["messages"] = [*turns, turn(own)]
         return body
 
     def read(self, body: Json) -> Reply | None:
@@ -69,15 +65,10 @@ class AnthropicWire(Wire):
         return Reply(text_of(body["content"]), _usage(body.get("usage")), _fault(body))
 
 
-def _turn(message: Message) -> Json:
-    return {"role": message.role, "content": message.text}
-
-
-@lru_cache(maxsize=16)
-def _shared_parts(shared: tuple[Message, ...]) -> tuple[Any, list[Json]]:
+def _shared_parts(shared: list[Message]) -> tuple[Any, list[Json]]:
     """The system prompt and the few-shot turns. If they are long, the last is marked for the prompt cache."""
     system = next((message.text for message in shared if message.role == "system"), None)
-    turns = [_turn(message) for message in shared if message.role != "system"]
+    turns = [turn(message) for message in shared if message.role != "system"]
     if len(dumps([system, turns])) < CACHEABLE:
         return system, turns
     marked = [{"type": "text", "text": shared[-1].text, "cache_control": {"type": "ephemeral"}}]

@@ -6,11 +6,11 @@ from evalrun.core.errors import Unusable
 from evalrun.providers import vendor_schema
 from evalrun.providers.model_options import ModelOptions
 from evalrun.providers.wires.openai_batch import OpenAIBatches
+from evalrun.providers.wires.turns import TurnsWire, turn
 from evalrun.providers.wires.wire import (
     AnswerFormat,
     Message,
     Reply,
-    Wire,
     cut_off,
     no_answer,
     text_of,
@@ -19,7 +19,7 @@ from evalrun.providers.wires.wire import (
 from evalrun.records import Json, Usage
 
 
-class OpenAIWire(Wire):
+class OpenAIWire(TurnsWire):
     name = "openai"
     address = "https://api.openai.com/v1"
     path = "/chat/completions"
@@ -27,9 +27,6 @@ class OpenAIWire(Wire):
     key_variables = ("OPENAI_API_KEY",)
     gives_logprobs = True
     batches = OpenAIBatches
-    fixed_params = ("messages", "model")
-    last_key = "messages"
-    cache_mark = b'"cache_control"'  # some gateways take it from `params`
     starter_model = "gpt-6-luna"
     model_family = "gpt"
 
@@ -45,7 +42,7 @@ class OpenAIWire(Wire):
             body["max_completion_tokens"] = self.options.max_tokens
         if self.answer.logprobs:
             body["logprobs"] = True
-        body["messages"] = [{"role": role, "content": text} for role, text in messages]
+        body["messages"] = [turn(message) for message in messages]
         return body
 
     def read(self, body: Json) -> Reply | None:

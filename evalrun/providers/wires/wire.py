@@ -42,8 +42,6 @@ class Wire(ABC):
     batches: ClassVar[type[BatchProtocol] | None] = None
     # Keys of the body that `params` may not set.
     fixed_params: ClassVar[tuple[str, ...]] = ()
-    # A key that goes last in the body, after any `params`. Replies are cached by the request's exact bytes.
-    last_key: ClassVar[str | None] = None
     # If a request holds these bytes, it fills the server's prompt cache, so the first call goes alone.
     cache_mark: ClassVar[bytes | None] = None
     # What reading and writing that cache cost, as multiples of a configured input price.
@@ -78,10 +76,11 @@ class Wire(ABC):
             raise UsageError(f"params cannot set '{fixed[0]}'. Remove it.")
 
     def encode(self, messages: list[Message]) -> bytes:
-        body = _merged(self.request(messages), self.options.params)
-        if self.last_key:
-            body[self.last_key] = body.pop(self.last_key)
-        return json.dumps(body).encode()
+        """Replies are cached by these exact bytes, so even the order of the keys must not change."""
+        return json.dumps(self.with_params(self.request(messages))).encode()
+
+    def with_params(self, body: Json) -> Json:
+        return _merged(body, self.options.params)
 
 
 def _merged(body: Json, params: Json) -> Json:

@@ -1,4 +1,4 @@
-"""The commands that call a classifier."""
+"""The `run` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +12,6 @@ from evalrun.engine.options import RunOptions, parse_shard
 from evalrun.reports import console
 from evalrun.reports.examples import View
 from evalrun.workflows.run import run_configs
-from evalrun.workflows.sweep import sweep_variants
 
 
 def run(
@@ -69,44 +68,4 @@ def run(
     view = View(failures, traceback)
     with refusals(files):
         code = run_configs(configs or [flags.DEFAULT_CONFIG], options, view, files, dry_run=dry_run)
-    raise Exit(code)
-
-
-def sweep(
-    config: flags.Config = flags.DEFAULT_CONFIG,
-    assignments: flags.Set = None,
-    concurrency: flags.Concurrency = None,
-    max_errors: flags.MaxErrors = None,
-    limit: flags.Limit = None,
-    split: flags.Split = "dev",
-    reveal: flags.Reveal = False,
-    batch: flags.Batch = False,
-    no_cache: flags.NoCache = False,
-    retry_errors: flags.RetryErrors = False,
-    dry_run: flags.DryRun = False,
-    max_cost: flags.MaxCost = None,
-    traceback: flags.Traceback = False,
-    json: flags.Json = None,
-    html: flags.Html = None,
-    markdown: flags.Markdown = None,
-    junit: flags.Junit = None,
-    csv: flags.Csv = None,
-) -> None:
-    """Run the base and each variant, and name the cheapest that passes."""
-    files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
-    options = RunOptions(
-        overrides=flags.overrides(assignments, None, concurrency, max_errors),
-        limit=limit,
-        split=split,
-        reveal=reveal,
-        traceback=traceback,
-        cache=not no_cache,
-        retry_errors=retry_errors,
-        max_cost=max_cost,
-        batch=batch,
-        notify=console.notify,
-        progress=ShownProgress(),
-    )
-    with refusals(files):
-        code = sweep_variants(config, options, files, dry_run=dry_run)
     raise Exit(code)

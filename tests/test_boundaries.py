@@ -1,0 +1,215 @@
+"""Each constant of the gate, the comparison and the cache, tested from both sides of its boundary."""
+
+import itertools
+import sqlite3
+import time
+from types import SimpleNamespace
+
+import pytest
+from scipy import stats
+from support.project import rows
+
+import evalrun
+from evalrun.calls import cache
+from evalrun.stats import paired
+
+DAY = 86400
+
+
+def scored(label, right, size, prefix=""):
+    """Rows of one label, of which those numbered in `right` are answered rightly."""
+    made = []
+    for index in range(size):
+        name = f"{prefix}{label}{index}"
+        made.append(
+            {"id": name, "text": name, "label": label, "prediction": label if index in right else "z"}
+        )
+    return made
+
+
+def run_on(project, data, against=None, **sections):
+    sections.setdefault("classifier", {"labels": ["a", "b", "z"]})
+    return evalrun.run(project.setup(data, **sections).folder / "evalrun.yaml", against=against)
+
+
+def comparison(project, before, after, **sections):
+    return run_on(project, after, against=run_on(project, before, **sections), **sections).decision.comparison
+
+
+@pytest.mark.parametrize(("size", "budget"), [(100, 5), (599, 5), (600, 6), (2099, 20), (2100, 21)])
+def test_the_error_budget_is_five_or_one_percent(project, size, budget):
+    for errors, status in ((budget, "passed"), (budget + 1, "incomplete")):
+        data = [row | {"prediction": "?"} if int(row["id"]) < errors else row for row in rows(size)]
+        assert run_on(project, data).status == status
+
+
+@pytest.mark.parametrize(("excess", "passed"), [(0.95e-12, True), (1.05e-12, False)])
+@pytest.mark.parametrize("value", [0.25, 1000])
+def test_only_rounding_error_may_fall_short_of_a_threshold(project, value, excess, passed):
+    project.write("user.py", f"metric = lambda example, prediction: {{'score': 1, 'size': {value}}}")
+    gate = {"m.size": value + excess * max(1, value)}
+    run = run_on(project, rows(2), metrics=[{"name": "m", "function": "user.py:metric"}], thresholds=gate)
+    assert run.passed is passed
+
+
+@pytest.mark.parametrize(
+    ("floor", "shown"),
+    [(0.6, "0.500"), (0.50001, "0.50000"), (0.5 + 2e-12, "0.500000000000")],
+)
+def test_a_near_miss_is_shown_with_enough_digits(project, floor, shown):
+    run = run_on(project, rows(1, 1), thresholds={"accuracy": floor})
+    assert run.decision.thresholds[0].shown_value == shown
+
+
+def test_an_early_verdict_comes_at_99_percent(project):
+    size, short_of_goal = 5000, 4899
+
+    def ruled_out(seen):
+        return stats.hypergeom.pmf(seen, size, short_of_goal, seen) * (seen + 1) <= 0.01
+
+    project.setup(rows(size), thresholds={"accuracy": 0.98})
+    assert len(evalrun.run("evalrun.yaml", early=True).examples) == next(
+        filter(ruled_out, itertools.count(1))
+    )
+
+
+@pytest.mark.parametrize(("fixed", "broken", "status"), [(14, 28, "failed"), (15, 29, "passed")])
+def test_a_drop_is_beyond_noise_at_5_percent_shared_among_the_tests(project, fixed, broken, status):
+    before = scored("a", range(fixed, 1000), 1000) + scored("b", range(10), 10)
+    after = scored("a", range(1000 - broken), 1000) + scored("b", range(10), 10)
+    found = comparison(project, before, after)
+    assert found.alpha == pytest.approx(0.05 / 3)
+    assert (found.status, found.require) == (status, "not-worse")
+    assert (found.delta["accuracy"].p_drop <= 0.05 / 3) == (status == "failed")
+
+
+@pytest.mark.parametrize(("right", "status"), [(451, "passed"), (450, "incomplete")])
+def test_a_fall_of_five_points_is_no_pass_even_within_noise(project, right, status):
+    before = scored("a", range(500), 1000)
+    after = scored("a", range(500, 500 + right), 1000)
+    assert comparison(project, before, after).status == status
+
+
+@pytest.mark.parametrize(("right", "status"), [(11, "passed"), (10, "incomplete")])
+def test_a_label_that_loses_half_is_no_pass_even_within_noise(project, right, status):
+    rest = scored("b", range(500), 500)
+    before = scored("a", range(20), 40) + rest
+    after = scored("a", range(20, 20 + right), 40) + rest
+    assert comparison(project, before, after).status == status
+
+
+@pytest.mark.parametrize(("size", "status"), [(2, "passed"), (3, "incomplete")])
+def test_a_label_needs_three_rows_to_say_anything(project, size, status):
+    rest = scored("b", range(200), 200)
+    before = scored("a", range(size), size) + rest
+    assert comparison(project, before, scored("a", (), size) + rest).status == status
+    assert comparison(project, before, scored("a", range(size), size, "new") + rest).status == status
+
+
+@pytest.mark.parametrize(("kept", "status"), [(50, "passed"), (49, "incomplete")])
+def test_half_the_rows_must_pair_up(project, kept, status):
+    before = scored("a", range(100), 100)
+    assert comparison(project, before, before[:kept]).status == status
+    rest = scored("b", range(300), 300)
+    renewed = before[:kept] + scored("a", range(100), 100 - kept, "new")
+    assert comparison(project, before + rest, renewed + rest).status == status
+
+
+def test_a_long_setting_is_shown_from_just_before_its_change(project):
+    text = "0123456789" * 20
+    label = {"label": {"enum": ["a", "b"]}}
+    schemas = [{"title": text[:100] + mark + text[100:], "properties": label} for mark in "xy"]
+    first = run_on(project, rows(2), classifier={"schema": schemas[0]})
+    [change] = run_on(project, rows(2), first, classifier={"schema": schemas[1]}).decision.comparison.changes
+    old, new = (f"...{text[:20]}{mark}{text[:43]}..." for mark in "xy")
+    assert change == f"classifier.schema.title: {old} -> {new}"
+
+
+@pytest.mark.parametrize(("changed", "exact"), [(14, True), (15, False)])
+def test_the_sign_flip_test_is_exact_up_to_14_changed_rows(changed, exact):
+    steps = {-0.5: changed - 4, 0.25: 4}
+    normal = stats.norm.cdf((1 - 0.5 * (changed - 4)) / (0.25 * (changed - 4) + 0.25) ** 0.5)
+    assert (paired.p_drop(steps) != pytest.approx(normal)) is exact
+
+
+@pytest.mark.parametrize(("kinds", "resamples"), [(10, 2000), (400, 1000), (2001, 200)])
+def test_the_bootstrap_resamples_less_as_rows_differ_more(kinds, resamples):
+    counter = itertools.count()
+    found = paired.bootstrap(dict.fromkeys(range(kinds), 1), lambda sample: {"draw": next(counter)})
+    tail = resamples // 40
+    assert found == {"draw": (tail, resamples - 1 - tail)}
+
+
+@pytest.fixture
+def resampled(monkeypatch):
+    """The number of distinct rows in each bootstrap."""
+    sizes, bootstrap = [], paired.bootstrap
+
+    def spy(units, statistic):
+        sizes.append(len(units))
+        return bootstrap(units, statistic)
+
+    monkeypatch.setattr(paired, "bootstrap", spy)
+    return sizes
+
+
+def test_changes_in_a_score_are_resampled_to_three_decimals(resampled):
+    paired.interval({0.1: 5, 0.1004: 5, 0.101: 5})
+    assert resampled == [2]
+
+
+def test_at_most_2000_distinct_rows_are_resampled(project, resampled):
+    data = [row | {"p": int(row["id"]) / 2001} for row in rows(2001)]
+    comparison(project, data, data, classifier={"output": {"label": "prediction", "confidence": "p"}})
+    assert max(resampled) == 2000
+
+
+def age_the_cache(project, seconds):
+    with sqlite3.connect(project.folder / ".evalrun/cache.sqlite") as db:
+        db.execute("UPDATE replies SET created = created - ?1, expires = expires - ?1", (seconds,))
+
+
+@pytest.mark.parametrize(("age", "calls"), [(DAY - 300, 0), (DAY + 300, 1)])
+def test_a_reply_is_fresh_for_a_day(project, age, calls):
+    project.setup(rows(1), "openai").run()
+    age_the_cache(project, age)
+    assert project.run().data["counts"]["calls"] == calls
+
+
+@pytest.mark.parametrize(
+    ("ttl", "age", "calls"),
+    [("1d", 30 * DAY - 300, 0), ("1d", 30 * DAY + 300, 1), ("40d", 40 * DAY - 300, 0)],
+)
+def test_a_reply_is_kept_for_30_days_or_its_ttl(project, ttl, age, calls):
+    project.setup(rows(1), "openai").run("--set", f"run.cache_ttl={ttl}")
+    age_the_cache(project, age)
+    assert project.run("--set", "run.cache_ttl=99d").data["counts"]["calls"] == calls
+
+
+def test_the_advice_on_a_stale_reply_names_a_ttl_that_covers_it(project):
+    project.setup(rows(1), "openai").run()
+    age_the_cache(project, 20.5 * DAY)
+    assert "--set run.cache_ttl=22d" in project.cli("run", "--dry-run").err
+
+
+def test_a_locked_cache_is_tried_for_ten_seconds(monkeypatch):
+    """On a clock that only sleeping moves."""
+    naps, warnings, connect = [], [], sqlite3.connect
+
+    def locked(path, **options):
+        if path != ":memory:":
+            raise sqlite3.OperationalError("database is locked")
+        return connect(path, **options)
+
+    clock = SimpleNamespace(time=time.time, sleep=naps.append, monotonic=lambda: sum(naps))
+    monkeypatch.setattr(cache, "time", clock)
+    monkeypatch.setattr(sqlite3, "connect", locked)
+    cache.Cache(durable=True, ttl=0, warn=warnings.append).open()
+    assert (sum(naps), len(naps)) == (pytest.approx(10, abs=0.06), pytest.approx(200, abs=1))
+    assert len(warnings) == 1
+
+
+def test_the_cache_has_the_settings_that_the_benchmark_measured():
+    db = cache.Cache(durable=True, ttl=0, warn=pytest.fail).open()
+    names = ("journal_mode", "synchronous", "cache_size", "wal_autocheckpoint")
+    assert [db.execute(f"PRAGMA {name}").fetchone()[0] for name in names] == ["wal", 1, -16000, 10000]

@@ -1,0 +1,68 @@
+"""What the first release stored, and how it named rows, classifiers and requests, still holds.
+
+The files in `stored/` were written by release 0.1.0. `released.json` has a project and what it gave.
+"""
+
+import json
+import sqlite3
+import time
+
+import pytest
+from support.project import ROOT
+
+import evalrun
+from evalrun.calls.cache import Cache
+from evalrun.config.source import Source
+from evalrun.engine.experiment import Experiment
+from evalrun.engine.options import RunOptions
+from evalrun.store import reading, writing
+
+STORED = ROOT / "tests/stored"
+RELEASED = json.loads((STORED / "released.json").read_text("utf-8"))
+RUN_FILES = pytest.mark.parametrize(
+    "path", sorted(STORED.glob("run-format-1*.json")), ids=lambda path: path.stem
+)
+
+
+@pytest.fixture
+def released(project):
+    for name, text in RELEASED["files"].items():
+        project.write(name, text)
+    return project
+
+
+@RUN_FILES
+def test_a_run_file_is_written_back_as_it_was_read(path):
+    assert json.loads("".join(writing.encode(reading.read(path)))) == json.loads(path.read_text("utf-8"))
+
+
+def test_keys_from_a_later_release_are_passed_over(project):
+    stored = json.loads((STORED / "run-format-1.json").read_text("utf-8"))
+    sections = [stored[name] for name in ("config", "task", "counts", "details", "spend", "comparison")]
+    for record in (stored, *sections, stored["metrics"]["accuracy"], stored["examples"][0]):
+        record["later"] = 1
+    assert reading.read(project.write("later.json", stored)) == reading.read(STORED / "run-format-1.json")
+
+
+@pytest.mark.parametrize("split", ["dev", "holdout"])
+def test_rows_keep_their_ids_fingerprints_and_split(released, split):
+    run = evalrun.run("evalrun.yaml", split=split, reveal=True)
+    assert {result.id: result.example.fingerprint for result in run.examples} == RELEASED["rows"][split]
+
+
+@pytest.mark.parametrize("variant", RELEASED["classifiers"])
+def test_a_classifier_keeps_the_digest_by_which_the_holdout_record_knows_it(released, variant):
+    plan = Experiment(Source.read("evalrun.yaml"), RunOptions(variant=variant)).plan("preview")
+    assert plan.setup.config.classifier == RELEASED["classifiers"][variant]
+
+
+@pytest.mark.parametrize("variant", RELEASED["cache"])
+def test_cached_replies_are_still_found(released, variant):
+    Cache(durable=True, ttl=0, warn=pytest.fail).open().close()
+    keys, body = RELEASED["cache"][variant]
+    with sqlite3.connect(released.folder / ".evalrun/cache.sqlite") as db:
+        replies = [(key, body, 0.1, time.time() - 60, time.time() + 600) for key in keys]
+        db.executemany("INSERT INTO replies VALUES (?, ?, ?, ?, ?)", replies)
+    vendors = {"ANTHROPIC_BASE_URL": None, "OPENAI_BASE_URL": None}  # a key covers the server's address
+    ran = released.cli("run", "--dry-run", "--variant", variant, **vendors)
+    assert "Calls needed: 0 " in ran.said
