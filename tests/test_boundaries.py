@@ -11,7 +11,9 @@ from support.project import rows
 
 import evalrun
 from evalrun.calls import cache
+from evalrun.records import Threshold
 from evalrun.stats import paired
+from evalrun.verdict.outcomes import ThresholdOutcome
 
 DAY = 86400
 
@@ -59,6 +61,16 @@ def test_only_rounding_error_may_fall_short_of_a_threshold(project, value, exces
 def test_a_near_miss_is_shown_with_enough_digits(project, floor, shown):
     run = run_on(project, rows(1, 1), thresholds={"accuracy": floor})
     assert run.decision.thresholds[0].shown_value == shown
+
+
+def test_an_early_miss_at_the_very_limit_is_shown_with_twelve_digits():
+    assert ThresholdOutcome(Threshold("accuracy", min=0.5), 0.5, passed=False).shown_value == "0.500000000000"
+
+
+def test_a_failed_assertion_lists_five_failures(project):
+    with pytest.raises(AssertionError) as raised:
+        run_on(project, rows(0, 9), thresholds={"accuracy": 0.5}).assert_passed()
+    assert str(raised.value).count(" expected ") == 5
 
 
 def test_an_early_verdict_comes_at_99_percent(project):
@@ -130,6 +142,11 @@ def test_the_sign_flip_test_is_exact_up_to_14_changed_rows(changed, exact):
     steps = {-0.5: changed - 4, 0.25: 4}
     normal = stats.norm.cdf((1 - 0.5 * (changed - 4)) / (0.25 * (changed - 4) + 0.25) ** 0.5)
     assert (paired.p_drop(steps) != pytest.approx(normal)) is exact
+
+
+@pytest.mark.parametrize(("gap", "p"), [(0.95e-10, 0.5), (1.05e-10, 0.375)])
+def test_sums_that_differ_only_by_rounding_are_a_tie(gap, p):
+    assert paired.p_drop({1: 1, -1 - gap / 2: 1}) == p
 
 
 @pytest.mark.parametrize(("kinds", "resamples"), [(10, 2000), (400, 1000), (2001, 200)])

@@ -268,3 +268,9 @@ def test_calls_in_flight_at_a_stop_still_reach_the_cache(project, api):
     api.answer = answer
     assert project.setup(rows(8), "openai").run("--max-errors", 0).code == 3
     assert cached(project) == 7
+
+
+def test_a_failure_with_a_header_that_is_not_ascii_is_retried(project, api):
+    faults = iter([failure(500, "failed", {"x-site": "Zürich"})])
+    api.answer = lambda call: next(faults, "a")
+    assert project.setup(rows(1), "openai").run().values["accuracy"] == 1

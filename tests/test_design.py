@@ -64,6 +64,8 @@ def test_only_the_key_spells_or_parses_a_measures_name():
         {"estimator": execution.LATENCIES, "on_error": POOLED, "guard": "measure"},
         {"estimator": Mean(print, yes_or_no=True), "on_error": None},
         {"better": None, "guard": "measure"},
+        {"better": "Lower"},
+        {"guard": "label"},
     ],
 )
 def test_a_spec_cannot_promise_what_its_estimator_would_not_do(promise):
@@ -77,6 +79,14 @@ def test_a_spec_cannot_promise_what_its_estimator_would_not_do(promise):
     assert MeasureSpec(**sound).name == "m"
     with pytest.raises(ValueError, match=r"^m: "):
         MeasureSpec(**sound | promise)
+
+
+@pytest.mark.parametrize(
+    ("key", "better"), [(MeasureKey("score"), "higher"), (MeasureKey("f1", "x"), "lower")]
+)
+def test_a_measure_cannot_take_anothers_family(key, better):
+    with pytest.raises(ValueError, match="taken"):
+        catalog.by_family([*catalog.BUILT_IN, MeasureSpec(key, better, RATE, 0, Mean(print))])
 
 
 class Translations(Api):

@@ -19,7 +19,7 @@ from support.project import ROOT, code_blocks, need
 from support.server import Raw
 
 from evalrun.config.reference import config_schema
-from evalrun.providers.registry import KEYS
+from evalrun.providers.registry import PROVIDER_KEYS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SECTIONS = {
@@ -120,7 +120,7 @@ def test_the_github_workflow_passes_actionlint(project):
 
 
 def test_the_config_reference_matches_the_schema():
-    schema, lines = config_schema(KEYS), []
+    schema, lines = config_schema(PROVIDER_KEYS), []
     assert SECTIONS.keys() == {"Settings", *schema["$defs"]}
     for name, title in SECTIONS.items():
         section = schema["$defs"].get(name, schema)

@@ -1,6 +1,7 @@
 """evalrun.run()."""
 
 import asyncio
+import enum
 import subprocess
 import sys
 
@@ -81,3 +82,21 @@ def test_an_async_classifier_may_keep_state_between_runs(project):
 
     project.write("data.csv", rows(4))
     assert [evalrun.run(CONFIG, classifier=classify).passed for _ in range(2)] == [True, True]
+
+
+def test_an_unset_provider_does_not_fall_back_to_another_model(project):
+    project.setup(rows(2), "openai")
+    with pytest.raises(evalrun.UsageError, match="provider: is missing"):
+        evalrun.run("evalrun.yaml", overrides={"classifier.provider": None})
+
+
+def test_a_reference_that_is_no_run_does_not_skip_the_comparison(project):
+    project.setup(rows(2))
+    with pytest.raises(TypeError):
+        evalrun.run("evalrun.yaml", against=False)
+
+
+def test_a_provider_may_be_a_string_enum(project):
+    choice = enum.Enum("Choice", {"SAVED": "recorded"}, type=str)
+    project.setup(rows(2))
+    assert evalrun.run("evalrun.yaml", overrides={"classifier.provider": choice.SAVED}).passed

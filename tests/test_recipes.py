@@ -40,6 +40,7 @@ def test_a_provider(project):
     assert project.json("sweep").data["cheapest"] == "base"
     edited = project.run("--against", "first.json", "--set", "classifier.keywords.row=a")
     assert 'classifier.keywords.row: (unset) -> "a"' in edited.said
+    assert project.run("--set", "classifier.keywords.a=c").errors[0]["kind"] == "off_schema"
     assert '"keywords"' in project.cli("schema").out
 
 
@@ -55,7 +56,11 @@ class Acme(Api):
     """Answers with the first word of the transcript's last line, after one failure."""
 
     def route(self, method, path, headers, content):
-        demand((path, headers["authorization"]) == ("/generate", "Bearer acme-key-1"), "refused", 401)
+        demand(
+            (path.partition("?")[0], headers["authorization"]) == ("/generate", "Bearer acme-key-1"),
+            "refused",
+            401,
+        )
         body = json.loads(content)
         self.calls.append(body)
         if len(self.calls) == 1:
@@ -85,6 +90,17 @@ def test_a_wire_with_another_body_shape(project, acme):
     assert project.run().data["counts"].items() >= {"calls": 0, "cached": 4}.items()
     assert project.run("--batch").refused("anthropic or openai")
     assert project.run(ACME_API_KEY=None).refused("ACME_API_KEY")
+
+
+def test_a_model_that_is_named_in_the_path_has_its_own_cached_replies(project, acme):
+    file = "evalrun/providers/wires/acme.py"
+    follow(project, file)
+    in_path = 'property(lambda self: f"/generate?model={self.options.model}")'
+    project.write(
+        file, project.read(file).replace('"/generate"', in_path).replace("self.options.model,", "0,")
+    )
+    project.setup(rows(2), "acme").run()
+    assert project.run("--model", "other").data["counts"]["calls"] == 2
 
 
 def test_a_wire_serves_a_judge(project, acme):
@@ -143,3 +159,14 @@ def test_a_comparison_knows_that_lower_is_better(project, require):
     assert worse.code == 1
     assert "answer_length got worse" in worse.last
     assert project.cli("compare", "long.json", "short.json", "--require", require).code == 0
+
+
+def test_a_measure_is_not_taken_from_a_holdouts_concealed_rows(project):
+    follow(project, "evalrun/measures/length.py")
+    answering(project, [200] * 30, dataset={"holdout": 0.5}, thresholds={"answer_length": 50})
+    assert project.run("--split", "holdout", to="whole.json").values["answer_length"] == SHORTEST + 200
+    for number in (1, 2):
+        project.run("--split", "holdout", "--shard", f"{number}/2", to=f"{number}.json")
+    merged = project.json("merge", "1.json", "2.json")
+    assert (merged.code, merged.values["answer_length"]) == (1, None)
+    assert project.cli("compare", "whole.json", "whole.json").code == 3

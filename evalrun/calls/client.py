@@ -97,7 +97,7 @@ class Client:
         text = redact_reply(body.decode("utf-8-sig", "replace"))
         if 200 <= response.status < 300 and (call.accept is None or call.accept(text)):
             return text
-        raise classify(response.status, text, dict(response.headers.items()))
+        raise classify(response.status, text, response.headers)
 
     def _connection_fault(self, error: PyreqwestError) -> Exception:
         cause = _root_cause(error)

@@ -13,6 +13,7 @@ from evalrun.calls.endpoint import Endpoint
 from evalrun.calls.request import Call, Request
 from evalrun.calls.traffic import Traffic
 from evalrun.core.errors import Unusable, duration
+from evalrun.core.jsontext import dumps
 from evalrun.records import Price, Usage
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Api(ABC, Generic[T]):
 
     name = ""  # for a message about its price
     path = ""  # beneath the endpoint's URL
+    path_in_key = True  # of the cache, since a path may name the model
     first_call_alone = False  # so that the server can cache what all the requests share
 
     @abstractmethod
@@ -53,7 +55,7 @@ class Api(ABC, Generic[T]):
         return Usage(0, 0)
 
     def least_usage(self, request: Request) -> Usage:
-        """What it will use for its own part, even if the server has cached the rest."""
+        """The tokens of a request's own input, which are paid for even if the server caches the prompt."""
         return Usage(0, 0)
 
 
@@ -75,6 +77,8 @@ class Service(Generic[T]):
         self.endpoint = endpoint
         self.traffic = traffic
         self._identity = hashlib.sha256(endpoint.identity.encode())
+        if api.path_in_key:
+            self._identity.update(dumps(api.path).encode())
         self._read = lru_cache(maxsize=64)(api.read)  # a body is read to accept it, and again to use it
         self._client: Client | None = None
         self._paid: Counter[Usage | None] = Counter()  # the replies that this run bought

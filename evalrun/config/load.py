@@ -75,8 +75,10 @@ def load_config(source: Source, providers: ProviderKeys, problems: Problems) -> 
 def _validated(source: Source, providers: ProviderKeys, problems: Problems) -> Settings:
     provider = _provider_in(source.tree.get("classifier"), providers.default)
     settings = validate(providers.settings(provider), source.tree, source, (), problems)
-    if settings.classifier.provider != provider:  # validation mended a misspelt key, and so found it
-        return _validated(source, providers, problems)
+    named = settings.classifier.provider
+    if named != provider:
+        # Validation reports a misspelt key such as `provder`, and mends it. Only then is the provider known.
+        settings = validate(providers.settings(named), source.tree, source, (), problems)
     return settings
 
 

@@ -53,11 +53,13 @@ def _variant_edits(source: Source, name: str) -> list[_Edit]:
 
 def _edit_classifier(classifier: YamlMap, edits: list[_Edit], providers: ProviderKeys) -> None:
     """First drops what depended on the changed keys: a credential must not follow to another server."""
-    for (key, *deeper), value, _ in edits:
+    for edit in edits:
+        key = edit.keys[0]
         old = classifier.get(key)
-        unchanged = value == old or (is_null(value) and key not in classifier)
-        if not deeper and not unchanged:
-            for stale in providers.reset_by(key, old, value):
+        sets_whole_key = len(edit.keys) == 1
+        unchanged = edit.value == old or (is_null(edit.value) and key not in classifier)
+        if sets_whole_key and not unchanged:
+            for stale in providers.reset_by(key, old, edit.value):
                 classifier.pop(stale, None)
     for edit in edits:
         _assign(classifier, edit)

@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any, Literal
 
 from pydantic import create_model
+from pydantic.fields import FieldInfo
 
 from evalrun.config.kinds import key
 from evalrun.config.settings import ClassifierSettings, KeyRules, ProviderOptions, Settings
@@ -20,13 +21,12 @@ class ProviderKeys:
         self._sections: dict[str | None, type[ClassifierSettings]] = {}
 
     @property
-    def rules(self) -> list[KeyRules]:
-        return [options.rules for options in self._options.values()]
+    def key_rules(self) -> list[KeyRules]:
+        return [options.key_rules for options in self._options.values()]
 
     def _known(self, provider: Any) -> str | None:
         """The provider that a value in the config names, if it names one."""
-        name = self.default if provider is None else str(provider)
-        return name if name in self._options else None
+        return next((name for name in self._options if name == provider), None)
 
     def classifier_section(self, provider: Any) -> type[ClassifierSettings]:
         """The shared keys, this provider's options, and the keys of all the others.
@@ -39,15 +39,13 @@ class ProviderKeys:
         return self._sections[name]
 
     def _build_section(self, chosen: type[ProviderOptions]) -> type[ClassifierSettings]:
-        fields: dict[str, Any] = {"provider": (Literal[*self._options], key(self.default, "Who answers."))}
-        for options in (*self._options.values(), chosen):  # the chosen one's meaning of a key wins
-            for name, declared in options.model_fields.items():
-                if name in fields and options is not chosen:
-                    continue
-                field = copy(declared)
-                if field.is_required():
-                    field.default = None
-                fields[name] = (field.annotation, field)
+        declared: dict[str, FieldInfo] = {}
+        for options in self._options.values():
+            for name, field in options.model_fields.items():
+                declared.setdefault(name, field)
+        declared |= chosen.model_fields  # where providers share a key, the chosen one's meaning wins
+        fields = {name: _optional(field) for name, field in declared.items()}
+        fields["provider"] = (Literal[*self._options], key(self.default, "Who answers."))
         # The keys of the last base are listed first.
         bases: Any = (ClassifierSettings,) if chosen is ProviderOptions else (chosen, ClassifierSettings)
         section: type[ClassifierSettings] = create_model("ClassifierSettings", __base__=bases, **fields)
@@ -71,7 +69,7 @@ class ProviderKeys:
         found = [
             (name, f"is missing. The {provider} provider needs it.") for name in self.missing(classifier)
         ]
-        telling = {name for rules in self.rules for name in rules.need_a_provider}
+        telling = {name for rules in self.key_rules for name in rules.need_a_provider}
         if "provider" not in written and written & telling:
             found.append(("provider", f"is missing. Choose from: {', '.join(self._options)}."))
         for name in self._refused_by(provider):
@@ -81,7 +79,7 @@ class ProviderKeys:
         return found
 
     def _refused_by(self, provider: str) -> list[str]:
-        allowed = {name for rules in self.rules for name in rules.ignored_elsewhere}
+        allowed = {name for rules in self.key_rules for name in rules.ignored_elsewhere}
         allowed.update(self._options[provider].model_fields)
         every = dict.fromkeys(name for options in self._options.values() for name in options.model_fields)
         return [name for name in every if name not in allowed]
@@ -90,11 +88,22 @@ class ProviderKeys:
         """The keys that are not inherited when an override changes one from `old` to `new`."""
         if name != "provider":
             stale = set(_SHARED_RESETS.get(name, ()))
-            return stale.union(*(rules.resets.get(name, ()) for rules in self.rules))
-        before = self._known(old)
+            return stale.union(*(rules.resets.get(name, ()) for rules in self.key_rules))
+        before = self._known(self.default if old is None else old)
         after = self._known(new)
         stale = set(self._refused_by(after)) if after else set()
         for provider in (before, after):
             if provider:
-                stale.update(self._options[provider].rules.resets.get("provider", ()))
+                stale.update(self._options[provider].key_rules.resets.get("provider", ()))
         return stale
+
+
+def _optional(declared: FieldInfo) -> Any:
+    """The key's type and description, as `create_model` takes them."""
+    field = copy(declared)
+    annotation: Any = field.annotation
+    if field.is_required():
+        field.default = None
+        if annotation is not Any:
+            annotation = annotation | None
+    return annotation, field

@@ -59,7 +59,7 @@ class KeyRules(NamedTuple):
 class ProviderOptions(Keys):
     """The base of each provider's own keys in `classifier`."""
 
-    rules: ClassVar[KeyRules] = KeyRules()
+    key_rules: ClassVar[KeyRules] = KeyRules()
 
     def few_shot_rows(self) -> str | list[dict[str, Any]] | None:
         """Examples for the provider to learn from, inline or as a path."""
@@ -71,7 +71,11 @@ class ProviderOptions(Keys):
 
 
 class ClassifierSettings(ProviderOptions):
-    """The keys that every provider shares. A loaded config's also has its provider's options."""
+    """The keys that every provider shares.
+
+    In a loaded config this is also an instance of the chosen provider's options, so that the methods of
+    `ProviderOptions` answer for that provider.
+    """
 
     provider: str = key(..., "Who answers.")
     labels: Labels | None = key(

@@ -7,7 +7,7 @@ from evalrun.engine.options import RunOptions
 from evalrun.measures.measure import measure
 from evalrun.records import Results, Setup
 from evalrun.store import saved
-from evalrun.store.concealing import guard
+from evalrun.store.concealing import as_shown
 from evalrun.verdict import gate
 from evalrun.verdict.compare import Candidate, compare
 from evalrun.verdict.findings import findings
@@ -19,10 +19,11 @@ def decide(setup: Setup, results: Results, reference: Run | None, requirement: s
     run_id = saved.new_id()
     measures = measure(setup, results.examples)
     stop = gate.reason_for_no_verdict(setup, results)
-    complete = stop is None and setup.shard is None
+    partial = setup.shard is not None
+    complete = stop is None and not partial
     thresholds = gate.apply_thresholds(setup, results, measures, complete=complete)
     comparison = None
-    if reference:
+    if reference is not None:
         candidate = Candidate(
             run_id, setup, results.log, results.examples, list(measures.metrics), bool(stop)
         )
@@ -34,16 +35,16 @@ def decide(setup: Setup, results: Results, reference: Run | None, requirement: s
         setup=setup,
         log=results.log,
         measures=measures,
-        decision=Verdict(stop, thresholds, comparison, remarks),
+        decision=Verdict(stop, partial, thresholds, comparison, remarks),
         examples=results.examples,
         concealed=results.concealed,
     )
 
 
-def save_and_guard(run: Run, options: RunOptions) -> Run:
-    """The store keeps everything. What is returned may have the holdout's text taken out."""
+def keep(run: Run, options: RunOptions) -> Run:
+    """Saves the whole run, and returns it as the user may see it: for a holdout, without the rows' text."""
     try:
         saved.save(run)
     except OSError as error:
         options.notify(f"Warning: the run could not be saved in {home()} ({error.strerror}).")
-    return guard(run, reveal=options.reveal)
+    return as_shown(run, reveal=options.reveal)

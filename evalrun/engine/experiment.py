@@ -5,13 +5,13 @@ from evalrun.config.overrides import overridden
 from evalrun.config.source import Source
 from evalrun.core.errors import Problems
 from evalrun.data.dataset import DatasetLoader
-from evalrun.engine.decide import decide, save_and_guard
+from evalrun.engine.decide import decide, keep
 from evalrun.engine.logbook import futile_comparison
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan, Purpose, make_plan
 from evalrun.engine.predict import predict_and_score
-from evalrun.engine.score import score_again
-from evalrun.providers.registry import KEYS
+from evalrun.engine.rescore import score_again
+from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import Results
 from evalrun.verdict.run import Run
 
@@ -32,7 +32,7 @@ class Experiment:
     def plan(self, purpose: Purpose = "run") -> Plan:
         """Does all that needs no call, and raises every problem that it finds at once."""
         options = self._options
-        source = overridden(self._source, options.overrides, options.variant, KEYS)
+        source = overridden(self._source, options.overrides, options.variant, PROVIDER_KEYS)
         return make_plan(source, options, purpose, self._datasets, self._budget)
 
     def plan_variants(self, purpose: Purpose = "run") -> list[Plan]:
@@ -42,7 +42,7 @@ class Experiment:
         problems = Problems()
         for name in base.config.settings.variants:
             with problems.gather(f"variant {name}"):
-                source = overridden(base.config.source, (), name, KEYS)
+                source = overridden(base.config.source, (), name, PROVIDER_KEYS)
                 options = self._options._replace(variant=name)
                 plans.append(make_plan(source, options, purpose, self._datasets, self._budget))
         problems.check()
@@ -55,12 +55,12 @@ class Experiment:
             return self._conclude(plan, nothing, reference=None)
         return self._conclude(plan, predict_and_score(plan), plan.reference)
 
-    def rescore(self, plan: Plan, saved: Run) -> Run:
+    def rescore(self, plan: Plan, earlier: Run) -> Run:
         """The same for a saved run's answers. Only a judge can spend anything."""
         if plan.judged and (nothing := futile_comparison(plan)):
             return self._conclude(plan, nothing, reference=None)
-        return self._conclude(plan, score_again(plan, saved), plan.reference)
+        return self._conclude(plan, score_again(plan, earlier), plan.reference)
 
     def _conclude(self, plan: Plan, results: Results, reference: Run | None) -> Run:
         run = decide(plan.setup, results, reference, self._options.requirement)
-        return save_and_guard(run, self._options)
+        return keep(run, self._options)

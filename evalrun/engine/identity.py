@@ -12,7 +12,7 @@ from evalrun.core.files import home
 from evalrun.core.jsontext import digest
 from evalrun.engine.selecting import Selection
 from evalrun.providers.provider import AnyProvider
-from evalrun.providers.registry import KEYS
+from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import ConfigRecord, Json, SettingsRecord
 from evalrun.verdict.gate import error_budget
 
@@ -102,7 +102,7 @@ def input_files(config: Config) -> list[Path]:
     names = [config.dataset.path, classifier.output_schema, classifier.input_schema]
     code = [metric.function for metric in config.settings.metrics]
     code += [rule.custom for rule in (evaluators.default, *evaluators.field_overrides.values()) if rule]
-    for rules in KEYS.rules:
+    for rules in PROVIDER_KEYS.key_rules:
         names += [getattr(classifier, key) for key in rules.files]
         code += [getattr(classifier, key) for key in rules.code]
 

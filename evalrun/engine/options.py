@@ -24,11 +24,12 @@ class Progress:
 
 
 def parse_shard(text: str | None) -> Shard | None:
-    """Text that is not like `2/8` gives a shard that `RunOptions.check` refuses."""
     if text is None:
         return None
     found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
-    return Shard(int(found[1]), int(found[2])) if found else Shard(0, 0)
+    if not found:
+        return Shard(0, 0)  # out of range, so `check` reports it with any other bad option
+    return Shard(int(found[1]), int(found[2]))
 
 
 class RunOptions(NamedTuple):

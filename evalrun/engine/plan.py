@@ -22,7 +22,7 @@ from evalrun.evaluators.scorer import Scorer
 from evalrun.measures.evidence import Facts
 from evalrun.measures.names import MeasureNames, shown_measures
 from evalrun.providers.provider import AnyProvider, Context
-from evalrun.providers.registry import KEYS, PROVIDERS
+from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
 from evalrun.records import Setup, Threshold
 from evalrun.verdict import early
 from evalrun.verdict.run import Run
@@ -57,9 +57,11 @@ class _Rows(NamedTuple):
     survey: Survey
 
 
-class _Gate(NamedTuple):
+class _Wanted(NamedTuple):
+    """The measures that the config names."""
+
     thresholds: list[Threshold]
-    shown: list[str]  # the measures that `metrics` asks for
+    shown: list[str]  # in the report, as `metrics` asks
 
 
 def make_plan(
@@ -67,11 +69,11 @@ def make_plan(
 ) -> Plan:
     # First, everything that can be wrong with the config or the rows, gathered to be shown at once.
     problems = Problems()
-    config = load_config(source, KEYS, problems)
+    config = load_config(source, PROVIDER_KEYS, problems)
     rows = _read_rows(config, datasets, problems)
     caller = _caller(config, options, budget)
     provider = _provider(Context(config, rows.dataset, rows.shots.examples, caller, options.traceback))
-    gate = _gate(config, rows, provider, problems)
+    wanted = _wanted_measures(config, rows, provider, problems)
     if provider and purpose != "rescore":
         provider.prepare(problems)
     models = EvaluatorModels(caller, source.folder)
@@ -90,9 +92,9 @@ def make_plan(
         variant=options.variant,
         split=selection.split,
         shard=options.shard,
-        config=identity.config_record(config, provider, selection, gate.shown),
+        config=identity.config_record(config, provider, selection, wanted.shown),
         task=rows.survey.task,
-        thresholds=gate.thresholds,
+        thresholds=wanted.thresholds,
     )
     reference, reference_files = find_reference(options.against, setup)
     checks.check_spending(setup, options, provider, caller)
@@ -137,18 +139,20 @@ def _caller(config: Config, options: RunOptions, budget: Budget) -> Caller:
 def _provider(context: Context) -> AnyProvider | None:
     """None if it lacks a key that it needs, which loading the config has made a problem."""
     classifier = context.config.classifier
-    if KEYS.missing(classifier):
+    if PROVIDER_KEYS.missing(classifier):
         return None
     return PROVIDERS[classifier.provider](context)
 
 
-def _gate(config: Config, rows: _Rows, provider: AnyProvider | None, problems: Problems) -> _Gate:
+def _wanted_measures(
+    config: Config, rows: _Rows, provider: AnyProvider | None, problems: Problems
+) -> _Wanted:
     sliced = bool(config.dataset.slices)
     if sliced and not rows.dataset.examples:  # a slice's name comes from the rows, so no name can be checked
-        return _Gate(resolve_thresholds(config, None, problems), [])
+        return _Wanted(resolve_thresholds(config, None, problems), [])
     confidence = provider is None or provider.has_confidence()
     names = MeasureNames(Facts(rows.survey.task, confidence, sliced), rows.survey)
-    return _Gate(resolve_thresholds(config, names, problems), shown_measures(config, names, problems))
+    return _Wanted(resolve_thresholds(config, names, problems), shown_measures(config, names, problems))
 
 
 def _why_not_early(setup: Setup, options: RunOptions) -> list[str]:

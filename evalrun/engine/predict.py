@@ -31,11 +31,11 @@ def predict_and_score(plan: Plan) -> Results:
     if not plan.options.batch:
         provider.warn_of_open_batches()
     examples = plan.selection.examples
-    gate = None
+    early_gate = None
     if plan.early:
-        gate = early.EarlyGate(plan.setup, examples)
+        early_gate = early.EarlyGate(plan.setup, examples)
         examples = shuffled(examples, seed=plan.setup.config.classifier)
-    work = Workers(plan, examples, attempt, gate, buy_batch if plan.options.batch else None).run()
+    work = Workers(plan, examples, attempt, early_gate, buy_batch if plan.options.batch else None).run()
 
     sample = plan.selection.sample
     notes = plan.notes

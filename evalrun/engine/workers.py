@@ -30,20 +30,20 @@ class Work(NamedTuple):
 
 
 class Workers:
-    """With a `gate`, the examples must be in a random order. `buy_batch` runs before the first attempt."""
+    """To stop `early`, the examples must be in a random order. `buy_batch` runs before the first attempt."""
 
     def __init__(
         self,
         plan: Plan,
         examples: list[Example],
         attempt: MakeAttempt,
-        gate: EarlyGate | None = None,
+        early: EarlyGate | None = None,
         buy_batch: BuyBatch | None = None,
     ) -> None:
         self._plan = plan
         self._examples = examples
         self._attempt = attempt
-        self._gate = gate
+        self._early = early
         self._buy_batch = buy_batch
         self._traffic = plan.caller.traffic
         self._repeats = plan.config.run.repeats
@@ -55,7 +55,7 @@ class Workers:
         self._finished = 0
         self._errors = 0
         self._batch_progress: tuple[int, int] | None = None
-        self._gate_advanced = asyncio.Event()
+        self._early_advanced = asyncio.Event()
         self._stop: Stop | None = None
         self._decided_early = False
 
@@ -74,9 +74,9 @@ class Workers:
             self._plan.options.progress.stop()
         counted = self._results
         settled = None
-        if self._gate and self._decided_early:
-            counted = self._results[: self._gate.seen]
-            settled = self._gate.settled
+        if self._early and self._decided_early:
+            counted = self._results[: self._early.seen]
+            settled = self._early.settled
         results = sorted(filter(None, counted), key=lambda result: result.example.row)
         return Work(results, self._stop, self._started, settled)
 
@@ -140,8 +140,8 @@ class Workers:
         """One worker. They all share the queue."""
         most_ahead = LOOKAHEAD * self._plan.config.run.concurrency
         for taken, (index, repeat) in enumerate(queue, 1):
-            while self._gate and index >= self._gate.seen + most_ahead:
-                await self._gate_advanced.wait()
+            while self._early and index >= self._early.seen + most_ahead:
+                await self._early_advanced.wait()
             if self._traffic.closing:
                 return
             self._started += 1
@@ -172,20 +172,20 @@ class Workers:
         self._errors += result.error is not None
         if self._errors > self._max_errors:
             self._end(too_many_errors(self._max_errors))
-        elif self._gate:
-            self._advance(self._gate)
+        elif self._early:
+            self._advance(self._early)
 
-    def _advance(self, gate: EarlyGate) -> None:
+    def _advance(self, early: EarlyGate) -> None:
         """In the shuffled order, never as they complete: the slow answers may be the wrong ones."""
         size = len(self._examples)
-        while gate.seen < size and (result := self._results[gate.seen]):
-            is_settled = gate.add(result)
-            if is_settled and gate.seen < size:  # with every row seen, it is simply a whole run
+        while early.seen < size and (result := self._results[early.seen]):
+            is_settled = early.add(result)
+            if is_settled and early.seen < size:  # with every row seen, it is simply a whole run
                 self._decided_early = True
                 self._traffic.closing = True
                 return
-        self._gate_advanced.set()
-        self._gate_advanced.clear()
+        self._early_advanced.set()
+        self._early_advanced.clear()
 
     def _end(self, stop: Stop) -> None:
         """The first reason to end the run is the one that counts."""

@@ -21,8 +21,20 @@ MODULES = [
 BUILT_IN: list[MeasureSpec] = [
     spec for module in MODULES for spec in import_module(f"evalrun.measures.{module}").SPECS
 ]
-# Where two specs share a family, as for one label and for an array of them, they describe it alike.
-_BY_FAMILY = {spec.key.family: spec for spec in BUILT_IN}
+
+
+def by_family(specs: list[MeasureSpec]) -> dict[str, MeasureSpec]:
+    """Two specs may share a family, as for one label and for an array of them, if they describe it alike."""
+    found: dict[str, MeasureSpec] = {}
+    for spec in specs:
+        first = found.setdefault(spec.key.family, spec)
+        alike = (first.better, first.bounds, first.guard) == (spec.better, spec.bounds, spec.guard)
+        if first is not spec and (first.needs is spec.needs or not alike):
+            raise ValueError(f"{spec.name}: its family is taken. Give the measure a name of its own")
+    return found
+
+
+_BY_FAMILY = by_family(BUILT_IN)
 
 
 def is_built_in(name: str) -> bool:

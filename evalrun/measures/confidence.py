@@ -43,9 +43,9 @@ def _values(task: Task, pool: Pool) -> Values:
 
 OUTCOMES = Pooled(_stated_and_right, _values)
 
-BRIER = MeasureSpec(MeasureKey("brier"), "lower", RATE, POOLED, OUTCOMES, A_CONFIDENCE)
-ECE = MeasureSpec(MeasureKey("ece"), "lower", RATE, POOLED, OUTCOMES, A_CONFIDENCE)
-AUROC = MeasureSpec(MeasureKey("auroc"), "higher", RATE, POOLED, OUTCOMES, A_CONFIDENCE)
+BRIER = MeasureSpec(MeasureKey("brier"), "lower", RATE, POOLED, OUTCOMES, A_CONFIDENCE, reads_text=False)
+ECE = MeasureSpec(MeasureKey("ece"), "lower", RATE, POOLED, OUTCOMES, A_CONFIDENCE, reads_text=False)
+AUROC = MeasureSpec(MeasureKey("auroc"), "higher", RATE, POOLED, OUTCOMES, A_CONFIDENCE, reads_text=False)
 
 SPECS = [BRIER, ECE, AUROC]
 

@@ -55,6 +55,10 @@ class Evidence(_Memo):
         self.results = results
 
     @property
+    def concealed(self) -> bool:
+        return any(result.example.digest for result in self.results)
+
+    @property
     def has_errors(self) -> bool:
         return any(result.error for result in self.results)
 

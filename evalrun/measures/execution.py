@@ -18,6 +18,7 @@ ERROR_RATE = MeasureSpec(
     bounds=RATE,
     on_error=1.0,
     estimator=MeanOfExamples(lambda task, result: 0.0, yes_or_no=True),
+    reads_text=False,
 )
 
 
@@ -41,6 +42,7 @@ CONSISTENCY = MeasureSpec(
     on_error=0.0,
     estimator=MeanOfExamples(repeats_agree),
     needs=Need("run.repeats of 2 or more", lambda facts: facts.task.repeats > 1),
+    reads_text=False,
 )
 
 
@@ -53,8 +55,12 @@ def _percentiles(task: Task, pool: Pool) -> Values:
 # A call that failed has a latency too. That of a time-out is its deadline.
 LATENCIES = Pooled(lambda task, example, attempt: attempt.prediction.latency, _percentiles)
 
-LATENCY_P50 = MeasureSpec(MeasureKey("latency_p50"), "lower", NOT_NEGATIVE, POOLED, LATENCIES)
-LATENCY_P95 = MeasureSpec(MeasureKey("latency_p95"), "lower", NOT_NEGATIVE, POOLED, LATENCIES)
+LATENCY_P50 = MeasureSpec(
+    MeasureKey("latency_p50"), "lower", NOT_NEGATIVE, POOLED, LATENCIES, reads_text=False
+)
+LATENCY_P95 = MeasureSpec(
+    MeasureKey("latency_p95"), "lower", NOT_NEGATIVE, POOLED, LATENCIES, reads_text=False
+)
 
 
 def _cost(task: Task, example: Example, attempt: Attempt) -> Hashable:
@@ -78,6 +84,7 @@ COST = MeasureSpec(
     on_error=POOLED,
     estimator=Pooled(_cost, _total_cost),
     digits=6,
+    reads_text=False,
 )
 
 SPECS = [ERROR_RATE, CONSISTENCY, LATENCY_P50, LATENCY_P95, COST]

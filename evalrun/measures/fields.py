@@ -11,6 +11,7 @@ SCORE = MeasureSpec(
     bounds=RATE,
     on_error=0.0,
     estimator=Mean(lambda task, example, attempt: attempt.score.value),
+    reads_text=False,
 )
 
 PASS_RATE = MeasureSpec(
@@ -19,6 +20,7 @@ PASS_RATE = MeasureSpec(
     bounds=RATE,
     on_error=0.0,
     estimator=Mean(lambda task, example, attempt: attempt.score.passed, yes_or_no=True),
+    reads_text=False,
 )
 
 
@@ -46,6 +48,7 @@ FIELD = MeasureSpec(
     on_error=0.0,
     estimator=MeanByMember(_score_by_path),
     offer=_offer_each_field,
+    reads_text=False,
 )
 
 SPECS = [SCORE, PASS_RATE, FIELD]

@@ -40,6 +40,7 @@ ACCURACY = MeasureSpec(
     on_error=0.0,
     estimator=Mean(is_right, over=expects_an_answer, yes_or_no=True),
     needs=A_LABEL,
+    reads_text=False,
 )
 
 
@@ -67,6 +68,7 @@ RECALL = MeasureSpec(
     needs=A_LABEL,
     offer=_offer_each_label,
     guard="label",
+    reads_text=False,
 )
 
 
@@ -155,11 +157,13 @@ OUTCOMES = Pooled(_outcome, _values, _measures)
 def _overall(
     name: str, bounds: tuple[float, float], better: Literal["higher"] | None = "higher"
 ) -> MeasureSpec:
-    return MeasureSpec(MeasureKey(name), better, bounds, POOLED, OUTCOMES, A_LABEL)
+    return MeasureSpec(MeasureKey(name), better, bounds, POOLED, OUTCOMES, A_LABEL, reads_text=False)
 
 
 def _per_label(name: str) -> MeasureSpec:
-    return MeasureSpec(MeasureKey(name), "higher", RATE, POOLED, OUTCOMES, A_LABEL, _offer_each_label)
+    return MeasureSpec(
+        MeasureKey(name), "higher", RATE, POOLED, OUTCOMES, A_LABEL, _offer_each_label, reads_text=False
+    )
 
 
 BASELINE = _overall("baseline", RATE, better=None)  # it describes the dataset, not the classifier

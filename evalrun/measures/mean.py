@@ -120,7 +120,10 @@ class MeanEstimator(ABC):
                     undefined.add(member)
                 else:
                     moves[member][old, new] += rows
-        return {**moves, **dict.fromkeys(undefined)}
+        found: dict[Member, Moves | None] = dict(moves)
+        for member in undefined:
+            found[member] = None
+        return found
 
     def change(self, spec: MeasureSpec, moves: Moves) -> Change:
         n = moves.total()

@@ -49,7 +49,7 @@ def measure(setup: Setup, results: list[Result]) -> Measures:
     evidence = Evidence(Facts.of(setup.task, results), results)
     found = []
     for spec in catalog.specs_for(evidence.facts):
-        for key, value in spec.estimator.estimate(spec, evidence).items():
+        for key, value in spec.estimate(evidence).items():
             found.append((_place(spec, key), key.name, value))
     found.sort(key=lambda entry: entry[0])
     metrics = {name: value for _, name, value in found}

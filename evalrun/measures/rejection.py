@@ -26,6 +26,7 @@ REJECTION_RECALL = MeasureSpec(
     needs=A_REJECT_LABEL,
     offer=_offer_among_recalls,
     guard="label",
+    reads_text=False,
 )
 
 
@@ -42,6 +43,7 @@ FALSE_REJECTION_RATE = MeasureSpec(
     on_error=0.0,  # an error is not a rejection
     estimator=Mean(is_false_rejection, over=labels.expects_an_answer, yes_or_no=True),
     needs=A_REJECT_LABEL,
+    reads_text=False,
 )
 
 SPECS = [REJECTION_RECALL, FALSE_REJECTION_RATE]

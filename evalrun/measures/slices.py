@@ -34,6 +34,7 @@ SLICE = MeasureSpec(
     estimator=MeanByMember(_headline_by_slice),
     needs=Need("dataset.slices", lambda facts: facts.sliced),
     offer=_offer_each_slice,
+    reads_text=False,
 )
 
 SPECS = [SLICE]

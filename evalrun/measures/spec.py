@@ -7,7 +7,7 @@ from typing import Final, Literal, NamedTuple, Protocol
 
 from evalrun.data.survey import Survey
 from evalrun.measures.evidence import Evidence, Facts, Pairs
-from evalrun.measures.values import Change, Measure
+from evalrun.measures.values import UNDEFINED, Change, Measure
 from evalrun.records import MeasureKey
 
 RATE = (0.0, 1.0)
@@ -66,11 +66,20 @@ class MeasureSpec:
     estimator: Estimator
     needs: Need = NOTHING
     offer: Callable[[MeasureKey, Survey], Offer] = _own_name
-    # Whether a comparison fails when this gets worse. A "label" may also not lose half its value.
+    # Whether it needs the rows' text or the model's words. It is undefined where a holdout conceals those.
+    reads_text: bool = True
+    # Whether a comparison fails when this gets worse. "label" is for a recall, which may also not halve.
     guard: Literal["label", "measure"] | None = None
     digits: int = 3
 
     def __post_init__(self) -> None:
+        if self.better not in ("higher", "lower", None):
+            raise ValueError(f"{self.name}: better must be 'higher', 'lower' or None")
+        is_like_recall = (
+            self.is_rate and self.better == "higher" and self.on_error == 0 and not self.reads_text
+        )
+        if self.guard == "label" and not is_like_recall:
+            raise ValueError(f"{self.name}: only a recall can be guarded as a label")
         if self.guard and self.better is None:
             raise ValueError(f"{self.name}: a guard must say which way is better")
         self.estimator.check(self)
@@ -82,6 +91,16 @@ class MeasureSpec:
     @property
     def is_rate(self) -> bool:
         return self.bounds == RATE
+
+    def estimate(self, evidence: Evidence) -> dict[MeasureKey, Measure]:
+        if self.reads_text and evidence.concealed:
+            return {self.key: UNDEFINED}
+        return self.estimator.estimate(self, evidence)
+
+    def changes(self, pairs: Pairs) -> dict[MeasureKey, Change]:
+        if self.reads_text and (pairs.before.concealed or pairs.after.concealed):
+            return {}
+        return self.estimator.changes(self, pairs)
 
     def gain(self, change: Change) -> float:
         """The change, signed so that an improvement is positive."""

@@ -39,9 +39,13 @@ def spec_of(key: MeasureKey) -> MeasureSpec:
 
     if key.member in (None, PASSES):
         declared = Need("", lambda facts: key.family in facts.task.metrics)
-        return MeasureSpec(key, "higher", RATE, on_error=0.0, estimator=Mean(value), needs=declared)
+        return MeasureSpec(
+            key, "higher", RATE, on_error=0.0, estimator=Mean(value), needs=declared, reads_text=False
+        )
     reported = Need("", lambda facts: name in facts.reported)
-    return MeasureSpec(key, None, UNBOUNDED, on_error=0.0, estimator=_FurtherNumber(value), needs=reported)
+    return MeasureSpec(
+        key, None, UNBOUNDED, on_error=0.0, estimator=_FurtherNumber(value), needs=reported, reads_text=False
+    )
 
 
 def specs(facts: Facts) -> list[MeasureSpec]:

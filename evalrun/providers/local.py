@@ -25,12 +25,12 @@ class LocalOptions(FewShotOptions):
     min_similarity: float | None = key(None, "`local` rejects below this cosine similarity.", ge=-1, le=1)
 
     # An embedding model means nothing to another provider, nor theirs to this one.
-    rules = KeyRules(resets={"provider": ("model", "min_similarity")}, files=("examples",))
+    key_rules = KeyRules(resets={"provider": ("model", "min_similarity")}, files=("examples",))
 
 
 class Local(Provider[LocalOptions]):
     Options = LocalOptions
-    capabilities = Capabilities(confidence=True)
+    capabilities = Capabilities(confidence=True, spending="none")
     # Set by `load`.
     _embedder: embedding.Embedder
     _labels: list[Any]

@@ -33,6 +33,7 @@ class Model(Api[Reply]):
         self.wire = wire
         self.name = wire.options.model
         self.path = wire.path
+        self.path_in_key = wire.path_in_key
         self._shared = shared
         self._output = output
         self._price: Future[Price | None] | None = None

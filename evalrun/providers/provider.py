@@ -9,6 +9,7 @@ from evalrun.config.kinds import RowsOrPath, key
 from evalrun.config.load import Config
 from evalrun.config.output import Output
 from evalrun.config.settings import ProviderOptions
+from evalrun.core import secrets
 from evalrun.core.errors import Problems
 from evalrun.data.examples import Dataset
 from evalrun.records import Example, Json, Prediction, Price
@@ -21,7 +22,7 @@ class Capabilities(NamedTuple):
     batch: bool = False  # it implements `buy_batch`
     confidence: bool = False  # it can give one that the schema does not list
     # "metered" goes through the caller, which can hold it to a budget. "unseen" is counted nowhere.
-    spending: Literal["none", "metered", "unseen"] = "none"
+    spending: Literal["none", "metered", "unseen"] = "unseen"
 
 
 class Context(NamedTuple):
@@ -73,7 +74,8 @@ class Provider(ABC, Generic[O]):
 
     def identity(self) -> Json:
         """All of its own that decides the answers. It is stored and shown, so it must hold no secret."""
-        return self.options.model_dump(include=set(self.Options.model_fields))
+        own = {name for name in self.Options.model_fields if not secrets.ONLY_CREDENTIAL.search(name)}
+        return self.options.model_dump(mode="json", include=own)
 
     def has_confidence(self) -> bool:
         return self.capabilities.confidence or self.output.confidence_field in self.output.shape.names

@@ -24,7 +24,7 @@ from evalrun.records import Example, Failure, Json, Prediction
 class PythonOptions(ProviderOptions):
     function: Code = key(..., "For `python`: `file.py:name` or `package.module:name`.")
 
-    rules = KeyRules(ignored_elsewhere=("function",), need_a_provider=("function",), code=("function",))
+    key_rules = KeyRules(ignored_elsewhere=("function",), need_a_provider=("function",), code=("function",))
 
 
 def answering_with(function: Callable[..., Any]) -> list[Assignment]:

@@ -6,7 +6,7 @@ from evalrun.config.kinds import Columns, key
 from evalrun.config.settings import KeyRules, ProviderOptions
 from evalrun.core.errors import Unusable
 from evalrun.core.jsontext import digest
-from evalrun.providers.provider import Context, Provider
+from evalrun.providers.provider import Capabilities, Context, Provider
 from evalrun.records import Example, Failure, Json, Prediction
 
 REMEMBERED = 10_000  # distinct answers; validating is slow, and most files repeat a few
@@ -15,7 +15,7 @@ REMEMBERED = 10_000  # distinct answers; validating is slow, and most files repe
 class RecordedOptions(ProviderOptions):
     output: Columns = key(..., "For `recorded`: the answers' columns, shaped like `dataset.expected`.")
 
-    rules = KeyRules(ignored_elsewhere=("output",), need_a_provider=("output",))
+    key_rules = KeyRules(ignored_elsewhere=("output",), need_a_provider=("output",))
 
     def answer_columns(self) -> str | dict[str, str] | None:
         columns: str | dict[str, str] | None = self.output
@@ -24,6 +24,7 @@ class RecordedOptions(ProviderOptions):
 
 class Recorded(Provider[RecordedOptions]):
     Options = RecordedOptions
+    capabilities = Capabilities(spending="none")
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -26,4 +26,6 @@ PROVIDERS: dict[str, type[AnyProvider]] = {
     **{name: chat_provider(wire) for name, wire in WIRES.items()},
     **{name: import_module(f"evalrun.providers.{name}").PROVIDER for name in PROVIDER_MODULES},
 }
-KEYS = ProviderKeys({name: provider.Options for name, provider in PROVIDERS.items()}, default="local")
+PROVIDER_KEYS = ProviderKeys(
+    {name: provider.Options for name, provider in PROVIDERS.items()}, default="local"
+)

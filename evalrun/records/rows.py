@@ -55,8 +55,8 @@ class Prediction:
     confidence: float | None = None
     latency: float | None = None  # seconds
     usage: Usage | None = None
-    cost: float | None = None  # USD, or None if unknown
     unasked: bool = False  # the input schema turned the input away
+    cost: float | None = None  # USD, or None if unknown
 
 
 class FieldScore(NamedTuple):

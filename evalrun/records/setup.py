@@ -52,7 +52,8 @@ class SettingsRecord:
     @property
     def classifier_title(self) -> str:
         """The provider, with its model or function if it has one."""
-        name = self.classifier.get("model") or self.classifier.get("function", {}).get("name", "")
+        function = self.classifier.get("function")
+        name = self.classifier.get("model") or (function["name"] if isinstance(function, dict) else "")
         return f"{self.classifier['provider']} {name}".strip()
 
 

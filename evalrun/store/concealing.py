@@ -8,7 +8,7 @@ from evalrun.records import Attempt, Failure, Json, Result, Task
 from evalrun.verdict.run import Run
 
 
-def guard(run: Run, *, reveal: bool) -> Run:
+def as_shown(run: Run, *, reveal: bool) -> Run:
     """The run as it may be shown."""
     if run.setup.split == "holdout" and not reveal:
         return conceal(run)

@@ -32,8 +32,8 @@ FROM_PRICE: Final = "from the price"
 @dataclass
 class StoredThreshold:
     metric: str
-    min: float | None = None
-    max: float | None = None
+    min: int | float | None = None  # a whole number stays as it was written
+    max: int | float | None = None
     line: str = ""
     value: float | None = None
     passed: bool | None = None

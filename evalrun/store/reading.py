@@ -97,7 +97,7 @@ def _summary(stored: StoredSummary) -> Summary:
         setup=setup,
         log=RunLog(stored.counts, stored.sample, stored.price, stored.spend, stored.holdout, stored.notes),
         measures=Measures(stored.metrics, stored.details),
-        decision=Verdict(stored.stop, outcomes, stored.comparison, stored.findings),
+        decision=Verdict(stored.stop, stored.shard is not None, outcomes, stored.comparison, stored.findings),
     )
 
 

@@ -108,8 +108,11 @@ def _changes(pairs: Pairs, order: list[str], *, means_only: bool) -> dict[str, C
     for spec in catalog.specs_for(pairs.after.facts):
         if means_only and not isinstance(spec.estimator, MeanEstimator):
             continue
-        for key, change in spec.estimator.changes(spec, pairs).items():
+        for key, change in spec.changes(pairs).items():
             found[key.name] = change
+    for name in order:
+        if catalog.spec_of(name).guard == "measure":  # one that cannot be compared must not go unnoticed
+            found.setdefault(name, Change(None, None))
     return {name: found[name] for name in order if name in found}
 
 

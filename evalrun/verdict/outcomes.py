@@ -79,9 +79,22 @@ class Comparison:
 
 class Verdict(NamedTuple):
     stop: Stop | None  # why nothing can pass or fail
+    partial: bool  # the run is one shard, and only the merged run can pass or fail
     thresholds: list[ThresholdOutcome]
     comparison: Comparison | None
     findings: list[str]  # on what the numbers mean
+
+    @property
+    def status(self) -> Status:
+        if self.stop:
+            return "incomplete"
+        if self.partial:
+            return "partial"
+        if not all(outcome.passed for outcome in self.thresholds):
+            return "failed"
+        if self.comparison:
+            return self.comparison.status
+        return "passed"
 
     @property
     def missed(self) -> list[ThresholdOutcome]:

@@ -48,7 +48,7 @@ class Requirements:
     def rule(self, require: str) -> Ruling:
         unknown = [name for name in self.other_guards if self.delta[name].value is None]
         if unknown:
-            return Ruling("incomplete", f"cannot tell: errors left {_some(unknown)} undefined")
+            return Ruling("incomplete", f"cannot tell: {_some(unknown)} is undefined on these rows")
         if require == "not-worse":
             return self._not_worse()
         if require == "better":

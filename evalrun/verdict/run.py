@@ -21,7 +21,7 @@ class Summary:
     setup: Setup
     log: RunLog
     measures: Measures
-    decision: Verdict
+    decision: Verdict  # `verdict` is its last line, in words
 
     @property
     def task(self) -> Task:
@@ -50,16 +50,7 @@ class Summary:
 
     @property
     def status(self) -> Status:
-        decision = self.decision
-        if decision.stop:
-            return "incomplete"
-        if self.setup.shard:
-            return "partial"
-        if not all(outcome.passed for outcome in decision.thresholds):
-            return "failed"
-        if decision.comparison:
-            return decision.comparison.status
-        return "passed"
+        return self.decision.status
 
     @property
     def passed(self) -> bool:

@@ -44,7 +44,7 @@ def run(
         limit=limit,
         split=split,
         reveal=reveal,
-        against=os.fspath(against) if isinstance(against, os.PathLike) else against,
+        against=against if against is None or isinstance(against, Run) else os.fspath(against),
         require=require,
         early=early,
         batch=batch,

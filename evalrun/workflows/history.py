@@ -10,7 +10,7 @@ from evalrun.reports.outputs import Outputs
 from evalrun.reports.run_report import of_run
 from evalrun.reports.summary_report import saved_runs
 from evalrun.store import reading, saved
-from evalrun.store.concealing import guard
+from evalrun.store.concealing import as_shown
 from evalrun.verdict import requirements
 from evalrun.verdict.compare import Candidate, compare
 
@@ -29,7 +29,7 @@ def show_run(name: str, view: View, files: Outputs, *, reveal: bool) -> int:
     """Returns the run's exit code."""
     path = saved.locate(name)
     outputs.check([files], [path])
-    run = guard(reading.read(path), reveal=reveal)
+    run = as_shown(reading.read(path), reveal=reveal)
     return console.publish(of_run(run, view), files)
 
 
@@ -42,4 +42,4 @@ def compare_runs(
     outputs.check([files], paths)
     earlier, later = map(reading.read, paths)
     comparison = compare(earlier, Candidate.of(later), requirement)
-    return console.publish(of_comparison(comparison, guard(later, reveal=reveal), view), files)
+    return console.publish(of_comparison(comparison, as_shown(later, reveal=reveal), view), files)

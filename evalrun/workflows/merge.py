@@ -1,12 +1,13 @@
 """`evalrun merge`: the shards of a run, joined and given the verdict of the whole."""
 
-from dataclasses import astuple, replace
+from collections import Counter
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.files import shown
-from evalrun.engine.decide import decide, save_and_guard
+from evalrun.engine.decide import decide, keep
 from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference
 from evalrun.records import Counts, Results, Shard, Spend
@@ -37,7 +38,7 @@ def merge_shards(names: list[str], options: RunOptions, view: View, files: Outpu
     reference, reference_files = find_reference(options.against, setup)
     outputs.check([files], [*paths, *reference_files])
     whole = decide(setup, results, reference, options.requirement)
-    return console.publish(of_run(save_and_guard(whole, options), view), files)
+    return console.publish(of_run(keep(whole, options), view), files)
 
 
 def _read_parts(paths: list[Path]) -> list[_Part]:
@@ -104,9 +105,11 @@ def _joined(runs: list[Run]) -> Results:
 
 
 def _total_counts(shards: list[Counts]) -> Counts:
-    sums = Counts(*(sum(column) for column in zip(*map(astuple, shards), strict=True)))
+    sums: Counter[str] = Counter()
+    for counts in shards:
+        sums.update(asdict(counts))
     # Each shard states these two for the whole run.
-    total = replace(sums, selected=shards[0].selected, rows=shards[0].rows)
+    total = replace(Counts(**sums), selected=shards[0].selected, rows=shards[0].rows)
     if total.planned != total.selected:
         raise UsageError(
             "the shards do not add up to the dataset. Run them all again with one release of evalrun."

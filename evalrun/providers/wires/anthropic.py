@@ -27,6 +27,7 @@ class AnthropicWire(TurnsWire):
     name = "anthropic"
     address = "https://api.anthropic.com"
     path = "/v1/messages"
+    path_in_key = False
     base_variable = "ANTHROPIC_BASE_URL"
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     headers: ClassVar[dict[str, str]] = {"anthropic-version": "2026-10-21"}

@@ -23,6 +23,7 @@ class OpenAIWire(TurnsWire):
     name = "openai"
     address = "https://api.openai.com/v1"
     path = "/chat/completions"
+    path_in_key = False
     base_variable = "OPENAI_BASE_URL"
     key_variables = ("OPENAI_API_KEY",)
     gives_logprobs = True

@@ -38,6 +38,7 @@ class Wire(ABC):
     key_variables: ClassVar[tuple[str, ...]]  # those that may hold the vendor's key
 
     headers: ClassVar[dict[str, str]] = {}
+    path_in_key: ClassVar[bool] = True  # of the cache. Only a path that never changes may stay out.
     gives_logprobs: ClassVar[bool] = False
     batches: ClassVar[type[BatchProtocol] | None] = None
     # Keys of the body that `params` may not set.

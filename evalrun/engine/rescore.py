@@ -10,9 +10,9 @@ from evalrun.records.prices import cost_of
 from evalrun.verdict.run import Run
 
 
-def score_again(plan: Plan, saved: Run) -> Results:
+def score_again(plan: Plan, earlier: Run) -> Results:
     """The plan must have a row for each of the saved run's. An incomplete or sampled run stays so."""
-    attempts = {result.id: result.attempts for result in saved.examples}
+    attempts = {result.id: result.attempts for result in earlier.examples}
     new_price = plan.provider.configured_price
 
     async def attempt(example: Example, repeat: int) -> Attempt:
@@ -24,16 +24,16 @@ def score_again(plan: Plan, saved: Run) -> Results:
     work = Workers(plan, examples, attempt).run()  # a judge's calls still go many at a time
 
     # An early verdict was about the old thresholds. For new ones, its rows are a plain sample.
-    sample = Sample("limit", saved.log.sample.of) if saved.log.sample else None
+    sample = Sample("limit", earlier.log.sample.of) if earlier.log.sample else None
     log = RunLog(
-        counts=counts_of(plan, work.results, planned=saved.log.counts.planned),
+        counts=counts_of(plan, work.results, planned=earlier.log.counts.planned),
         sample=sample,
-        price=new_price or saved.log.price,
+        price=new_price or earlier.log.price,
         spend=plan.caller.spend(),
         holdout=holdout,
-        notes=[*plan.notes, f"Rescored from the answers of run {saved.id}."],
+        notes=[*plan.notes, f"Rescored from the answers of run {earlier.id}."],
     )
-    return Results(work.results, log, work.stop or saved.decision.stop)
+    return Results(work.results, log, work.stop or earlier.decision.stop)
 
 
 def _repriced(prediction: Prediction, price: Price | None) -> Prediction:
