@@ -20,7 +20,8 @@ def score_again(plan: Plan, earlier: Run) -> Results:
         return Attempt(prediction, await plan.scorer.score(example, prediction))
 
     holdout = record_holdout_use(plan)
-    examples = [example for example in plan.selection.examples if example.id in attempts]
+    todays = {example.id: example for example in plan.selection.examples}
+    examples = [todays[result.id] for result in earlier.examples]
     work = Workers(plan, examples, attempt).run()  # a judge's calls still go many at a time
 
     # An early verdict was about the old thresholds. For new ones, its rows are a plain sample.
