@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from evalrun.core.errors import Terminated
+from evalrun.core.errors import SIGNAL_CODES, Terminated, signal_kind
 
 
 def _terminate(number: int, frame: object) -> NoReturn:
@@ -21,6 +21,6 @@ def main() -> NoReturn:
 
         code = invoke(sys.argv[1:])
     except KeyboardInterrupt as interrupt:
-        code = 143 if isinstance(interrupt, Terminated) else 130
+        code = SIGNAL_CODES[signal_kind(interrupt)]
     gc.freeze()  # or Python sweeps them once more at exit
     sys.exit(code)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import typer
 
-from evalrun.core.errors import Terminated, UsageError
+from evalrun.core.errors import SIGNAL_CODES, UsageError, signal_kind
 from evalrun.reports import console, outputs
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import of_problems
@@ -25,7 +25,7 @@ def refusals(files: Outputs | None = None) -> Iterator[None]:
         raise typer.Exit(2) from None
     except KeyboardInterrupt as interrupt:
         refuse(["Interrupted."])
-        raise typer.Exit(143 if isinstance(interrupt, Terminated) else 130) from None
+        raise typer.Exit(SIGNAL_CODES[signal_kind(interrupt)]) from None
     except Exception:
         refuse(["evalrun crashed."])
         raise

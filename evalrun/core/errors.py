@@ -21,6 +21,13 @@ class Terminated(KeyboardInterrupt):
     """SIGTERM, which ends a run as Ctrl-C does."""
 
 
+SIGNAL_CODES = {"interrupted": 130, "terminated": 143}  # the exit code for each `signal_kind`
+
+
+def signal_kind(interrupt: KeyboardInterrupt) -> str:
+    return "terminated" if isinstance(interrupt, Terminated) else "interrupted"
+
+
 class Halt(Exception):
     """Ends the run with no verdict, because every further call would fail too."""
 

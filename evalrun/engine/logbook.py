@@ -61,5 +61,5 @@ def _dev_score(setup: Setup) -> DevScore | None:
 def _is_dev_run_of(other: Summary, setup: Setup) -> bool:
     theirs = other.setup.config
     same_classifier = theirs.key == setup.config.key and theirs.classifier == setup.config.classifier
-    whole_dev_run = other.setup.split == "dev" and other.complete and not other.log.sample
+    whole_dev_run = other.setup.split == "dev" and other.whole
     return same_classifier and whole_dev_run and other.setup.scored_like(setup)

@@ -7,7 +7,7 @@ from concurrent import futures
 from time import monotonic
 from typing import NamedTuple
 
-from evalrun.core.errors import Halt, Terminated, count
+from evalrun.core.errors import Halt, count, signal_kind
 from evalrun.engine import loop
 from evalrun.engine.plan import Plan
 from evalrun.records import Attempt, Example, Result, Stop
@@ -69,7 +69,7 @@ class Workers:
                 self._show_progress()
             running.result()
         except KeyboardInterrupt as interrupt:
-            self._interrupt(running, "terminated" if isinstance(interrupt, Terminated) else "interrupted")
+            self._interrupt(running, signal_kind(interrupt))
         finally:
             self._plan.options.progress.stop()
         counted = self._results

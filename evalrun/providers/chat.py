@@ -107,7 +107,10 @@ class Chat(Provider[ChatOptions]):
                 self._check_system(self._system)
                 shared.append(Message("system", self._system))
         with problems.gather():
-            self._render = self._compile(self._prompt)
+            prompt = self._prompt
+            prompt_key = "prompt_file" if self.options.prompt_file else "prompt"
+            with problems.gather(self.config.source.where("classifier", prompt_key)):
+                self._render = compile_prompt(prompt, self.config.dataset.input)
         with problems.gather(self.config.source.where("classifier")):
             for shot in self.context.shots:
                 shared.append(Message("user", self._render(shot.input)))
@@ -120,15 +123,6 @@ class Chat(Provider[ChatOptions]):
             if re.search(r"\{\{\s*" + variable(column) + r"\s*\}\}", system):
                 place = self.config.source.where("classifier", "system")
                 raise UsageError(f"{place}: is sent as written. Move the input to `prompt`.")
-
-    def _compile(self, prompt: str | None) -> Render:
-        place = self.config.source.where(
-            "classifier", "prompt_file" if self.options.prompt_file else "prompt"
-        )
-        try:
-            return compile_prompt(prompt, self.config.dataset.input)
-        except UsageError as error:
-            raise UsageError(*(f"{place}: {problem}" for problem in error.problems)) from None
 
     def check_input(self, example: Example) -> None:
         if self.options.prompt or self.options.prompt_file:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from evalrun.core.errors import SIGNAL_CODES
 from evalrun.records.prices import Price
 from evalrun.records.rows import Result
 
@@ -17,7 +18,7 @@ class Stop:
 
     @property
     def by_signal(self) -> bool:
-        return self.kind in ("interrupted", "terminated")
+        return self.kind in SIGNAL_CODES
 
 
 @dataclass(frozen=True)

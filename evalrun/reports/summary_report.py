@@ -37,7 +37,7 @@ def _verdict(reports: list[Report]) -> str:
 
 
 def _was_gated_whole(run: Summary | None) -> bool:
-    return run is not None and run.complete and not run.log.sample and bool(run.setup.thresholds)
+    return run is not None and run.whole and bool(run.setup.thresholds)
 
 
 def _status(run: Summary | None) -> str:

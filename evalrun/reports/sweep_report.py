@@ -14,6 +14,7 @@ from evalrun.reports.blocks import TONES, Block, Check, Either, Table, Text, dol
 from evalrun.reports.report import Report, Section
 from evalrun.reports.spreadsheet import sheet_of
 from evalrun.reports.subject import subject
+from evalrun.verdict.findings import holdout_tries
 from evalrun.verdict.sweep import Ranking, Standing
 
 
@@ -110,7 +111,7 @@ def _advice(ranking: Ranking) -> Iterator[Block]:
     lines = list(ranking.advice)
     holdout = ranking.standings[-1].run.log.holdout
     if holdout:
-        lines.append(f"{count(holdout.tried, 'different classifier')} tried on this holdout so far.")
+        lines.append(holdout_tries(holdout))
     for index, line in enumerate(lines):
         yield Text(line, "strong", gap=index == 0)
 

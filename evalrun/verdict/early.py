@@ -7,26 +7,29 @@ from evalrun.measures import catalog
 from evalrun.measures.evidence import Facts
 from evalrun.measures.mean import MeanEstimator
 from evalrun.measures.spec import MeasureSpec
-from evalrun.records import Example, Result, Setup, Task, Threshold
+from evalrun.records import Example, MeasureKey, Result, Setup, Task, Threshold
 from evalrun.stats.basic import at_least
 from evalrun.stats.sequential import reaches
 
 ALPHA = 0.01  # the chance of a wrong verdict, shared among the thresholds
+Rates = list[tuple[MeasureSpec, MeanEstimator]]
 
 
-def _rates(task: Task) -> list[tuple[MeasureSpec, MeanEstimator]]:
-    """The measures in which each example is a yes or a no."""
+def _gated_rates(task: Task, thresholds: list[Threshold]) -> Rates:
+    """The gated measures in which each example is a yes or a no."""
+    gated = {MeasureKey.parse(threshold.metric).family for threshold in thresholds}
     rates = []
     for spec in catalog.specs_for(Facts(task, confidence=False, sliced=False)):
-        if isinstance(spec.estimator, MeanEstimator) and spec.estimator.yes_or_no:
-            rates.append((spec, spec.estimator))
+        estimator = spec.estimator
+        if spec.key.family in gated and isinstance(estimator, MeanEstimator) and estimator.yes_or_no:
+            rates.append((spec, estimator))
     return rates
 
 
-def _populations(task: Task, examples: list[Example]) -> dict[str, int]:
-    """Each such measure's name, with the number of rows that it is over."""
+def _populations(rates: Rates, task: Task, examples: list[Example]) -> dict[str, int]:
+    """Each measure's name, with the number of rows that it is over."""
     sizes = {}
-    for spec, estimator in _rates(task):
+    for spec, estimator in rates:
         for key, size in estimator.population(spec, task, examples).items():
             sizes[key.name] = size
     return sizes
@@ -34,7 +37,7 @@ def _populations(task: Task, examples: list[Example]) -> dict[str, int]:
 
 def obstacle(task: Task, thresholds: list[Threshold]) -> str | None:
     """Why this gate cannot be decided early, if it cannot."""
-    covered = _populations(task, [])
+    covered = _populations(_gated_rates(task, thresholds), task, [])
     others = [threshold.metric for threshold in thresholds if threshold.metric not in covered]
     if others:
         return f"it covers only per-example rates, not {listing(others, 4)}"
@@ -88,10 +91,10 @@ class _Race:
 class EarlyGate:
     def __init__(self, setup: Setup, examples: list[Example]) -> None:
         self._task = setup.task
-        self._rates = _rates(setup.task)
+        self._rates = _gated_rates(setup.task, setup.thresholds)
         self._size = len(examples)
         self._error_budget = setup.config.max_errors
-        sizes = _populations(setup.task, examples)
+        sizes = _populations(self._rates, setup.task, examples)
         alpha = ALPHA / len(setup.thresholds)
         self._races = {one.metric: _Race(one, sizes[one.metric], alpha) for one in setup.thresholds}
         self._errors = 0

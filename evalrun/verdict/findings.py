@@ -78,8 +78,12 @@ def _on_undefined_measures(log: RunLog, outcomes: list[ThresholdOutcome]) -> Ite
     yield finding
 
 
+def holdout_tries(holdout: HoldoutUse) -> str:
+    return f"{count(holdout.tried, 'different classifier')} tried on this holdout so far."
+
+
 def _on_the_holdout(holdout: HoldoutUse, headline: str, measures: Measures) -> Iterator[str]:
-    tried = f"{count(holdout.tried, 'different classifier')} tried on this holdout so far."
+    tried = holdout_tries(holdout)
     if holdout.tried > 1:
         tried += " Each further one makes it less of a fair test."
     yield tried

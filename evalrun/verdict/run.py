@@ -45,6 +45,11 @@ class Summary:
         return self.decision.stop is None and self.setup.shard is None
 
     @property
+    def whole(self) -> bool:
+        """Complete, and on every row of its split."""
+        return self.complete and self.log.sample is None
+
+    @property
     def gated(self) -> bool:
         return bool(self.decision.thresholds or self.decision.comparison)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evalrun.calls.budget import Budget
 from evalrun.config.source import Source
-from evalrun.core.errors import UsageError
+from evalrun.core.errors import SIGNAL_CODES, UsageError
 from evalrun.core.files import read_text, shown
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
@@ -18,8 +18,6 @@ from evalrun.reports.report import Report, of_problems
 from evalrun.reports.run_report import of_run
 from evalrun.reports.summary_report import of_several
 from evalrun.verdict.run import Run
-
-SIGNAL_CODES = {"interrupted": 130, "terminated": 143}
 
 
 class _Ready(NamedTuple):
