@@ -49,7 +49,7 @@ def test_the_error_budget_is_five_or_one_percent(project, size, budget):
 @pytest.mark.parametrize("value", [0.25, 1000])
 def test_only_rounding_error_may_fall_short_of_a_threshold(project, value, excess, passed):
     project.write("user.py", f"metric = lambda example, prediction: {{'score': 1, 'size': {value}}}")
-    gate = {"m.size": value + excess * max(1, value)}
+    gate = {"m.size": {"min": value + excess * max(1, value)}}
     run = run_on(project, rows(2), metrics=[{"name": "m", "function": "user.py:metric"}], thresholds=gate)
     assert run.passed is passed
 
@@ -85,14 +85,68 @@ def test_an_early_verdict_comes_at_99_percent(project):
     )
 
 
-@pytest.mark.parametrize(("fixed", "broken", "status"), [(14, 28, "failed"), (15, 29, "passed")])
-def test_a_drop_is_beyond_noise_at_5_percent_shared_among_the_tests(project, fixed, broken, status):
-    before = scored("a", range(fixed, 1000), 1000) + scored("b", range(10), 10)
-    after = scored("a", range(1000 - broken), 1000) + scored("b", range(10), 10)
-    found = comparison(project, before, after)
-    assert found.alpha == pytest.approx(0.05 / 3)
+def flipping(label, fixed, broken):
+    """A label of 1,000 rows, before and after."""
+    return scored(label, range(fixed, 1000), 1000), scored(label, range(1000 - broken), 1000)
+
+
+@pytest.mark.parametrize(("fixed", "broken", "status"), [(17, 31, "failed"), (19, 33, "passed")])
+def test_the_headline_falls_at_2_and_a_half_percent(project, fixed, broken, status):
+    halves = flipping("a", fixed // 2, broken // 2), flipping("b", fixed - fixed // 2, broken - broken // 2)
+    found = comparison(project, *(a + b for a, b in zip(*halves, strict=True)))
     assert (found.status, found.require) == (status, "not-worse")
-    assert (found.delta["accuracy"].p_drop <= 0.05 / 3) == (status == "failed")
+    assert 0.02 < found.delta["accuracy"].p_drop < 0.028
+
+
+@pytest.mark.parametrize(("fixed", "broken", "status"), [(12, 26, "failed"), (13, 27, "passed")])
+def test_the_guards_share_another_2_and_a_half_percent(project, fixed, broken, status):
+    labels = flipping("a", fixed, broken), flipping("b", broken, fixed)
+    found = comparison(project, *(a + b for a, b in zip(*labels, strict=True)))
+    assert (found.status, found.alpha) == (status, 0.0125)
+    assert 0.011 < found.delta["recall.a"].p_drop < 0.014
+
+
+@pytest.mark.parametrize(("changed", "level"), [(4, 0.025), (5, 0.0125)])
+def test_a_guard_with_too_few_changed_rows_takes_no_share(project, changed, level):
+    labels = flipping("a", 10, 10), flipping("b", changed, 0)
+    assert comparison(project, *(a + b for a, b in zip(*labels, strict=True))).alpha == level
+
+
+@pytest.mark.parametrize(("fixed", "broken", "status"), [(24, 14, "incomplete"), (23, 13, "passed")])
+def test_a_rise_is_beyond_noise_at_5_percent(project, fixed, broken, status):
+    before, after = flipping("a", fixed, broken)
+    run_on(project, before)
+    project.setup(after, classifier={"labels": ["a", "b", "z"]})
+    found = evalrun.run("evalrun.yaml", against="last", require="better").decision.comparison
+    assert found.status == status
+    assert 0.94 < found.delta["accuracy"].p_drop < 0.955
+
+
+@pytest.mark.parametrize(("right", "status"), [(50, "passed"), (49, "incomplete")])
+def test_groups_may_fall_by_ten_points_within_noise(project, right, status):
+    def grouped(data):
+        return [row | {"doc": index // 10} for index, row in enumerate(data)]
+
+    before, after = grouped(scored("a", range(60), 100)), grouped(scored("a", range(right), 100))
+    assert comparison(project, before, after, dataset={"group": "doc"}).status == status
+
+
+@pytest.mark.parametrize(("groups", "status"), [(4, "incomplete"), (5, "passed")])
+def test_a_fall_needs_five_clusters_to_pass_as_noise(project, groups, status):
+    before, after = (
+        [row | {"doc": index % groups} for index, row in enumerate(scored("a", range(right), 100))]
+        for right in (100, 99)
+    )
+    assert comparison(project, before, after, dataset={"group": "doc"}).status == status
+
+
+@pytest.mark.parametrize(("right", "status"), [(2, "passed"), (1, "incomplete")])
+def test_a_guard_must_lose_three_rows_net_to_be_in_doubt(project, right, status):
+    rest = scored("b", range(200), 200)
+    assert (
+        comparison(project, scored("a", range(4), 4) + rest, scored("a", range(right), 4) + rest).status
+        == status
+    )
 
 
 @pytest.mark.parametrize(("right", "status"), [(451, "passed"), (450, "incomplete")])

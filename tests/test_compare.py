@@ -1,13 +1,9 @@
 """Comparing two runs."""
 
-import random
-from dataclasses import replace
+import re
 
 import pytest
 from support.project import rows
-
-import evalrun
-from evalrun.verdict.compare import Candidate, compare
 
 
 def flip(data, chosen):
@@ -30,8 +26,8 @@ def test_one_fixed_and_seven_broken(project):
     assert change["low"] < change["value"] == pytest.approx(-6 / 21)
     assert change["high"] < 0
     assert ran.data["delta"]["macro_f1"]["low"] < ran.data["delta"]["macro_f1"]["value"] < 0
-    assert (ran.code, ran.data["passed"]) == (3, False)
-    assert "cannot tell" in ran.last
+    assert (ran.code, ran.data["passed"]) == (1, False)
+    assert "accuracy fell beyond noise" in ran.last
     assert "Broken: 7" in ran.out
     assert "0: expected a, was b, now a" in ran.out
 
@@ -44,11 +40,17 @@ def test_one_fixed_and_seven_broken(project):
         (100, [], range(10), "not-worse", 1),
         (100, range(0, 20, 2), range(1, 21, 2), "not-worse", 1),  # one label pays for the other's gain
         (20, [], [0], "not-worse", 3),
-        (100, [0], [], "better", 0),
+        (100, range(8), [9], "better", 0),
+        (100, [0], [], "better", 3),
         (100, [], [], "better", 1),
-        (100, [0, 2], [1], "better", 1),
+        (200, range(0, 60, 2), range(1, 21, 2), "better", 1),  # a rise, at one label's expense
+        (100, [0], [], "strict", 0),
+        (100, [], [], "strict", 1),
+        (100, [0, 2], [1], "strict", 1),
         (1000, [0, 1], [2, 3, 4], "within:0.02", 0),
-        (50, [], [], "within:0.02", 1),
+        (100, [], range(3), "within:0.02", 1),
+        (10_000, [], range(100), "within:0.02", 0),
+        (1000, range(0, 80, 2), range(1, 81, 2), "within:0.02", 1),
     ],
 )
 def test_requirements(project, size, fixed, broken, require, code):
@@ -58,7 +60,7 @@ def test_requirements(project, size, fixed, broken, require, code):
     )
 
 
-@pytest.mark.parametrize("require", ["not-worse", "better", "within:0.05"])
+@pytest.mark.parametrize("require", ["not-worse", "better", "strict", "within:0.05"])
 @pytest.mark.parametrize("reject", [None, "c"])
 def test_a_small_label_that_is_lost_is_no_pass(project, require, reject):
     rare = [{"id": f"c{at}", "text": f"c{at}", "label": "c", "prediction": "c"} for at in range(3)]
@@ -71,7 +73,7 @@ def test_a_small_label_that_is_lost_is_no_pass(project, require, reject):
         require,
         classifier={"labels": list("abc"), "reject_label": reject},
     )
-    assert ran.code == {"not-worse": 3, "better": 1, "within:0.05": 1 if reject else 0}[require]
+    assert ran.code == (1 if require == "strict" else 3)
 
 
 def test_rows_are_joined_on_id_and_differences_are_reported(project):
@@ -109,7 +111,7 @@ def test_a_field_that_breaks_behind_a_right_label_is_caught(project):
     )
     ran = compared(project, before, after, file="data.jsonl", classifier={"schema": schema})
     assert ran.code == 1
-    assert "score, pass_rate fell" in ran.last
+    assert "score, pass_rate, field.n fell" in ran.last
     project.run("--set", "evaluators.field_overrides.n.pass_at=0", to="lax.json")
     assert "scored differently" in project.cli("compare", "before.json", "lax.json").last
 
@@ -133,44 +135,6 @@ def test_against_needs_both_the_thresholds_and_the_requirement(project, api):
     assert project.run("--against", "first.json", "--set", "thresholds.accuracy={max: 0.5}").code == 1
     assert project.run("--require", "better").refused("--against")
     assert project.run("--against", "first.json", "--require", "within:2").refused("within:0.02")
-
-
-def simulated(project, trials, accuracy, flips):
-    """The share of trials that `not-worse` stops. `flips` gives a label's (broken, fixed) rates."""
-    labels = list("abc")
-    right, wrong = (
-        evalrun.run(
-            project.setup(rows(*counts, labels), classifier={"labels": labels}).folder / "evalrun.yaml"
-        )
-        for counts in ((300, 0), (0, 300))
-    )
-    pairs = [
-        (replace(bad, example=good.example), good)
-        for bad, good in zip(wrong.examples, right.examples, strict=True)
-    ]
-    generator, nonzero = random.Random(5), 0
-    for _ in range(trials):
-        before, after = [], []
-        for pair in pairs:
-            broken, fixed = flips.get(pair[0].expected["label"], (0.05, 0.05))
-            draw = generator.random()
-            was = draw < accuracy
-            before.append(pair[was])
-            after.append(pair[was != (draw < broken or draw > 1 - fixed)])
-        later = Candidate.of(replace(right, examples=after))
-        verdict = compare(replace(right, examples=before), later, "not-worse", means_only=True)
-        nonzero += verdict.status != "passed"
-    return nonzero / trials
-
-
-def test_not_worse_rarely_stops_an_equally_good_prompt(project):
-    print(share := simulated(project, 2000, 0.8, {}))
-    assert share <= 0.05
-
-
-def test_not_worse_catches_a_20_point_drop_in_one_label(project):
-    print(share := simulated(project, 500, 0.8, {"a": (0.25, 0.05)}))
-    assert share >= 0.9
 
 
 @pytest.mark.parametrize("require", ["not-worse", "within:0.02"])
@@ -217,4 +181,131 @@ def test_a_few_paired_rows_do_not_speak_for_the_rest(project):
     assert "0 of 30 rows of 'b'" in compared(project, data, edited).last
     project.run("--limit", 2, to="sample.json")
     assert project.cli("compare", "sample.json", "after.json").code == 3
-    assert project.cli("compare", "after.json", "sample.json").code == 0
+    assert project.cli("compare", "after.json", "sample.json").code == 3
+
+
+def test_within_says_how_many_rows_it_needs(project):
+    ran = compared(project, rows(100), rows(100), "--require", "within:0.02")
+    assert ran.code == 3
+    assert "100 rows are too few, and about 189 are needed" in ran.last
+    assert [compared(project, rows(n), rows(n), "--require", "within:0.02").code for n in (188, 189)] == [
+        3,
+        0,
+    ]
+    assert (
+        "no number of rows"
+        in compared(project, rows(100), flip(rows(100), [0, 1]), "--require", "within:0.02").last
+    )
+
+
+def labelled(size, right):
+    """77 labels of 40 rows. `right` gives the rows that are right for some labels; for the rest it is 34."""
+    return [
+        {"id": f"{label}-{row}", "text": f"{label} {row}", "label": f"l{label}"}
+        | {"prediction": f"l{label if row in right.get(label, range(34)) else (label + 1) % size}"}
+        for label in range(size)
+        for row in range(40)
+    ]
+
+
+MANY = {"labels": [f"l{label}" for label in range(77)]}
+
+
+@pytest.mark.parametrize("require", ["not-worse", "within:0.02"])
+def test_one_dead_label_of_77_is_named(project, require):
+    ran = compared(project, labelled(77, {}), labelled(77, {5: ()}), "--require", require, classifier=MANY)
+    assert ran.code == 1
+    assert "recall.l5 fell" in ran.last
+
+
+def test_a_drop_whose_interval_is_below_zero_fails_among_77_labels(project):
+    shuffled = dict.fromkeys(range(77), range(2, 36))
+    after = labelled(77, shuffled | dict.fromkeys(range(40), range(3, 36)))
+    ran = compared(project, labelled(77, {}), after, classifier=MANY)
+    assert -0.03 < ran.data["delta"]["accuracy"]["low"] < ran.data["delta"]["accuracy"]["high"] < 0
+    assert (ran.code, ran.last) == (1, "FAILED (not-worse): accuracy fell beyond noise")
+
+
+def test_better_passes_a_clear_rise_though_some_labels_dip_and_names_those(project):
+    after = labelled(77, dict.fromkeys(range(70), range(36)) | {70: range(31), 71: range(33)})
+    ran = compared(project, labelled(77, {}), after, "--require", "better", classifier=MANY)
+    assert ran.code == 0
+    assert "fell most, within noise: recall.l70 -0.075, recall.l71 -0.025; " in ran.last
+    assert re.search(r"could detect a drop of about 0\.\d\d in one label", ran.last)
+    assert project.cli("compare", "before.json", "after.json", "--require", "strict").code == 1
+
+
+@pytest.mark.parametrize("require", ["not-worse", "better", "strict", "within:0.02"])
+def test_a_dead_field_is_named_though_the_score_rises(project, require):
+    def data(right):
+        made = []
+        for row in range(1000):
+            gold = {"a": 1, "rare": 1 if row < 18 else None}
+            made.append({"id": row, "text": f"t{row}", "label": gold, "prediction": gold | right(row)})
+        return made
+
+    before = data(lambda row: {"a": 0} if row >= 900 else {"rare": 0} if row < 2 else {})
+    after = data(lambda row: {"rare": None})
+    schema = {"properties": {"a": {"type": "number"}, "rare": {"type": ["number", "null"]}}}
+    ran = compared(
+        project, before, after, "--require", require, file="data.jsonl", classifier={"schema": schema}
+    )
+    assert ran.data["delta"]["score"]["value"] > 0
+    assert ran.code == 1
+    assert "field.rare fell" in ran.last
+
+
+@pytest.mark.parametrize("require", ["not-worse", "within:0.02"])
+def test_a_dead_slice_is_named(project, require):
+    data = [row | {"lang": "de" if int(row["id"]) < 20 else "en"} for row in rows(2000)]
+    before, after = flip(data, [*range(13, 20), *range(100, 113)]), flip(data, range(20))
+    ran = compared(project, before, after, "--require", require, dataset={"slices": ["lang"]})
+    assert (ran.code, ran.data["fell"], ran.data["delta"]["accuracy"]["value"]) == (1, ["slice.lang.de"], 0)
+    assert "slice.lang.de fell" in ran.last
+
+
+def test_a_regression_against_last_fails_every_time(project):
+    good = project.setup(rows(100)).run().data["id"]
+    project.write("data.csv", flip(rows(100), range(20)))
+    for _ in range(2):
+        ran = project.run("--against", "last")
+        assert (ran.code, ran.data["comparison"]["before"]) == (1, good)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "require", "code"),
+    [
+        (range(0), range(0), "not-worse", 3),
+        (range(0), range(0, 1000, 3), "not-worse", 1),
+        (range(0, 1000, 3), range(0), "better", 0),
+        (range(0, 1000, 3), range(0), "strict", 3),
+        (range(0), range(0), "within:0.05", 0),
+    ],
+)
+def test_a_sample_passes_only_on_evidence(project, before, after, require, code):
+    project.setup(flip(rows(1000), before)).run(to="before.json")
+    project.write("data.csv", flip(rows(1000), after))
+    assert project.run("--limit", 100, "--against", "before.json", "--require", require).code == code
+
+
+@pytest.mark.parametrize("split", ["dev", "holdout"])
+def test_reordered_properties_and_inputs_compare_as_usual(project, split):
+    gold = {"x": 1, "y": 2}
+    data = [{"p": f"p{row}", "h": f"h{row}", "label": gold, "prediction": gold} for row in range(40)]
+
+    def run(fields, columns, *flags, **options):
+        schema = {"properties": {name: {"type": "number"} for name in fields}}
+        dataset = {"input": list(columns), "id": None, "holdout": 0.5}
+        project.setup(data, file="data.jsonl", dataset=dataset, classifier={"schema": schema})
+        return project.run("--split", split, *flags, **options)
+
+    first = run("xy", "ph", to="first.json")
+    second = run("yx", "hp", "--against", "first.json")
+    assert (second.code, second.data["comparison"]["paired"]) == (0, first.data["counts"]["examples"])
+
+
+def test_rows_that_form_one_cluster_cannot_show_that_nothing_fell(project):
+    data = [row | {"doc": "one"} for row in rows(1000)]
+    ran = compared(project, data, flip(data, range(40)), dataset={"group": "doc"})
+    assert ran.code == 3
+    assert "too few clusters" in ran.last

@@ -32,7 +32,7 @@ def test_a_pass_prints_the_report_and_writes_the_run_file(project):
 @WIRES
 def test_errors_stay_in_the_denominator(project, api, wire):
     api.answer = lambda call: failure(500) if call.text[-1] in "012" else call.text[0]
-    ran = project.setup(rows(9, 1), wire, thresholds={"accuracy": 0.8}, run={"retries": 1}).run()
+    ran = project.setup(rows(9, 1), wire, thresholds={"accuracy": 0.95}, run={"retries": 1}).run()
     assert (ran.code, ran.values["accuracy"], ran.values["error_rate"]) == (1, 0.6, 0.3)
     assert "Errors, http: 3" in ran.said
     assert len(api.calls) == 7 + 3 * 2
@@ -74,10 +74,68 @@ def test_a_bare_recall_covers_every_label_and_the_specific_line_wins(project):
     }
 
 
-def test_a_label_that_a_sample_lacks_fails_its_threshold(project):
+def test_a_label_that_a_sample_lacks_leaves_no_verdict(project):
     ran = project.setup(rows(10), thresholds={"recall": 0.1}).run("--limit", 1)
-    assert (ran.code, {ran.values["recall.a"], ran.values["recall.b"]}) == (1, {None, 1.0})
+    assert (ran.code, {ran.values["recall.a"], ran.values["recall.b"]}) == (3, {None, 1.0})
     assert "(sample: 1 of 10)" in ran.last
+
+
+@pytest.mark.parametrize(
+    ("gate", "limit", "code"),
+    [
+        ({"accuracy": 0.9}, 5, 3),
+        ({"accuracy": 0.9}, 300, 1),
+        ({"accuracy": 0.6}, 5, 3),
+        ({"accuracy": 0.6, "macro_f1": 0.6, "kappa": 0.3}, 100, 0),
+        ({"accuracy": 0.79}, 990, 0),
+        ({"accuracy": 0.6, "cost_usd": 100}, 100, 3),
+        (None, 5, 0),
+    ],
+)
+def test_a_sample_settles_only_what_holds_for_the_whole_file(project, gate, limit, code):
+    ran = project.setup(rows(800, 200), **({"thresholds": gate} if gate else {})).run("--limit", limit)
+    assert ran.code == code
+    assert ("this sample does not settle" in ran.last) == (code == 3)
+
+
+def test_one_enum_does_not_speak_for_a_broken_extractor(project):
+    gold = {"vendor": "Acme", "total": 5, "currency": "EUR"}
+    wrong = gold | {"vendor": "x", "total": 0}
+    data = [
+        {"id": at, "text": f"t{at}", "label": gold, "prediction": wrong, "kind": "scan"} for at in range(30)
+    ]
+    properties = {
+        "vendor": {"type": "string"},
+        "total": {"type": "number"},
+        "currency": {"enum": ["EUR", "USD"]},
+    }
+    project.setup(
+        data,
+        file="data.jsonl",
+        dataset={"slices": ["kind"]},
+        classifier={"schema": {"properties": properties}},
+        thresholds={"slice": 0.9},
+        variants={"same": {}},
+    )
+    ran = project.run("--html", "page.html")
+    assert (ran.code, ran.values["slice.kind.scan"]) == (1, pytest.approx(1 / 3))
+    assert ran.said.index("score 0.333") < ran.said.index("accuracy of currency 1.000")
+    assert "accuracy of currency" in project.read("page.html")
+    assert "score 0.333" in project.cli("runs").said
+    assert project.json("sweep").data["variants"][1]["score"] == pytest.approx(1 / 3)
+    assert project.json("compare", "last", "last").data["headline"] == "score"
+
+
+def test_a_scored_confidence_leaves_accuracy_as_the_headline(project):
+    data = [row | {"p": 0.5} for row in rows(4)]
+    schema = {"properties": {"label": {"enum": ["a", "b"]}, "sure": {"type": "number"}}}
+    classifier = {
+        "schema": schema,
+        "confidence_field": "sure",
+        "output": {"label": "prediction", "sure": "id"},
+    }
+    project.setup(data[:2], dataset={"expected": {"label": "label", "sure": "p"}}, classifier=classifier)
+    assert evalrun.run("evalrun.yaml").task.headline == "accuracy"
 
 
 def test_a_sample_is_seeded_and_is_not_the_first_rows(project):

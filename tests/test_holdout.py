@@ -4,6 +4,8 @@ import pytest
 from support.project import ROOT, rows
 from support.server import Said, failure
 
+import evalrun
+
 FILES = ["--html", "o.html", "--csv", "o.csv", "--junit", "o.xml", "--markdown", "o.md", "--json", "o.json"]
 SCHEMA = {
     "type": "object",
@@ -70,7 +72,9 @@ def test_concealed_files_still_compare_and_merge(guarded):
     for number in (1, 2):
         guarded.run("--split", "holdout", "--shard", f"{number}/2", to=f"{number}.json")
     assert guarded.json("merge", "1.json", "2.json").data["details"] == whole.data["details"]
-    assert guarded.run("--split", "holdout", "--against", "whole.json").data["comparison"]["paired"] == 10
+    assert (
+        guarded.run("--split", "holdout", "--against", "whole.json").data["comparison"]["paired"] == 9
+    )  # one got no reply
     assert guarded.cli("rescore", "whole.json").refused(whole.data["id"])
 
 
@@ -130,3 +134,53 @@ def test_no_text_leaks_through_a_key_an_id_or_a_slice(project):
         said = everything(project, "run", "--split", split, code=1)
         assert "SEALED" not in said
         assert "field.people.*" in said
+
+
+def tried(classifier, **options):
+    return evalrun.run("evalrun.yaml", classifier=classifier, split="holdout", **options).log.holdout.tried
+
+
+def test_closures_from_one_factory_are_different_classifiers(project):
+    def with_prompt(prompt):
+        return lambda text: prompt and "a"
+
+    project.setup(rows(40), dataset={"holdout": 0.5})
+    assert [tried(with_prompt(prompt)) for prompt in ("one", "two", "three", "one")] == [1, 2, 3, 3]
+
+
+def test_a_function_that_reads_another_prompt_file_is_another_classifier(project):
+    project.write("user.py", "classify = lambda text: 'ab'[open('prompt.txt').read() in text]")
+    project.setup(rows(40), "python", dataset={"holdout": 0.5})
+    counts = []
+    for prompt, flags in (("1", []), ("2", []), ("3", []), ("1", []), ("1", ["--limit", 5])):
+        project.write("prompt.txt", prompt)
+        counts.append(project.run("--split", "holdout", *flags).data["holdout"]["tried"])
+    assert counts == [1, 2, 3, 3, 3]
+
+
+@pytest.mark.parametrize("split", [{"holdout": 0.7}, {"split_column": "split"}])
+def test_a_group_with_any_dev_row_is_dev_and_no_other_row_moves(project, split):
+    data = [
+        row | {"doc": "" if index % 10 == 0 else index // 2, "split": "holdout" if index % 3 else "dev"}
+        for index, row in enumerate(rows(200))
+    ]
+
+    def held(group):
+        ran = project.setup(data, dataset=split | {"group": group}).run("--split", "holdout")
+        assert ("A group with any dev row is dev" in ran.said) == bool(group)
+        return {example["id"] for example in ran.data["examples"]}
+
+    alone = held(None)
+    seen = {row["doc"] for row in data if row["id"] not in alone} - {""}
+    assert (
+        held("doc") == {row["id"] for row in data if row["id"] in alone and row["doc"] not in seen} != alone
+    )
+
+
+def test_the_copy_of_a_row_that_moves_to_dev_moves_too(project):
+    first = project.setup(rows(20), dataset={"holdout": 0.5}).run("--split", "holdout").data["examples"]
+    held = {example["id"] for example in first}
+    data = [row | {"doc": "" if row["id"] in held - {first[0]["id"]} else "seen"} for row in rows(20)]
+    data.append(data[int(first[0]["id"])] | {"id": "copy", "doc": "other"})
+    dev = project.setup(data, dataset={"holdout": 0.5, "group": "doc"}).run().data["examples"]
+    assert dev[-1]["id"] == "copy"

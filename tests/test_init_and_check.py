@@ -4,6 +4,8 @@ import pytest
 import yaml
 from support.project import rows
 
+import evalrun
+
 SHEET = "Export\n\nID;Customer message;Category;Notes\n" + "".join(
     f"{at};{label.strip().lower()} is what this message says {at};{label};\n"
     for at, label in enumerate(["no", "1.10", "No ", "no", "1.10"])
@@ -82,12 +84,12 @@ def test_check_reports_on_the_dataset_with_no_call_and_no_key(project, api):
     assert ran.code == 0
     assert not api.requests
     for phrase in (
-        "a 41 97.6%",
+        "a 40 97.6%",
         "Baseline: 0.976",
         "Duplicate inputs",
         "different labels",
         "data.csv:42, 43",
-        "is data.csv:5",
+        "left out of the measures: data.csv:5",
     ):
         assert phrase in ran.said
     assert "it is met: b (1 row, needs 0.8). Add rows." in ran.said
@@ -122,3 +124,22 @@ def test_init_reads_common_exports(project, name, content):
 def test_init_refuses_a_file_with_no_header(project):
     project.write("d.csv", "a good thing,yes\na bad thing,no\na fine thing,yes\nan awful thing,no\n")
     assert project.cli("init", "d.csv").refused("header row")
+
+
+@pytest.mark.parametrize("common", [99, 98, 999])
+def test_a_constant_answer_fails_the_gate_that_init_writes(project, common):
+    project.write(
+        "data.csv", [{"text": f"t{row}", "label": "ab"[row == common]} for row in range(common + 1)]
+    )
+    assert project.cli("init", "data.csv").code == 0
+    assert evalrun.run("evalrun.yaml", classifier=lambda text: "a").exit_code == 1
+    assert evalrun.run("evalrun.yaml", classifier=lambda text: "ab"[text == f"t{common}"]).exit_code == 0
+
+
+def test_two_texts_that_swap_columns_are_not_duplicates(project):
+    data = [{"p": p, "h": h, "label": label, "prediction": label} for p, h, label in ("xya", "yxb")]
+    project.setup(data, dataset={"input": ["p", "h"], "id": None})
+    said = project.cli("check").said
+    assert "Duplicate" not in said
+    assert "Equal inputs" not in said
+    assert "clusters" not in project.run().data["details"]

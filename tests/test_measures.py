@@ -80,7 +80,8 @@ def test_multi_label(project, seed):
         MultiLabelBinarizer(classes=labels).fit_transform,
     )
     wanted = per_label(binary(true), binary(said), labels) | {
-        "pass_rate": sk.accuracy_score(binary(true), binary(said))
+        "pass_rate": sk.accuracy_score(binary(true), binary(said)),
+        "micro_f1": sk.f1_score(binary(true), binary(said), average="micro"),
     }
     assert {name: found[name] for name in wanted} == pytest.approx(wanted, abs=1e-12)
 
@@ -133,3 +134,43 @@ def test_slices_break_the_headline_down_and_can_be_gated(project):
         "slice.lang.de": (0.5, False),
     }
     assert project.run("--set", "thresholds.slice.lang.fr=0.5").refused("no such measure")
+
+
+@SEEDS
+def test_a_label_given_to_a_row_out_of_scope_counts_against_its_precision_and_confidence(project, seed):
+    labels, data = random_rows(seed)
+    *in_scope, reject = labels
+    for row in data:
+        if row["prediction"]["label"] == reject:
+            del row["prediction"]["confidence"]
+    true, said = [row["label"] for row in data], [row["prediction"]["label"] for row in data]
+    answered = [row for row in data if "confidence" in row["prediction"]]
+    right = [row["label"] == row["prediction"]["label"] for row in answered]
+    stated = [row["prediction"]["confidence"] for row in answered]
+    wanted = per_label(true, said, in_scope, labels=in_scope)
+    wanted |= {"auroc": sk.roc_auc_score(right, stated), "brier": sk.brier_score_loss(right, stated)}
+    found = measured(project, data, classifier={"labels": in_scope, "reject_label": reject})
+    assert {name: found[name] for name in wanted} == pytest.approx(wanted, abs=1e-12)
+
+
+def test_other_acceptable_labels_give_no_credit_for_agreement_by_chance(project):
+    def agreement(answer, share_disputed):
+        generator = random.Random(0)
+        data = []
+        for row in range(2000):
+            label = generator.choice("ab")
+            also = "a;b" if generator.random() < share_disputed else ""
+            said = answer(label, also, generator)
+            data.append({"id": row, "text": f"t{row}", "label": label, "also": also, "prediction": said})
+        found = measured(project, data, dataset={"also_accept": "also"})
+        return found["kappa"], found["mcc"]
+
+    assert agreement(lambda label, also, generator: "a", 1) == (None, None)
+    assert agreement(lambda label, also, generator: "a", 0.5) == (pytest.approx(0, abs=1e-9), None)
+    assert agreement(lambda label, also, generator: generator.choice("ab"), 0.5) == pytest.approx(
+        (0, 0), abs=0.06
+    )
+    assert agreement(lambda label, also, generator: label, 0.5) == pytest.approx((1, 1))
+    assert agreement(lambda label, also, generator: "a" if also else label, 0.2) == pytest.approx(
+        (1, 1), abs=0.02
+    )

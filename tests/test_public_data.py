@@ -5,6 +5,7 @@ import csv
 import json
 
 import pytest
+from sklearn import metrics as sk
 from support.project import SHARED, need
 from support.server import Raw
 
@@ -78,6 +79,32 @@ def test_clinc150_with_rejection(project, embeddings):
     )
     assert ran.values["accuracy"] > 0.5
     assert ran.values["rejection_recall"] > 0.5 > ran.values["false_rejection_rate"]
+    examples = ran.data["examples"]
+    true, said = ([one[side]["label"] for one in examples] for side in ("expected", "output"))
+    answered = [one for one in examples if "confidence" in one]
+    wanted = {
+        "macro_precision": sk.precision_score(true, said, labels=labels, average="macro"),
+        "auroc": sk.roc_auc_score(
+            [one["passed"] for one in answered], [one["confidence"] for one in answered]
+        ),
+    }
+    print(wanted, ran.data["details"]["confidence"]["coverage"][-1])
+    assert {name: ran.values[name] for name in wanted} == pytest.approx(wanted)
+    surest = [one["passed"] for one in answered if one["confidence"] >= 0.99]
+    assert ran.data["details"]["confidence"]["coverage"][-1]["accuracy"] == pytest.approx(
+        sum(surest) / len(surest)
+    )
+
+
+def test_an_empty_answer_on_nlupp_slots_is_shown_beside_its_baseline(project):
+    data = [
+        {"id": row["id"], "text": row["text"], "label": {"slots": row["expected"]["slots"]}, "prediction": {}}
+        for row in read_lines("nlupp-hotels.jsonl")
+    ]
+    schema = {"properties": {"slots": {"type": "object"}}}
+    said = project.setup(data, file="data.jsonl", classifier={"schema": schema}).run().said
+    assert "score 0.468" in said
+    assert "baseline 0.468 (an empty answer)" in said
 
 
 CORRUPTIONS = {

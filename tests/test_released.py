@@ -66,3 +66,39 @@ def test_cached_replies_are_still_found(released, variant):
     vendors = {"ANTHROPIC_BASE_URL": None, "OPENAI_BASE_URL": None}  # a key covers the server's address
     ran = released.cli("run", "--dry-run", "--variant", variant, **vendors)
     assert "Calls needed: 0 " in ran.said
+
+
+@pytest.fixture
+def extractor(project):
+    """The project of `run-format-1-extraction.json`, with that file as its reference."""
+    text = (STORED / "run-format-1-extraction.json").read_text("utf-8")
+    project.write("old.json", text)
+    stored = json.loads(text)
+    data = [
+        one["input"] | {"label": one["expected"], "prediction": one["output"]} for one in stored["examples"]
+    ]
+    schema = stored["config"]["settings"]["classifier"]["schema"]
+    return project.setup(
+        data, file="x.jsonl", name="x.yaml", dataset={"id": None}, classifier={"schema": schema}
+    )
+
+
+def test_a_reference_under_the_old_scoring_is_rescored_for_a_run(extractor):
+    ran = extractor.run("x.yaml", "--against", "old.json")
+    comparison = ran.data["comparison"]
+    assert (ran.code, comparison["paired"], comparison["delta"]["score"]["value"]) == (0, 3, 0)
+    assert (
+        comparison["delta"]["score"]["before"] != reading.read(extractor.folder / "old.json").headline.value
+    )
+    assert "its saved answers were rescored" in ran.said
+
+
+def test_compare_refuses_the_old_scoring_with_a_command_that_mends_it(extractor):
+    extractor.run("x.yaml", to="new.json")
+    refused = extractor.cli("compare", "old.json", "new.json")
+    assert refused.code == 3
+    assert extractor.cli("compare", "new.json", "old.json").code == 3
+    command = refused.last.split("`")[1]
+    assert command == "evalrun rescore old.json x.yaml --json rescored.json"
+    assert extractor.cli(*command.split()[1:]).code == 0
+    assert extractor.cli("compare", "rescored.json", "new.json").code == 0

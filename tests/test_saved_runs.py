@@ -147,3 +147,14 @@ def test_a_sweep_fetches_its_dataset_once(project, api):
     project.setup(dataset={"path": None, "url": f"{api.url}/rows"}, variants=variants)
     assert len(project.json("sweep").data["variants"]) == 4
     assert len(api.requests) == 1
+
+
+def test_a_sweep_ranks_a_narrow_pass_but_says_what_would_confirm_it(project, api):
+    ran = sweeping(project, api, 0.97).json("sweep")
+    assert (ran.code, ran.data["best"], ran.data["cheapest"]) == (0, "base", None)
+    assert [row["status"] for row in ran.data["variants"]] == ["passed", "passed", "failed", "passed"]
+    assert "small passes, but with 4 variants tried that could be luck in accuracy" in ran.said
+    assert "evalrun run evalrun.yaml --variant small" in ran.said
+    assert project.json("sweep", "--set", "thresholds.accuracy=0.93").data["cheapest"] == "base"
+    sampled = project.json("sweep", "--limit", 10)
+    assert (sampled.code, sampled.data["cheapest"], len(sampled.data["variants"])) == (3, None, 4)

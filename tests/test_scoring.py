@@ -230,18 +230,20 @@ def test_whole_example_metrics(project):
     )
     metrics = [{"name": name, "function": f"user.py:{name}"} for name in ("quality", "flag")]
     ran = project.setup(
-        rows(3, 1), metrics=metrics, thresholds={"quality.length": 5, "quality.typo": 0}
+        rows(3, 1), metrics=metrics, thresholds={"quality.typo": {"min": 0}, "flag": 0.25}
     ).run()
     wanted = {
         "quality": 0.375,
         "quality.pass_rate": 0.5,
-        "quality.length": 21 / 4,
+        "quality.length": None,
         "flag": 0.25,
         "quality.typo": None,
     }
     assert ran.values.items() >= wanted.items()
     assert [error["kind"] for error in ran.errors] == ["metric"]
     assert ran.last == "FAILED: 1 of 2 thresholds missed: quality.typo"
+    project.setup(rows(3, 1), metrics=metrics[:1], thresholds={"quality.length": {"min": 7}})
+    assert project.run().last == "PASSED: 1 of 1 threshold held"
 
 
 @pytest.mark.parametrize("user", ["evaluator", "provider"])

@@ -68,7 +68,7 @@ def test_scores_agree_with_scipys_bootstrap_and_sign_flips():
 
 
 def test_the_detectable_change_is_found_about_four_times_in_five():
-    drop, generator = paired.detectable({1: 50, -1: 50, 0: 900}, 0.05), numpy.random.default_rng(2)
+    drop, generator = paired.detectable({1: 50, -1: 50, 0: 900}, 1000, 0.05), numpy.random.default_rng(2)
     draws = generator.multinomial(1000, [0.05 - drop / 2, 0.05 + drop / 2, 0.9], 2000)
     assert 0.75 < numpy.mean([paired.mid_p(gains, losses) <= 0.05 for gains, losses, _ in draws]) < 0.85
 
@@ -132,3 +132,13 @@ def test_the_t_point(freedom):
 def test_the_t_interval(values):
     wanted = stats.ttest_1samp(values, 0).confidence_interval()
     assert means.t_interval(Counter(values)) == pytest.approx(wanted, abs=1e-4 * (wanted.high - wanted.low))
+
+
+@given(st.lists(st.integers(0, 14), max_size=40))
+def test_tarones_level_is_the_laxest_that_bonferroni_allows_over_the_tests_that_can_reach_it(changed):
+    lowest = [paired.lowest_p({-1: rows}) for rows in changed]
+    assert lowest == pytest.approx([stats.binom.pmf(0, rows, 0.5) / 2 for rows in changed])
+    tests = round(0.025 / paired.tarone_level(lowest, 0.025))
+    testable = [numpy.sum(numpy.array(lowest) <= 0.025 / k) for k in range(1, tests + 1)]
+    assert testable[-1] <= tests
+    assert all(number > k for k, number in enumerate(testable[:-1], 1))

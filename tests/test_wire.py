@@ -145,7 +145,7 @@ def test_only_a_long_shared_prefix_is_marked_for_prompt_caching(project, api, sy
 
 
 def test_confidence_from_the_labels_tokens(project, api):
-    pieces = [('{"', -1), ("label", -1), ('":"', -1), ("go", -0.1), ("od", -0.2), ('"}', -1)]
+    pieces = [('{"', -1), ("label", -1), ('":"', -1), ("go", -0.1), ("od", -0.2), ('"}', 0)]
     tokens = [{"token": text, "logprob": logprob, "bytes": list(text.encode())} for text, logprob in pieces]
     api.answer = lambda call: Said('{"label":"good"}', tokens=tokens)
     classifier = {"labels": ["good", "bad"], "confidence": "logprobs", "params": {"reasoning_effort": "none"}}
@@ -241,3 +241,17 @@ def test_a_login_in_the_url_is_sent_as_basic_auth_and_never_stored(project, api)
     assert api.calls[0].headers["authorization"] == "Basic " + base64.b64encode(b"me:pass@word-1").decode()
     (project.folder / "evalrun.yaml").unlink()
     assert b"word-1" not in project.everything_stored()
+
+
+def test_the_closing_quote_tells_a_label_from_one_that_it_begins(project, api):
+    pieces = [('{"label":"', 0), ("card", math.log(0.99)), ('"', math.log(0.5 / 0.99)), ("}", -1)]
+    api.answer = lambda call: Said(
+        '{"label":"card"}', tokens=[{"token": text, "logprob": p} for text, p in pieces]
+    )
+    classifier = {
+        "labels": ["card", "card_lost"],
+        "confidence": "logprobs",
+        "params": {"reasoning_effort": "none"},
+    }
+    ran = project.setup(rows(1, 0, ["card"]), "openai", classifier=classifier).run()
+    assert ran.data["examples"][0]["confidence"] == pytest.approx(0.5)

@@ -45,7 +45,7 @@ Against = Annotated[
 ]
 Require = Annotated[
     str | None,
-    Option("--require", metavar="RULE", help="not-worse (default), better, or such as within:0.02."),
+    Option("--require", metavar="RULE", help="not-worse (default), better, strict, or such as within:0.02."),
 ]
 
 

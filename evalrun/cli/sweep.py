@@ -30,7 +30,7 @@ def sweep(
     junit: flags.Junit = None,
     csv: flags.Csv = None,
 ) -> None:
-    """Run the base and each variant, and name the cheapest that passes."""
+    """Run the base and each variant, and name the cheapest that is shown to pass."""
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
     options = RunOptions(
         overrides=flags.overrides(assignments, None, concurrency, max_errors),

@@ -19,7 +19,7 @@ _ZERO_WIDTH_SPACE = "\u200b"
 
 
 def match(value: Any, options: list[Any], *, loose: bool) -> Any:
-    """The option that `value` spells, letter case aside. None if it spells none, or could be several.
+    """The option that `value` spells, case and Unicode form aside. None if it spells none, or several.
 
     `loose` also allows for what spreadsheets do: stray spaces, and `010` or `true` stored as 10 or TRUE.
     """
@@ -30,11 +30,15 @@ def match(value: Any, options: list[Any], *, loose: bool) -> Any:
     if loose:
         return _match_loosely(value, options)
     if isinstance(value, str):
-        wanted = value.casefold()
-        found = [option for option in options if isinstance(option, str) and option.casefold() == wanted]
+        wanted = _caseless(value)
+        found = [option for option in options if isinstance(option, str) and _caseless(option) == wanted]
     else:
         found = [option for option in options if same(option, value)]
     return found[0] if len(found) == 1 else None
+
+
+def _caseless(text: str) -> str:
+    return unicodedata.normalize("NFD", text).casefold()
 
 
 def _match_loosely(value: Any, options: list[Any]) -> Any:

@@ -38,6 +38,7 @@ class DatasetSettings(Keys):
     id: str | None = key(None, "The column of unique ids. Default: derived from the input.")
     also_accept: str | None = key(None, "A column of other labels that count as right.")
     slices: Names = key([], "Columns to break the headline measure down by.")
+    group: str | None = key(None, "A column that names rows which move together, such as a document's pages.")
     holdout: float | None = key(None, "The share of rows to keep back, by a hash of their input.", gt=0, lt=1)
     split_column: str | None = key(None, "A column of `dev` and `holdout`, in place of `holdout`.")
 
@@ -90,7 +91,8 @@ class ClassifierSettings(ProviderOptions):
 
 class EvaluatorSettings(Keys):
     type: (
-        Literal["exact", "contains", "regex", "levenshtein", "numeric", "text_similarity", "judge"] | None
+        Literal["exact", "contains", "regex", "levenshtein", "numeric", "date", "text_similarity", "judge"]
+        | None
     ) = key(None, "A built-in evaluator. Default: inherited, and at the top `exact`.")
     custom: Code = key(None, "Your own evaluator class, as `file.py:Name`.", alias="class")
     config: Data = key({}, "The evaluator's options.")

@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import contextlib
+import functools
 import hashlib
 import importlib
 import importlib.machinery
@@ -63,7 +64,7 @@ def describe(reference: Reference, folder: Path) -> dict[str, str]:
         source = read_bytes(path, MAX_CONFIG_BYTES) if path else b""
     else:
         name = getattr(reference, "__qualname__", type(reference).__name__)
-        source = _object_source(reference, name)
+        source = _object_source(reference, name) + _bound_values(reference)
     source = source.replace(b"\r\n", b"\n")
     return {"name": name, "source": hashlib.sha256(source).hexdigest()[:12]}
 
@@ -76,6 +77,17 @@ def _object_source(function: Callable[..., Any], name: str) -> bytes:
         module_source = inspect.getsource(sys.modules[function.__module__])
         source += _needed_by(name, module_source).encode()
     return source
+
+
+def _bound_values(function: Callable[..., Any]) -> bytes:
+    """The constants that tell one factory's closures, or one function's partials, apart."""
+    values: list[Any] = []
+    if isinstance(function, functools.partial):
+        values += [*function.args, *function.keywords.values()]
+    for cell in getattr(function, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # the variable is not set yet
+            values.append(cell.cell_contents)
+    return "".join(repr(value) for value in values if isinstance(value, str | int | float | Path)).encode()
 
 
 def _needed_by(name: str, module_source: str) -> str:

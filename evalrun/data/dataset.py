@@ -62,7 +62,9 @@ def load_shots(config: Config) -> Dataset:
 
 def _columns(settings: DatasetSettings, answer_columns: str | dict[str, str] | None) -> list[str]:
     columns = [*settings.input, *columns_of(settings.expected), *columns_of(answer_columns), *settings.slices]
-    columns += [name for name in (settings.id, settings.also_accept, settings.split_column) if name]
+    columns += [
+        name for name in (settings.id, settings.also_accept, settings.group, settings.split_column) if name
+    ]
     return list(dict.fromkeys(columns))
 
 

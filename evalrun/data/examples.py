@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from evalrun.config.load import Config
 from evalrun.config.settings import DatasetSettings
-from evalrun.core.errors import Problems, UsageError
+from evalrun.core.errors import Problems, UsageError, count
 from evalrun.core.jsontext import as_text, digest
 from evalrun.core.schemas import Shape
-from evalrun.data import cells
+from evalrun.data import cells, clusters
 from evalrun.data.answer_cells import AnswerCells
 from evalrun.data.cells import BadCell, is_blank
 from evalrun.data.selection import held_out, input_key
@@ -47,15 +47,33 @@ def read_examples(
     answer_columns: str | dict[str, str] | None,
     problems: Problems,
 ) -> Dataset:
-    dataset = _Reader(file, config, settings, answer_columns).read(problems)
+    reader = _Reader(file, config, settings, answer_columns)
+    dataset = reader.read(problems)
     _check_labels(dataset, config.output.label_field, problems)
     problems.check()
     if not dataset.examples:
         raise UsageError(f"{dataset.name}: has no rows. Add at least one example.")
     if all(is_blank(value) for example in dataset.examples for value in example.input.values()):
         raise UsageError(f"{dataset.name}: every row's input is empty. Check dataset.input.")
+    dataset = dataset._replace(examples=clusters.clustered(dataset.examples, reader.groups))
+    if settings.group:
+        dataset = _with_whole_groups(dataset, settings, reader.groups)
     _conceal_slices(dataset, settings)
     return dataset
+
+
+def _with_whole_groups(dataset: Dataset, settings: DatasetSettings, groups: list[str | None]) -> Dataset:
+    # A share keeps equal inputs together too, so the copies of a row that moves must follow it.
+    together = [example.cluster for example in dataset.examples] if settings.holdout else groups
+    holdout = clusters.keeping_together(dataset.holdout, together)
+    moved = sum(dataset.holdout) - sum(holdout)
+    if not moved:
+        return dataset
+    note = (
+        f"A group with any dev row is dev, which moves {count(moved, 'row')} out of the holdout and leaves "
+        f"{sum(holdout):,}. To hold out whole groups, mark them in a dataset.split_column."
+    )
+    return dataset._replace(holdout=holdout, notes=[*dataset.notes, note])
 
 
 def _check_labels(dataset: Dataset, label_field: str | None, problems: Problems) -> None:
@@ -101,6 +119,7 @@ class _Reader:
         self.recorded = self._answer_cells(answer_columns, recorded=True) if answer_columns else None
         self.id_lines: dict[str, int] = {}
         self.copies: Counter[str] = Counter()
+        self.groups: list[str | None] = []  # of each example, if the config names a column
 
     def _answer_cells(self, columns: str | dict[str, str], *, recorded: bool) -> AnswerCells:
         return AnswerCells(self.output, columns, self.marks, recorded=recorded, textual=self.file.textual)
@@ -128,6 +147,8 @@ class _Reader:
             dataset.examples.append(example)
             dataset.numbers.append(number)
             dataset.holdout.append(held)
+            if self.settings.group:
+                self.groups.append(_name_in(row.get(self.settings.group)))
             if self.recorded:
                 dataset.recorded.append(self.recorded.read(row))
         return dataset
@@ -188,13 +209,11 @@ class _Reader:
         column = self.settings.id
         if not column:
             return self._derived_id(given)
-        value = row.get(column)
-        if is_blank(value):
+        name = _name_in(row.get(column))
+        if name is None:
             raise BadCell(f"has no '{column}'. Give the row an id.")
         if held and find(column, given):  # an id is shown even for a holdout row, so it must not be its input
             return self._derived_id(given)
-        is_whole = isinstance(value, float) and value.is_integer()
-        name = as_text(int(row[column]) if is_whole else cells.spelt(value)).strip()
         first = self.id_lines.setdefault(name, number)
         if first != number:
             raise BadCell(f"the id '{name}' is also at {self.file.where(first)}. Give each row its own.")
@@ -219,6 +238,14 @@ class _Reader:
             value = "(blank)" if is_blank(cell) else as_text(cells.spelt(cell)).strip()
             names.append(_slice_name(column, value))
         return tuple(names)
+
+
+def _name_in(cell: Any) -> str | None:
+    """An id or a group's name, as it was typed. A spreadsheet may have stored 7 as 7.0."""
+    if is_blank(cell):
+        return None
+    is_whole = isinstance(cell, float) and cell.is_integer()
+    return as_text(int(cell) if is_whole else cells.spelt(cell)).strip()
 
 
 def _decimal_marks(values: Iterable[Any]) -> set[str]:

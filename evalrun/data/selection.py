@@ -7,8 +7,13 @@ from evalrun.core.jsontext import as_text, digest
 from evalrun.records import Example, Json
 
 
+def same_input_key(given: Json) -> tuple[str, ...]:
+    """Equal for inputs that differ only in letter case or spacing. Two texts that swap columns differ."""
+    return tuple(fold(as_text(given[column])) for column in sorted(given))
+
+
 def input_key(given: Json) -> str:
-    """A hash that is equal for inputs that differ only in letter case, spacing or their columns' names."""
+    """A hash that places a row in a split or a shard. No change to the columns' names or order moves it."""
     return digest(sorted(fold(as_text(value)) for value in given.values()))
 
 

@@ -9,7 +9,8 @@ from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import as_text
 from evalrun.core.schemas import Shape
 from evalrun.data.examples import Dataset
-from evalrun.records import Json, Task
+from evalrun.records import Example, Json, Task
+from evalrun.records.task import SCORING
 
 SCHEMA_DEPTH = 8  # cuts off a recursive schema
 
@@ -20,8 +21,12 @@ class Survey(NamedTuple):
     gold: dict[str, set[str]]  # the labels in use, at the label field and at each multi-label one
     slices: dict[str, set[str]]  # the names of each column's slices
     known: set[str]  # the paths in the schema or in the dev rows
+    empty: set[str]  # the paths that the expected answers name, but never with a value
 
     def reported_path(self, path: str) -> str:
+        for parent in self.empty:
+            if path.startswith(f"{parent}."):
+                return parent
         return _reported_path(path, self.known)
 
 
@@ -40,17 +45,19 @@ def assume(config: Config) -> Survey:
     labels = {output.label_field or "": task.labels, **task.multi_labels}
     gold = {path: set(names) for path, names in labels.items()}
     paths = {path for path, _ in output.shape.paths()}
-    return Survey(task, leaves=paths, gold=gold, slices={}, known=paths)
+    return Survey(task, leaves=paths, gold=gold, slices={}, known=paths, empty=set())
 
 
 def survey(config: Config, dataset: Dataset) -> Survey:
     answers = _distinct_answers(dataset)
     task = _task_of(config, [expected for expected, _ in answers])
+    named = set()
     leaves = set()
     gold = defaultdict(set)
     known = {path for path, _ in config.output.shape.paths()}
     for expected, held in answers:
         for path, value in _walk(expected, ""):
+            named.add(path)
             if not held:
                 known.add(path)
             if value is not None and not isinstance(value, dict | list):
@@ -58,7 +65,21 @@ def survey(config: Config, dataset: Dataset) -> Survey:
                 if path == task.label_field or path in task.multi_labels:
                     gold[path].add(as_text(value))
     reported = {_reported_path(leaf, known) for leaf in leaves}
-    return Survey(task, reported, gold, _slices(config, dataset, task), known)
+    empty = _always_empty(named & known, leaves, task)
+    return Survey(task, reported, gold, _slices(config, dataset, task), known, empty)
+
+
+def _lineage(path: str) -> list[str]:
+    """A path's parents, and then the path."""
+    steps = path.split(".")
+    return [".".join(steps[:depth]) for depth in range(1, len(steps) + 1)]
+
+
+def _always_empty(named: set[str], leaves: set[str], task: Task) -> set[str]:
+    """The topmost of the scored paths that have no value at or beneath them in any row."""
+    filled = {path for leaf in leaves for path in _lineage(leaf)}
+    empty = {path for path in named - filled if set(_lineage(path)) & set(task.fields)}
+    return {path for path in empty if empty.isdisjoint(_lineage(path)[:-1])}
 
 
 def _distinct_answers(dataset: Dataset) -> list[tuple[Json, bool]]:
@@ -82,21 +103,26 @@ def _walk(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 
 def _slices(config: Config, dataset: Dataset, task: Task) -> dict[str, set[str]]:
-    # The headline leaves out the rows that expect rejection, so they make no slice.
+    # Accuracy leaves out the rows that expect rejection, so they make no slice of it.
+    def counts(example: Example) -> bool:
+        return not (task.label_leads and task.expects_rejection(example))
+
     return {
-        column: {one.slices[index] for one in dataset.examples if not task.expects_rejection(one)}
+        column: {example.slices[index] for example in dataset.examples if counts(example)}
         for index, column in enumerate(config.dataset.slices)
     }
 
 
 def _task_of(config: Config, answers: list[Json]) -> Task:
-    """Only the fields that some row has a value for are scored."""
+    """The fields that the expected answers name are scored, even one that is null on every row."""
     source = config.source
     output = config.output
     given = {name for expected in answers for name, value in expected.items() if value is not None}
     if not given:
         raise UsageError(f"{source.where('dataset', 'expected')}: no row has a value to score. Fill some in.")
-    fields = [name for name in output.shape.names if name in given] + sorted(given - set(output.shape.names))
+    # No row can expect there to be no confidence, so a blank column of those is simply unused.
+    named = given | {name for expected in answers for name in expected if name != output.confidence_field}
+    fields = [name for name in output.shape.names if name in named] + sorted(named - set(output.shape.names))
     if output.label_field in given:
         return _task(config, fields, output.label_field)
     fix = "needs expected labels. Add them, or remove it."
@@ -120,7 +146,22 @@ def _task(config: Config, fields: list[str], label_field: str | None) -> Task:
         multi_labels=multi_labels,
         metrics=[metric.name for metric in config.settings.metrics if metric.function],
         repeats=config.run.repeats,
+        scoring=SCORING,
+        beyond_label=any(name not in (label_field, output.confidence_field) for name in fields),
+        single_valued=tuple(
+            path for name in fields for path in _single_valued(output.shape.child(name), name, SCHEMA_DEPTH)
+        ),
     )
+
+
+def _single_valued(shape: Shape | None, path: str, depth: int) -> Iterator[str]:
+    """The paths, at or beneath this one, that are in no list and cannot hold one."""
+    if shape is None or not depth or "array" in shape.types:
+        return
+    if shape.enum or (shape.types and "object" not in shape.types):
+        yield path
+    for name in shape.names:
+        yield from _single_valued(shape.child(name), f"{path}.{name}", depth - 1)
 
 
 def _multi_labels(shape: Shape | None, path: str, depth: int) -> dict[str, list[str]]:

@@ -3,17 +3,15 @@
 from evalrun.calls.caller import Caller
 from evalrun.config.load import Config
 from evalrun.core import schemas
-from evalrun.core.errors import Problems, UsageError, count
+from evalrun.core.errors import Problems, UsageError
 from evalrun.data.examples import Dataset
-from evalrun.data.selection import input_key
+from evalrun.data.selection import same_input_key
 from evalrun.engine.options import RunOptions
 from evalrun.evaluators.scorer import Scorer
 from evalrun.measures import catalog, execution
 from evalrun.providers.provider import AnyProvider
 from evalrun.providers.registry import PROVIDERS
 from evalrun.records import Setup
-
-SHOWN_OVERLAPS = 5
 
 
 def check_rows(
@@ -37,28 +35,23 @@ def check_rows(
     return unasked
 
 
-def check_shots(dataset: Dataset, shots: Dataset, problems: Problems) -> list[str]:
-    """A few-shot example in the holdout is a problem. Returns a note on any that are in the dataset."""
+def check_shots(dataset: Dataset, shots: Dataset, problems: Problems) -> set[int]:
+    """A few-shot example in the holdout is a problem. Returns the rows that are also few-shot examples."""
     if not shots.examples:
-        return []
-    by_input = {input_key(shot.input): shot for shot in shots.examples}
-    overlaps = []
+        return set()
+    by_input = {same_input_key(shot.input): shot for shot in shots.examples}
+    given_away = set()
     for example in dataset.examples:
-        shot = by_input.get(input_key(example.input))
+        shot = by_input.get(same_input_key(example.input))
         if shot is None:
             continue
-        overlaps.append(f"{shots.where(shot)} is {dataset.where(example)}")
+        given_away.add(example.row)
         if dataset.holdout[example.row]:
             problems.append(
                 f"{shots.where(shot)}: this few-shot example is in the holdout, "
                 f"at {dataset.where(example)}. Use another."
             )
-    if not overlaps:
-        return []
-    return [
-        f"The few-shot examples give away the answer to {count(len(overlaps), 'row')}, "
-        f"which flatters the score: {'; '.join(overlaps[:SHOWN_OVERLAPS])}."
-    ]
+    return given_away
 
 
 def check_spending(setup: Setup, options: RunOptions, provider: AnyProvider, caller: Caller) -> None:

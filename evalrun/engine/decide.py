@@ -4,24 +4,28 @@ from datetime import UTC, datetime
 
 from evalrun.core.files import home
 from evalrun.engine.options import RunOptions
+from evalrun.measures.evidence import Evidence
 from evalrun.measures.measure import measure
 from evalrun.records import Results, Setup
 from evalrun.store import saved
 from evalrun.store.concealing import as_shown
 from evalrun.verdict import gate
-from evalrun.verdict.compare import Candidate, compare
+from evalrun.verdict.compare import compare
 from evalrun.verdict.findings import findings
 from evalrun.verdict.outcomes import Verdict
+from evalrun.verdict.pairing import Candidate
 from evalrun.verdict.run import Run
 
 
 def decide(setup: Setup, results: Results, reference: Run | None, requirement: str) -> Run:
     run_id = saved.new_id()
-    measures = measure(setup, results.examples)
+    evidence = Evidence.of(setup.task, results.examples)
+    measures = measure(setup, evidence)
     stop = gate.reason_for_no_verdict(setup, results)
     partial = setup.shard is not None
     complete = stop is None and not partial
-    thresholds = gate.apply_thresholds(setup, results, measures, complete=complete)
+    thresholds = gate.apply_thresholds(setup, results, evidence, measures, complete=complete)
+    unsettled = gate.why_unsettled(thresholds, results, evidence) if complete else None
     comparison = None
     if reference is not None:
         candidate = Candidate(
@@ -35,7 +39,7 @@ def decide(setup: Setup, results: Results, reference: Run | None, requirement: s
         setup=setup,
         log=results.log,
         measures=measures,
-        decision=Verdict(stop, partial, thresholds, comparison, remarks),
+        decision=Verdict(stop, partial, thresholds, comparison, remarks, unsettled),
         examples=results.examples,
         concealed=results.concealed,
     )

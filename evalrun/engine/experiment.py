@@ -10,7 +10,7 @@ from evalrun.engine.logbook import futile_comparison
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan, Purpose, make_plan
 from evalrun.engine.predict import predict_and_score
-from evalrun.engine.rescore import score_again
+from evalrun.engine.rescore import score_again, with_todays_scoring
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import Results
 from evalrun.verdict.run import Run
@@ -50,6 +50,7 @@ class Experiment:
 
     def run(self, plan: Plan) -> Run:
         """Asks for each answer and scores it, then decides and saves the run."""
+        plan = with_todays_scoring(plan)
         spends = plan.judged or plan.provider.capabilities.spending != "none"
         if spends and (nothing := futile_comparison(plan)):
             return self._conclude(plan, nothing, reference=None)
@@ -57,6 +58,7 @@ class Experiment:
 
     def rescore(self, plan: Plan, earlier: Run) -> Run:
         """The same for a saved run's answers. Only a judge can spend anything."""
+        plan = with_todays_scoring(plan)
         if plan.judged and (nothing := futile_comparison(plan)):
             return self._conclude(plan, nothing, reference=None)
         return self._conclude(plan, score_again(plan, earlier), plan.reference)

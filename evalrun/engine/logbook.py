@@ -1,10 +1,11 @@
 """The parts of a run's log that predicting and rescoring share."""
 
+from evalrun.core.jsontext import digest
 from evalrun.data.selection import input_key
 from evalrun.engine.plan import Plan
-from evalrun.records import Counts, DevScore, HoldoutUse, Result, Results, RunLog, Setup, Stop
+from evalrun.records import Counts, DevScore, HoldoutUse, Result, Results, RunLog, Setup, Stop, Task
 from evalrun.store import holdout, saved
-from evalrun.verdict import compare
+from evalrun.verdict import pairing
 from evalrun.verdict.run import Summary
 
 
@@ -20,6 +21,7 @@ def counts_of(plan: Plan, results: list[Result], *, planned: int) -> Counts:
         retries=traffic.retries,
         examples=len(results),
         errors=sum(result.error is not None for result in results),
+        given_away=len(plan.selection.given_away),
     )
 
 
@@ -28,7 +30,7 @@ def futile_comparison(plan: Plan) -> Results | None:
     if plan.reference is None:
         return None
     selection = plan.selection
-    reason = compare.obstacle(plan.reference, plan.setup, selection.examples, sampled=bool(selection.sample))
+    reason = pairing.obstacle(plan.reference, plan.setup, selection.examples, sampled=bool(selection.sample))
     if reason is None:
         return None
     log = RunLog(
@@ -38,17 +40,32 @@ def futile_comparison(plan: Plan) -> Results | None:
         spend=plan.caller.spend(),
         holdout=None,
         notes=plan.notes,
+        given_away=selection.given_away,
     )
     return Results([], log, Stop("comparison", f"{reason}. Nothing was called."))
 
 
-def record_holdout_use(plan: Plan) -> HoldoutUse | None:
-    """Called before the first call, so that a try that is abandoned counts too."""
+def record_holdout_use(plan: Plan, results: list[Result] | None = None) -> HoldoutUse | None:
+    """Called before the first call, so that a try that is abandoned counts too.
+
+    Called again with the `results` of a classifier that only its answers can tell from another.
+    """
     if plan.setup.split != "holdout":
         return None
     dataset = plan.dataset
     keys = {input_key(example.input) for example in dataset.examples if dataset.holdout[example.row]}
-    return HoldoutUse(holdout.record_try(keys, plan.setup.config.classifier), _dev_score(plan.setup))
+    answers = None if results is None else _answers(plan.setup.task, results)
+    tried = holdout.record_try(keys, plan.setup.config.classifier, answers)
+    return HoldoutUse(tried, _dev_score(plan.setup))
+
+
+def _answers(task: Task, results: list[Result]) -> holdout.Answers:
+    """Of the first repeat, and only of what is scored."""
+    said = {}
+    for result in results:
+        output = result.attempts[0].prediction.output or {}
+        said[result.id] = [output.get(name) for name in sorted(task.fields)]
+    return holdout.Answers(asked=digest(sorted(said)), said=digest(said))
 
 
 def _dev_score(setup: Setup) -> DevScore | None:

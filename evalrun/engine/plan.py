@@ -81,12 +81,12 @@ def make_plan(
     if purpose != "preview":
         problems.extend(f"{source.name}: {reason}" for reason in caller.missing_credentials)
     unasked = checks.check_rows(config, rows.dataset, provider, scorer, problems)
-    shot_notes = checks.check_shots(rows.dataset, rows.shots, problems)
+    given_away = checks.check_shots(rows.dataset, rows.shots, problems)
     problems.check()
     assert provider is not None  # or a missing key would have been a problem
 
     # Then, what this run will do.
-    selection = select(config, rows.dataset, options)
+    selection = select(config, rows.dataset, options, given_away)
     setup = Setup(
         name=config.name,
         variant=options.variant,
@@ -114,7 +114,7 @@ def make_plan(
         caller=caller,
         early=options.early and not early_notes,
         reference=reference,
-        notes=[*rows.dataset.notes, *rows.shots.notes, *shot_notes, *early_notes],
+        notes=[*rows.dataset.notes, *rows.shots.notes, *selection.notes, *early_notes],
         inputs=[*identity.input_files(config), *reference_files],
     )
 

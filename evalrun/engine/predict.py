@@ -37,6 +37,8 @@ def predict_and_score(plan: Plan) -> Results:
         examples = shuffled(examples, seed=plan.setup.config.classifier)
     work = Workers(plan, examples, attempt, early_gate, buy_batch if plan.options.batch else None).run()
 
+    if provider.capabilities.opaque and work.stop is None:
+        holdout = record_holdout_use(plan, work.results)
     sample = plan.selection.sample
     notes = plan.notes
     planned = len(examples)
@@ -45,7 +47,9 @@ def predict_and_score(plan: Plan) -> Results:
         notes = [*notes, _early_note(len(work.results), sample)]
         planned = len(work.results)
     counts = counts_of(plan, work.results, planned=planned)
-    log = RunLog(counts, sample, provider.price, plan.caller.spend(), holdout, notes)
+    log = RunLog(
+        counts, sample, provider.price, plan.caller.spend(), holdout, notes, plan.selection.given_away
+    )
     return Results(work.results, log, _stop(plan, work), work.settled)
 
 

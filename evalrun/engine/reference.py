@@ -15,7 +15,10 @@ def find_reference(against: str | Run | None, setup: Setup) -> tuple[Run | None,
     def could_be_last(other: Summary) -> bool:
         same_config = other.setup.config.key == setup.config.key and other.setup.split == setup.split
         same_or_base = other.setup.variant in (None, setup.variant)
-        return same_config and same_or_base and other.whole
+        # Otherwise a second try at a regression would be compared with the first, and pass.
+        compared = other.decision.comparison
+        held_its_own = compared is None or compared.status == "passed"
+        return same_config and same_or_base and other.whole and held_its_own
 
     path = saved.locate(against, could_be_last)
     return reading.read(path), [path]

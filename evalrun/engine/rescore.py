@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
+from evalrun.engine import loop
 from evalrun.engine.logbook import counts_of, record_holdout_use
 from evalrun.engine.plan import Plan
 from evalrun.engine.workers import Workers
-from evalrun.records import Attempt, Example, Prediction, Price, Results, RunLog, Sample
+from evalrun.records import Attempt, Example, Prediction, Price, Result, Results, RunLog, Sample
 from evalrun.records.prices import cost_of
 from evalrun.verdict.run import Run
 
 
 def score_again(plan: Plan, earlier: Run) -> Results:
-    """The plan must have a row for each of the saved run's. An incomplete or sampled run stays so."""
+    """The plan must know each of the saved run's rows. An incomplete or sampled run stays so."""
     attempts = {result.id: result.attempts for result in earlier.examples}
     new_price = plan.provider.configured_price
 
@@ -21,18 +22,21 @@ def score_again(plan: Plan, earlier: Run) -> Results:
 
     holdout = record_holdout_use(plan)
     todays = {example.id: example for example in plan.selection.examples}
-    examples = [todays[result.id] for result in earlier.examples]
+    given_away = set(plan.selection.given_away)  # the first edition of the scoring kept these in
+    examples = [todays[result.id] for result in earlier.examples if result.id not in given_away]
+    planned = earlier.log.counts.planned - (len(earlier.examples) - len(examples))
     work = Workers(plan, examples, attempt).run()  # a judge's calls still go many at a time
 
     # An early verdict was about the old thresholds. For new ones, its rows are a plain sample.
     sample = Sample("limit", earlier.log.sample.of) if earlier.log.sample else None
     log = RunLog(
-        counts=counts_of(plan, work.results, planned=earlier.log.counts.planned),
+        counts=counts_of(plan, work.results, planned=planned),
         sample=sample,
         price=new_price or earlier.log.price,
         spend=plan.caller.spend(),
         holdout=holdout,
         notes=[*plan.notes, f"Rescored from the answers of run {earlier.id}."],
+        given_away=plan.selection.given_away,
     )
     return Results(work.results, log, work.stop or earlier.decision.stop)
 
@@ -41,3 +45,27 @@ def _repriced(prediction: Prediction, price: Price | None) -> Prediction:
     if price is None:
         return prediction
     return replace(prediction, cost=cost_of(price, prediction.usage, failed=prediction.error is not None))
+
+
+def with_todays_scoring(plan: Plan) -> Plan:
+    """Rescores a reference from an older edition of the scoring, where that needs no call. Its file stays."""
+    old = plan.reference
+    task = plan.setup.task
+    if old is None or old.task.scoring >= task.scoring or old.setup.scored_like(plan.setup):
+        return plan
+    same_task = old.setup.evaluated_like(plan.setup) and set(old.task.fields) <= set(task.fields)
+    if not same_task or old.concealed or plan.judged:
+        return plan
+    results = []
+
+    async def score_each() -> None:
+        for result in old.examples:
+            predictions = [attempt.prediction for attempt in result.attempts]
+            attempts = [Attempt(one, await plan.scorer.score(result.example, one)) for one in predictions]
+            results.append(Result(result.example, tuple(attempts)))
+
+    loop.start(score_each()).result()
+    rescored = replace(task, labels=old.task.labels, repeats=old.task.repeats)
+    reference = replace(old, setup=old.setup._replace(task=rescored), examples=results)
+    note = f"Run {old.id} was scored by an older release, so its saved answers were rescored to compare them."
+    return plan._replace(reference=reference, notes=[*plan.notes, note])

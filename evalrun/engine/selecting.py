@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from evalrun.config.load import Config
-from evalrun.core.errors import UsageError
+from evalrun.core.errors import UsageError, count, listing
 from evalrun.core.jsontext import digest
 from evalrun.data import selection
 from evalrun.data.examples import Dataset
 from evalrun.engine.options import RunOptions
 from evalrun.records import Example, Sample
+
+SHOWN_GIVEN_AWAY = 5
 
 
 class Selection(NamedTuple):
@@ -18,9 +20,11 @@ class Selection(NamedTuple):
     split: str | None  # None where the dataset has no holdout
     sample: Sample | None
     shared_out: str | None  # for a shard, a digest of the rows in all the shards
+    given_away: list[str]  # the ids of the split's rows that are left out, since they are few-shot examples
+    notes: list[str]
 
 
-def select(config: Config, dataset: Dataset, options: RunOptions) -> Selection:
+def select(config: Config, dataset: Dataset, options: RunOptions, given_away: set[int]) -> Selection:
     has_holdout = bool(config.dataset.holdout or config.dataset.split_column)
     held = options.split == "holdout"
     rows = [example for example in dataset.examples if dataset.holdout[example.row] == held]
@@ -29,17 +33,33 @@ def select(config: Config, dataset: Dataset, options: RunOptions) -> Selection:
         place = config.source.where("dataset", "holdout")
         raise UsageError(f"{place}: the {options.split} split has no rows. {fix}")
 
-    selected = rows
+    left_out = [example for example in rows if example.row in given_away]
+    fair = [example for example in rows if example.row not in given_away]
+    if not fair:
+        place = config.source.where("classifier", "examples")
+        raise UsageError(f"{place}: these give away every row of the dataset. Take them from other rows.")
+
+    selected = fair
     sample = None
-    if options.limit and options.limit < len(rows):
-        selected = selection.sample(rows, options.limit)
-        sample = Sample("limit", of=len(rows))
+    if options.limit and options.limit < len(fair):
+        selected = selection.sample(fair, options.limit)
+        sample = Sample("limit", of=len(fair))
 
     examples = selected
     shared_out = None
     if options.shard:
         examples = selection.shard(selected, options.shard.number, options.shard.of)
-        shared_out = digest([(one.id, one.row, one.fingerprint, one.slices) for one in selected])
+        shared_out = digest([(one.id, one.row, one.fingerprint, one.slices, one.cluster) for one in selected])
 
     split = options.split if has_holdout else None
-    return Selection(examples, len(selected), len(rows), split, sample, shared_out)
+    notes = [_note_on(left_out, dataset)] if left_out else []
+    ids = [example.id for example in left_out]
+    return Selection(examples, len(selected), len(rows), split, sample, shared_out, ids, notes)
+
+
+def _note_on(left_out: list[Example], dataset: Dataset) -> str:
+    places = dataset.place + listing((dataset.numbers[example.row] for example in left_out), SHOWN_GIVEN_AWAY)
+    return (
+        f"The few-shot examples give away the answer to {count(len(left_out), 'row')}, "
+        f"left out of the measures: {places}."
+    )

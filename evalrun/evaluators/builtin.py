@@ -1,6 +1,7 @@
 """The built-in evaluators, but for the judge."""
 
 import re
+import unicodedata
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +12,22 @@ from evalrun.records import Json
 
 FLOAT_ERROR = Decimal("4e-16")  # the share by which a value that was computed in floats may be off
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
+# A whole number in running text, so that 5 is not found in 25, -5, 0.5 or 5,000.
+_NUMBER_IN_TEXT = re.compile(
+    r"(?:(?<!\w)[-\u2212])?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<!\w)(?=\.\d))(?:[.,]\d+)*"
+)
+
+
+def _composed(value: Any) -> str:
+    """As text, in the one Unicode form in which texts that look the same are equal."""
+    return unicodedata.normalize("NFC", as_text(value))
+
+
+def _holds_number(extracted: Any, expected: float) -> bool:
+    if not isinstance(extracted, str):
+        return same(extracted, expected)
+    written = (re.sub(r",(?=\d{3}\b)", "", found) for found in _NUMBER_IN_TEXT.findall(extracted))
+    return any(_as_decimal(text.replace("\u2212", "-")) == _as_decimal(expected) for text in written)
 
 
 class Textual(BuiltIn):
@@ -18,8 +35,8 @@ class Textual(BuiltIn):
     strip_whitespace: bool = key(True, "Ignore spaces at either end.")
 
     def text(self, value: Any) -> str:
-        text = as_text(value).strip() if self.strip_whitespace else as_text(value)
-        return text if self.case_sensitive else text.casefold()
+        text = _composed(value).strip() if self.strip_whitespace else _composed(value)
+        return text if self.case_sensitive else _composed(text.casefold())
 
 
 class Exact(Textual):
@@ -31,6 +48,8 @@ class Exact(Textual):
 
 class Contains(Textual):
     def grade(self, extracted: Any, expected: Any) -> Grade:
+        if is_number(expected):
+            return Grade(float(_holds_number(extracted, expected)), reason="does not contain it")
         part = self.text(expected)
         whole = self.text(extracted)
         # Every text contains the empty one, which would pass anything.
@@ -52,12 +71,14 @@ class Regex(BuiltIn):
 
     def _compiled(self, expected: Any) -> re.Pattern[str]:
         # An empty pattern would match anything, so it stands for an empty answer.
-        pattern = self.pattern or as_text(expected) or r"\A\Z"
+        pattern = _composed(self.pattern or expected) or r"\A\Z"
         return re.compile(pattern, 0 if self.case_sensitive else re.IGNORECASE)
 
     def grade(self, extracted: Any, expected: Any) -> Grade:
+        if is_number(expected) and not self.pattern:
+            return Grade(float(_holds_number(extracted, expected)), reason="does not contain it")
         pattern = self._compiled(expected)
-        found = pattern.search(as_text(extracted)) is not None
+        found = pattern.search(_composed(extracted)) is not None
         return Grade(float(found), reason=f"does not match {pattern.pattern}")
 
     def fault_in(self, expected: Any, path: str) -> str | None:
@@ -70,7 +91,8 @@ class Regex(BuiltIn):
 
 class Numeric(BuiltIn):
     tolerance: float | None = key(None, "Passes within this difference, in place of `pass_at`.", ge=0)
-    scale: float = key(1, "The difference at which the score reaches 0.", gt=0)
+    relative_tolerance: float | None = key(None, "The same, as a share of the expected value.", ge=0, le=1)
+    scale: float | None = key(None, "The difference at which the score reaches 0.", gt=0)
 
     def grade(self, extracted: Any, expected: Any) -> Grade:
         # In decimal, as they were written: in floats, 0.8 - 0.6 is more than 0.2.
@@ -79,12 +101,20 @@ class Numeric(BuiltIn):
         if got is None or wanted is None:
             return Grade(0, False, "not a number")
         difference = abs(got - wanted)
-        score = float(max(Decimal(0), 1 - difference / Decimal(str(self.scale))))
+        score = float(max(Decimal(0), 1 - difference / self._scale(wanted)))
         within = None
-        if self.tolerance is not None:
+        if self.tolerance is not None or self.relative_tolerance is not None:
+            absolute = Decimal(str(self.tolerance or 0))
+            relative = Decimal(str(self.relative_tolerance or 0)) * abs(wanted)
             slack = max(abs(got), abs(wanted)) * FLOAT_ERROR
-            within = difference <= Decimal(str(self.tolerance)) + slack
+            within = difference <= max(absolute, relative) + slack
         return Grade(score, within, f"off by {float(difference):g}")
+
+    def _scale(self, wanted: Decimal) -> Decimal:
+        if self.scale is not None:
+            return Decimal(str(self.scale))
+        # On a scale of 1, a large total that is within its relative tolerance would still score 0.
+        return abs(wanted) if self.relative_tolerance is not None and wanted else Decimal(1)
 
     def fault_in(self, expected: Any, path: str) -> str | None:
         if _as_decimal(expected) is None:
@@ -107,7 +137,7 @@ class TextSimilarity(BuiltIn):
 
         async def evaluate(extracted: Any, expected: Any, given: Json, path: str) -> Grade:
             # Rounded, so that equal texts score exactly 1.
-            cosine = round(similarity(as_text(extracted), as_text(expected)), 9)
+            cosine = round(similarity(_composed(extracted), _composed(expected)), 9)
             score = min(1.0, max(0.0, cosine))
             return Grade(score, reason=f"similarity {score:.2f}")
 

@@ -12,6 +12,7 @@ from evalrun.stats.basic import at_least
 Alone = Literal["missed", "invented"]  # a value that only one side has
 Pairing = dict[tuple[int, int], list[Leaf]]  # the leaves of each (expected item, answered item)
 TIE_BREAK = 1e-7  # too small to outweigh a real difference in score
+ALIKE = 0.5  # the score at which two list items are taken for the same one, though no value of it passes
 
 
 def unmatched(value: Any, path: str, outcome: Alone) -> list[Leaf]:
@@ -55,7 +56,7 @@ class FieldWalk:
             return await self._compare_lists(got, expected, path)
         # From here on, a list or an object meets a value of another kind.
         if isinstance(expected, dict | list):
-            return unmatched(expected, path, "missed") or [Leaf(path, "wrong", 0.0, expected, got)]
+            return unmatched(expected, path, "missed") or [Leaf(path, "invented", got=got)]
         if isinstance(got, dict | list):
             return [Leaf(path, "wrong", 0.0, expected, got)]
         return [await self._grade(got, expected, path)]
@@ -74,6 +75,8 @@ class FieldWalk:
             got = sorted(got, key=_canonical)
             expected = sorted(expected, key=_canonical)
             pairing = await self._pair_best(got, expected, path)
+        # Any other pair is one item missed and one invented, so a wrong item costs more than leaving it out.
+        pairing = {places: paired for places, paired in pairing.items() if self._gain(paired)}
         leaves = [leaf for paired in pairing.values() for leaf in paired]
         leaves += _left_over(expected, {row for row, _ in pairing}, path, "missed")
         leaves += _left_over(got, {column for _, column in pairing}, path, "invented")
@@ -93,9 +96,12 @@ class FieldWalk:
         return {(row, column): grid[row][column] for row, column in best_pairs(gains)}
 
     def _gain(self, leaves: list[Leaf]) -> float:
-        """A pair's score. Between equal totals, the pairing in which more leaves pass wins."""
+        """A pair's score, or 0 if they are not the same item. In a tie, more passing leaves win."""
         passing = sum(leaf.outcome == "right" for leaf in leaves) / len(leaves) if leaves else 1
-        return total_score(leaves, self._rules) + TIE_BREAK * passing
+        score = total_score(leaves, self._rules)
+        if not passing and not at_least(score, ALIKE):
+            return 0.0
+        return score + TIE_BREAK * passing
 
 
 def _canonical(item: Any) -> tuple[str, str]:

@@ -1,13 +1,13 @@
 """What happened to one value of an answer, and how the values add up to a score."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any, Literal, NamedTuple
 
 from evalrun.core.errors import clip
 from evalrun.core.jsontext import dumps
 from evalrun.evaluators.rules import Rules
-from evalrun.records import FieldScore
+from evalrun.records import FieldScore, ValueCounts
 
 Outcome = Literal["right", "wrong", "missed", "invented"]
 
@@ -54,7 +54,10 @@ def field_scores(leaves: list[Leaf], reported_paths: dict[str, str]) -> tuple[Fi
     fields = []
     for path, group in groups.items():
         differences = tuple(_difference(leaf, path) for leaf in group if leaf.outcome != "right")
-        fields.append(FieldScore(path, _mean_score(group), not differences, differences))
+        outcomes: Counter[str] = Counter(leaf.outcome for leaf in group)
+        fields.append(
+            FieldScore(path, _mean_score(group), not differences, differences, ValueCounts(**outcomes))
+        )
     return tuple(fields)
 
 

@@ -10,6 +10,7 @@ from evalrun.core import usercode
 from evalrun.core.errors import Problems, UsageError, suggest
 from evalrun.evaluators import builtin
 from evalrun.evaluators.custom import CustomEvaluator
+from evalrun.evaluators.dates import Date
 from evalrun.evaluators.evaluator import BuiltIn, Evaluator, Models
 from evalrun.evaluators.judge import Judge
 
@@ -19,6 +20,7 @@ BUILT_IN: dict[str, type[BuiltIn]] = {
     "regex": builtin.Regex,
     "levenshtein": builtin.Levenshtein,
     "numeric": builtin.Numeric,
+    "date": Date,
     "text_similarity": builtin.TextSimilarity,
     "judge": Judge,
 }

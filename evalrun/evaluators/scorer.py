@@ -1,6 +1,7 @@
 """Scores one prediction: rejection first, then its fields, then the user's metrics."""
 
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Sequence
 
 from evalrun.config.load import Config
 from evalrun.core import usercode
@@ -12,14 +13,14 @@ from evalrun.evaluators.evaluator import Models
 from evalrun.evaluators.fields import FieldWalk, unmatched
 from evalrun.evaluators.leaves import field_scores, total_score
 from evalrun.evaluators.rules import Rules
-from evalrun.records import Example, Failure, FieldScore, Json, Prediction, Score
+from evalrun.records import Example, Failure, FieldScore, Json, Prediction, Score, ValueCounts
 
 
 class Scorer:
     def __init__(
         self, config: Config, survey: Survey, models: Models, problems: Problems, *, traceback: bool
     ) -> None:
-        self.rules = Rules(config, survey.leaves, models, problems)
+        self.rules = Rules(config, survey.leaves | survey.empty, models, problems)
         self._metrics = _load_metrics(config, problems)
         self._survey = survey
         self._task = survey.task
@@ -52,7 +53,7 @@ class Scorer:
             answer = as_text(output.get(task.label_field))
             acceptable = answer in example.also_accept
             if task.reject_label in (gold, answer):
-                return self._all_or_nothing(example, right=answer == gold or acceptable)
+                return self._all_or_nothing(example, right=answer == gold or acceptable, label_given=True)
             if acceptable:
                 expected = {**expected, task.label_field: output[task.label_field]}
         score = await self._score_fields(output, expected, example.input)
@@ -70,19 +71,38 @@ class Scorer:
             leaves += await walk.compare(output.get(name), expected.get(name), name)
         reported = {leaf.path: self._survey.reported_path(leaf.path) for leaf in leaves}
         fields = field_scores(leaves, reported)
-        return Score(total_score(leaves, self.rules), all(field.passed for field in fields), fields)
+        passed = all(field.passed for field in fields)
+        return Score(total_score(leaves, self.rules), passed, self._completed(fields, right=True))
 
-    def _all_or_nothing(self, example: Example, *, right: bool) -> Score:
+    def _all_or_nothing(self, example: Example, *, right: bool, label_given: bool = False) -> Score:
         """For an error or a rejection, with no fields to compare. It stays in each field's denominator."""
         task = self._task
         value = float(right)
         names = [task.label_field] if task.label_field and task.expects_rejection(example) else task.fields
         leaves = [leaf for name in names for leaf in unmatched(example.expected.get(name), name, "missed")]
-        paths = dict.fromkeys(self._survey.reported_path(leaf.path) for leaf in leaves)
+        fields = []
+        for path, number in Counter(self._survey.reported_path(leaf.path) for leaf in leaves).items():
+            if right:
+                counts = ValueCounts(right=number)
+            elif label_given and path == task.label_field:
+                counts = ValueCounts(wrong=number)
+            else:
+                counts = ValueCounts(missed=number)
+            fields.append(FieldScore(path, value, right, values=counts))
         values: dict[str, float] = {}
         for metric in self._metrics:
             values |= metric.outcome(value, passed=right)
-        return Score(value, right, tuple(FieldScore(path, value, right) for path in paths), values or None)
+        return Score(value, right, self._completed(fields, right=right), values or None)
+
+    def _completed(self, fields: Sequence[FieldScore], *, right: bool) -> tuple[FieldScore, ...]:
+        """Adds the fields that are always empty, whose measure is the share of answers that leave them so."""
+        if self._task.label_only:
+            return tuple(field._replace(values=None) for field in fields)
+        left_empty = sorted(self._survey.empty - {field.path for field in fields})
+        return (
+            *fields,
+            *(FieldScore(path, float(right), right, values=ValueCounts()) for path in left_empty),
+        )
 
 
 def _load_metrics(config: Config, problems: Problems) -> list[CustomMetric]:

@@ -12,6 +12,7 @@ MODULES = [
     "labels",
     "label_sets",
     "fields",
+    "extraction",
     "confidence",
     "execution",
     "rejection",

@@ -5,8 +5,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from evalrun.measures import labels
+from evalrun.measures.evidence import Unknown
+from evalrun.measures.pool_intervals import Intervals
 from evalrun.measures.pooled import UNKNOWN, Pool, Pooled, Values
-from evalrun.measures.spec import POOLED, RATE, MeasureSpec, Need
+from evalrun.measures.spec import POOLED, RATE, Extents, MeasureSpec, Need
+from evalrun.measures.values import Extent, Measure
 from evalrun.records import Attempt, Example, MeasureKey, Task
 from evalrun.stats import calibration
 from evalrun.stats.basic import ratio
@@ -18,16 +21,13 @@ A_CONFIDENCE = Need(
 
 
 def _stated_and_right(task: Task, example: Example, attempt: Attempt) -> Hashable:
-    if task.expects_rejection(example):
-        return None
-    right = labels.is_right(task, example, attempt) if task.label_field else attempt.score.passed
-    stated = attempt.prediction.confidence
     # Counted as fully confident, so that failing to answer cannot improve the calibration.
-    if attempt.error or (attempt.prediction.rejected and stated is None):
-        return 1.0, right
+    if attempt.error:
+        return 1.0, False
+    stated = attempt.prediction.confidence
     if stated is None:
-        return UNKNOWN
-    return stated, right
+        return None if attempt.prediction.rejected else UNKNOWN
+    return stated, labels.is_right(task, example, attempt) if task.label_field else attempt.score.passed
 
 
 def _values(task: Task, pool: Pool) -> Values:
@@ -41,7 +41,39 @@ def _values(task: Task, pool: Pool) -> Values:
     }
 
 
-OUTCOMES = Pooled(_stated_and_right, _values)
+def _measures(task: Task, pool: Pool, intervals: Intervals) -> dict[MeasureKey, Measure]:
+    values = _values(task, pool)
+    n = math.fsum(pool.values())
+    measures = {key: Measure(value, n=round(n)) for key, value in values.items()}
+    brier = values[BRIER.key]
+    if brier is not None:
+        measures[BRIER.key] = intervals.around(brier, lambda one: ((one[0] - one[1]) ** 2 - brier) / n, n, n)
+    auroc = values[AUROC.key]
+    if auroc is not None:
+        slopes = calibration.auroc_slopes(pool, auroc)
+        scarcer = min(calibration.right_and_wrong(pool))
+        measures[AUROC.key] = intervals.around(auroc, slopes.__getitem__, scarcer, n)
+    return measures
+
+
+def _extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
+    if UNKNOWN in known:
+        return {}
+    values = _values(task, known)
+    more = len(unknown) / task.repeats
+    n = math.fsum(known.values())
+    # Each further answer adds at most 1 to the sum behind either mean, and takes at most 1 from that of ECE.
+    squares = (values[BRIER.key] or 0.0) * n
+    gaps = (values[ECE.key] or 0.0) * n
+    auroc = calibration.auroc_bounds(known, more)
+    return {
+        BRIER.key: Extent(squares / (n + more), (squares + more) / (n + more), surely_defined=n > 0),
+        ECE.key: Extent(max(0.0, gaps - more) / (n + more), (gaps + more) / (n + more), surely_defined=n > 0),
+        AUROC.key: Extent(*auroc) if auroc else Extent(*RATE, surely_defined=False),
+    }
+
+
+OUTCOMES = Pooled(_stated_and_right, _values, _measures, _extents)
 
 BRIER = MeasureSpec(MeasureKey("brier"), "lower", RATE, POOLED, OUTCOMES, A_CONFIDENCE, reads_text=False)
 ECE = MeasureSpec(MeasureKey("ece"), "lower", RATE, POOLED, OUTCOMES, A_CONFIDENCE, reads_text=False)

@@ -1,11 +1,15 @@
 """What measures are computed from: one run's results, or two runs' results on the same rows."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from evalrun.records import Result, Task
+from evalrun.records import Attempt, Example, Result, Task
 
 T = TypeVar("T")
+Row = TypeVar("Row")
+Unknown = list[tuple[Example, Attempt]]  # the attempts that got no reply, or no score
 
 
 class Facts(NamedTuple):
@@ -47,6 +51,27 @@ class _Memo:
         return found
 
 
+class Clusters(Generic[Row]):
+    """Rows, by the cluster that each is in. Those that are alone are kept apart, since most are."""
+
+    def __init__(self, rows: Iterable[Row], examples: Iterable[Example]) -> None:
+        self.alone: list[Row] = []
+        together: dict[int, list[Row]] = defaultdict(list)
+        for row, example in zip(rows, examples, strict=True):
+            if example.cluster is None:
+                self.alone.append(row)
+            else:
+                together[example.cluster].append(row)
+        self.together = list(together.values())
+
+    def count(self, observe: Callable[[Row], T]) -> Counter[tuple[T, ...]]:
+        """How many clusters there are with each sequence of observations."""
+        alone = Counter(map(observe, self.alone))
+        counts: Counter[tuple[T, ...]] = Counter({(seen,): rows for seen, rows in alone.items()})
+        counts.update(tuple(map(observe, rows)) for rows in self.together)
+        return counts
+
+
 class Evidence(_Memo):
     def __init__(self, facts: Facts, results: list[Result]) -> None:
         super().__init__()
@@ -54,20 +79,33 @@ class Evidence(_Memo):
         self.task = facts.task
         self.results = results
 
+    @classmethod
+    def of(cls, task: Task, results: list[Result]) -> "Evidence":
+        return cls(Facts.of(task, results), results)
+
+    @cached_property
+    def clusters(self) -> Clusters[Result]:
+        return Clusters(self.results, (result.example for result in self.results))
+
     @property
     def concealed(self) -> bool:
         return any(result.example.digest for result in self.results)
 
-    @property
-    def has_errors(self) -> bool:
-        return any(result.error for result in self.results)
+    @cached_property
+    def errors(self) -> list[tuple[Example, Attempt]]:
+        return [(one.example, attempt) for one in self.results for attempt in one.attempts if attempt.error]
+
+    @cached_property
+    def unknown(self) -> Unknown:
+        return [(example, attempt) for example, attempt in self.errors if attempt.unknown]
 
 
 class Pairs(_Memo):
-    """Both sides list the same rows in the same order."""
+    """Both sides list the same rows in the same order. The later run says which rows move together."""
 
     def __init__(self, before: Evidence, after: Evidence) -> None:
         super().__init__()
         self.before = before
         self.after = after
         self.rows = list(zip(before.results, after.results, strict=True))
+        self.clusters = Clusters(self.rows, (result.example for result in after.results))

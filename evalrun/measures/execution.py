@@ -6,9 +6,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from evalrun.core.jsontext import unordered
+from evalrun.measures.evidence import Unknown
 from evalrun.measures.mean import MeanOfExamples
-from evalrun.measures.pooled import UNKNOWN, Pool, Pooled, Values
-from evalrun.measures.spec import NOT_NEGATIVE, POOLED, RATE, MeasureSpec, Need
+from evalrun.measures.pooled import UNKNOWN, Pool, Pooled, Values, spanning_all, with_attempts
+from evalrun.measures.spec import NOT_NEGATIVE, POOLED, RATE, Extents, MeasureSpec, Need
 from evalrun.records import Attempt, Example, MeasureKey, Result, Task, Usage
 from evalrun.stats.basic import quantile
 
@@ -19,6 +20,7 @@ ERROR_RATE = MeasureSpec(
     on_error=1.0,
     estimator=MeanOfExamples(lambda task, result: 0.0, yes_or_no=True),
     reads_text=False,
+    quality=False,
 )
 
 
@@ -52,14 +54,32 @@ def _percentiles(task: Task, pool: Pool) -> Values:
     return {LATENCY_P50.key: quantile(pool, 0.5), LATENCY_P95.key: quantile(pool, 0.95)}
 
 
+def _latency_extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
+    """A reply that never came could have taken any time, though no less than a time-out's deadline."""
+    fastest = []
+    slowest = []
+    for _, (prediction, _) in unknown:
+        if prediction.error is None:  # only its scoring failed
+            fastest.append(prediction.latency)
+            slowest.append(prediction.latency)
+        else:
+            fastest.append(prediction.latency if prediction.error.kind == "timeout" else 0.0)
+            slowest.append(math.inf)
+    return spanning_all(
+        [_percentiles(task, with_attempts(known, times, task)) for times in (fastest, slowest)]
+    )
+
+
 # A call that failed has a latency too. That of a time-out is its deadline.
-LATENCIES = Pooled(lambda task, example, attempt: attempt.prediction.latency, _percentiles)
+LATENCIES = Pooled(
+    lambda task, example, attempt: attempt.prediction.latency, _percentiles, extents=_latency_extents
+)
 
 LATENCY_P50 = MeasureSpec(
-    MeasureKey("latency_p50"), "lower", NOT_NEGATIVE, POOLED, LATENCIES, reads_text=False
+    MeasureKey("latency_p50"), "lower", NOT_NEGATIVE, POOLED, LATENCIES, reads_text=False, quality=False
 )
 LATENCY_P95 = MeasureSpec(
-    MeasureKey("latency_p95"), "lower", NOT_NEGATIVE, POOLED, LATENCIES, reads_text=False
+    MeasureKey("latency_p95"), "lower", NOT_NEGATIVE, POOLED, LATENCIES, reads_text=False, quality=False
 )
 
 
@@ -77,14 +97,24 @@ def _total_cost(task: Task, pool: Pool) -> Values:
     return {COST.key: task.repeats * math.fsum(cost * weight for cost, weight in pool.items())}
 
 
+def _cost_extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
+    """A reply that never came could have cost anything, unless all the others were free."""
+    as_counted = with_attempts(known, (_cost(task, example, attempt) for example, attempt in unknown), task)
+    cases = [_total_cost(task, as_counted)]
+    if cases[0][COST.key] and any(attempt.prediction.error for _, attempt in unknown):
+        cases.append({COST.key: math.inf})
+    return spanning_all(cases)
+
+
 COST = MeasureSpec(
     MeasureKey("cost_usd"),
     better="lower",
     bounds=NOT_NEGATIVE,
     on_error=POOLED,
-    estimator=Pooled(_cost, _total_cost),
+    estimator=Pooled(_cost, _total_cost, extents=_cost_extents),
     digits=6,
     reads_text=False,
+    quality=False,
 )
 
 SPECS = [ERROR_RATE, CONSISTENCY, LATENCY_P50, LATENCY_P95, COST]

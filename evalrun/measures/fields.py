@@ -1,6 +1,5 @@
 """Measures of the evaluators' scores: for the whole example, and for each field."""
 
-from evalrun.data.survey import Survey
 from evalrun.measures.mean import Mean, MeanByMember
 from evalrun.measures.spec import RATE, MeasureSpec, Offer
 from evalrun.records import Attempt, Example, MeasureKey, Task
@@ -11,6 +10,7 @@ SCORE = MeasureSpec(
     bounds=RATE,
     on_error=0.0,
     estimator=Mean(lambda task, example, attempt: attempt.score.value),
+    guard="measure",
     reads_text=False,
 )
 
@@ -20,6 +20,7 @@ PASS_RATE = MeasureSpec(
     bounds=RATE,
     on_error=0.0,
     estimator=Mean(lambda task, example, attempt: attempt.score.passed, yes_or_no=True),
+    guard="measure",
     reads_text=False,
 )
 
@@ -28,13 +29,13 @@ def _score_by_path(task: Task, example: Example, attempt: Attempt) -> dict[str, 
     return {field.path: field.score for field in attempt.score.fields}
 
 
-def _offer_each_field(family: MeasureKey, survey: Survey) -> Offer:
-    """The bare family stands for every field, and a path for all the fields beneath it."""
+def offer_paths(family: MeasureKey, paths: set[str]) -> Offer:
+    """The bare family stands for every path, and a path for all those beneath it."""
     offer = Offer([], {})
-    for leaf in sorted(survey.leaves):
-        key = family.of(leaf)
+    for path in sorted(paths):
+        key = family.of(path)
         offer.keys.append(key)
-        steps = leaf.split(".")
+        steps = path.split(".")
         parents = [family.of(".".join(steps[:depth])) for depth in range(1, len(steps))]
         for group in (family, *parents):
             offer.groups.setdefault(group, []).append(key)
@@ -46,8 +47,9 @@ FIELD = MeasureSpec(
     better="higher",
     bounds=RATE,
     on_error=0.0,
-    estimator=MeanByMember(_score_by_path),
-    offer=_offer_each_field,
+    estimator=MeanByMember(_score_by_path, can_invent=True),
+    offer=lambda family, survey: offer_paths(family, survey.leaves | survey.empty),
+    guard="part",
     reads_text=False,
 )
 

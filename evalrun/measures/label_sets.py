@@ -2,21 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from evalrun.core.jsontext import as_text
 from evalrun.data.survey import Survey
-from evalrun.measures import labels
+from evalrun.measures import labels, tallies
+from evalrun.measures.evidence import Unknown
 from evalrun.measures.mean import MeanByMember
-from evalrun.measures.pooled import Pool, Pooled, Values
-from evalrun.measures.spec import Need, Offer
-from evalrun.measures.values import Measure
+from evalrun.measures.pool_intervals import Intervals
+from evalrun.measures.pooled import Pool, Pooled, Values, spanning_all, with_attempts
+from evalrun.measures.spec import POOLED, RATE, Extents, MeasureSpec, Need, Offer
+from evalrun.measures.values import UNDEFINED, Measure
 from evalrun.records import Attempt, Example, MeasureKey, Task
-from evalrun.stats.classification import Tally
+from evalrun.stats.classification import Tally, micro_f1
 
 Labels = tuple[str, ...]
+Sets = tuple[tuple[Labels, Labels], ...]  # the expected and the predicted labels of each array
 
 
 def _is_only_labelled_field(task: Task) -> bool:
@@ -66,15 +70,15 @@ def _found_by_label(task: Task, example: Example, attempt: Attempt) -> dict[str,
     return found
 
 
-def _sets(task: Task, example: Example, attempt: Attempt) -> Hashable:
-    """The expected and the predicted labels of each array."""
-    if task.expects_rejection(example):
-        return None
-    return tuple(_expected_and_predicted(example, attempt, path) for path in task.multi_labels)
+def _sets(task: Task, example: Example, attempt: Attempt) -> Sets:
+    sets = tuple(_expected_and_predicted(example, attempt, path) for path in task.multi_labels)
+    if task.expects_rejection(example):  # any label that it is given is wrong
+        return tuple(((), predicted) for _, predicted in sets)
+    return sets
 
 
 def _tallies(task: Task, pool: Pool) -> dict[str, Tally]:
-    tallies = {}
+    counts = {}
     for index, (path, names) in enumerate(task.multi_labels.items()):
         hits: dict[str, float] = defaultdict(float)
         support: dict[str, float] = defaultdict(float)
@@ -88,20 +92,51 @@ def _tallies(task: Task, pool: Pool) -> dict[str, Tally]:
             for label in predicted:
                 chosen[label] += weight
         for label in names:
-            tallies[_member(task, path, label)] = Tally(hits[label], support[label], chosen[label])
-    return tallies
+            counts[_member(task, path, label)] = Tally(hits[label], support[label], chosen[label])
+    return counts
+
+
+def _marks(task: Task, sets: Sets) -> Iterator[tuple[str, Tally]]:
+    for (path, names), (expected, predicted) in zip(task.multi_labels.items(), sets, strict=True):
+        for label in dict.fromkeys(expected + predicted):
+            if label in names:
+                hit = label in expected and label in predicted
+                yield _member(task, path, label), Tally(hit, label in expected, label in predicted)
 
 
 def _values(task: Task, pool: Pool) -> Values:
-    tallies = _tallies(task, pool)
-    return labels.average_values(tallies) | labels.per_label_values(tallies)
+    counts = _tallies(task, pool)
+    micro = {MICRO_F1.key: micro_f1(counts.values())}
+    return tallies.average_values(counts) | micro | tallies.per_label_values(counts)
 
 
-def _measures(task: Task, pool: Pool) -> dict[MeasureKey, Measure]:
-    tallies = _tallies(task, pool)
-    n = round(math.fsum(pool.values()))
-    averages = {key: Measure(value, n=n) for key, value in labels.average_values(tallies).items()}
-    return averages | labels.per_label_measures(tallies)
+def _measures(task: Task, pool: Pool, intervals: Intervals) -> dict[MeasureKey, Measure]:
+    counts = _tallies(task, pool)
+    marks = partial(_marks, task)
+    n = math.fsum(pool.values())
+    overlap = intervals.shares(lambda sets: [("all", *tallies.total_overlap(marks(sets)))])
+    return {
+        **tallies.average_measures(counts, marks, intervals, n),
+        MICRO_F1.key: tallies.f1_measure(micro_f1(counts.values()), overlap.get("all", UNDEFINED), n),
+        **tallies.per_label_measures(counts, marks, intervals),
+    }
+
+
+def _extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
+    """The worst answer gives every label but the expected ones."""
+    empty = [_sets(task, example, attempt) for example, attempt in unknown]
+    right = [tuple((expected, expected) for expected, _ in sets) for sets in empty]
+    wrong = [_opposite(task, sets) for sets in empty]
+    return spanning_all(
+        [_values(task, with_attempts(known, answers, task)) for answers in (empty, right, wrong)]
+    )
+
+
+def _opposite(task: Task, sets: Sets) -> Sets:
+    return tuple(
+        (expected, tuple(label for label in names if label not in expected))
+        for names, (expected, _) in zip(task.multi_labels.values(), sets, strict=True)
+    )
 
 
 def _offer_each_label(family: MeasureKey, survey: Survey) -> Offer:
@@ -118,11 +153,21 @@ def _offer_each_label(family: MeasureKey, survey: Survey) -> Offer:
     return offer
 
 
-SETS = Pooled(_sets, _values, _measures)
+SETS = Pooled(_sets, _values, _measures, _extents)
+MICRO_F1 = MeasureSpec(
+    MeasureKey("micro_f1"),
+    better="higher",
+    bounds=RATE,
+    on_error=POOLED,
+    estimator=SETS,
+    needs=SOME_SET._replace(words="an array of enums in the schema, with expected values"),
+    reads_text=False,
+)
 _RECALLS = MeanByMember(_found_by_label, members=_members)
 
 SPECS = [
     *(replace(spec, estimator=SETS, needs=ONE_SET_ALONE) for spec in labels.AVERAGES),
+    MICRO_F1,
     replace(labels.RECALL, estimator=_RECALLS, needs=SOME_SET, offer=_offer_each_label),
     replace(labels.PRECISION, estimator=SETS, needs=SOME_SET, offer=_offer_each_label),
     replace(labels.F1, estimator=SETS, needs=SOME_SET, offer=_offer_each_label),

@@ -1,22 +1,24 @@
 """Measures of the label: accuracy, the baseline, and recall, precision and F1 for each label.
 
-Rows that expect rejection stay out of all of them; see `rejection.py`.
+A row that expects rejection counts in none of them, but a label that it is given counts against that label's
+precision. See `rejection.py`.
 """
 
-import math
-from collections import defaultdict
-from collections.abc import Hashable, Mapping
-from typing import Literal
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import partial
 
 from evalrun.data.survey import Survey
-from evalrun.measures.evidence import Evidence
-from evalrun.measures.mean import Mean, MeanByMember, rate
-from evalrun.measures.pooled import Pool, Pooled, Values
-from evalrun.measures.spec import POOLED, RATE, SIGNED, MeasureSpec, Need, Offer
-from evalrun.measures.values import Measure
+from evalrun.measures import tallies
+from evalrun.measures.evidence import Evidence, Unknown
+from evalrun.measures.mean import Mean, MeanByMember
+from evalrun.measures.pool_intervals import Intervals
+from evalrun.measures.pooled import Pool, Pooled, Values, spanning_all, with_attempts
+from evalrun.measures.spec import POOLED, RATE, SIGNED, Extents, MeasureSpec, Need, Offer
+from evalrun.measures.values import UNDEFINED, Measure
 from evalrun.records import Attempt, Example, MeasureKey, Task
 from evalrun.stats import classification
-from evalrun.stats.basic import ratio
+from evalrun.stats.agreement import Agreement, Choice
 from evalrun.stats.classification import Tally
 
 A_LABEL = Need(
@@ -72,21 +74,30 @@ RECALL = MeasureSpec(
 )
 
 
-def _outcome(task: Task, example: Example, attempt: Attempt) -> Hashable:
-    """The expected label, the credited one, and the others that were acceptable. An error predicts none."""
-    return task.gold(example), task.credited(example, attempt), example.also_accept
+def _choice(task: Task, example: Example, attempt: Attempt) -> Choice:
+    return Choice(task.gold(example) or "", task.answer(attempt), example.also_accept)
 
 
 def confusion(pool: Pool) -> dict[tuple[str, str | None], float]:
     cells: dict[tuple[str, str | None], float] = defaultdict(float)
-    for (gold, answer, _), weight in pool.items():
-        cells[gold, answer] += weight
+    for (gold, answer, also_accept), weight in pool.items():
+        cells[gold, gold if answer in also_accept else answer] += weight
     return cells
 
 
 def _tallies(task: Task, pool: Pool) -> dict[str, Tally]:
-    cells = {(gold, answer): w for (gold, answer), w in confusion(pool).items() if gold != task.reject_label}
-    return classification.tallies(cells, task.labels)
+    return classification.tallies(confusion(pool), task.labels)
+
+
+def _marks(task: Task, choice: Choice) -> Iterator[tuple[str, Tally]]:
+    if choice.gold != task.reject_label:
+        yield choice.gold, Tally(choice.right, 1, choice.right)
+    if not choice.right and choice.answer is not None and choice.answer != task.reject_label:
+        yield choice.answer, Tally(0, 0, 1)
+
+
+def _in_scope(task: Task, pool: Pool) -> Pool:
+    return {choice: weight for choice, weight in pool.items() if choice.gold != task.reject_label}
 
 
 def best_constant(task: Task, pool: Pool) -> tuple[str, float]:
@@ -101,81 +112,101 @@ def best_constant(task: Task, pool: Pool) -> tuple[str, float]:
     return label, right[label]
 
 
-def average_values(tallies: Mapping[str, Tally]) -> Values:
-    averages = classification.averages(tallies.values())
+def _values(task: Task, pool: Pool) -> Values:
+    counts = _tallies(task, pool)
+    values: Values = dict.fromkeys([BASELINE.key, LIFT.key, MCC.key, KAPPA.key])
+    in_scope = _in_scope(task, pool)
+    if in_scope:
+        agreement = Agreement(in_scope)
+        baseline = max(map(agreement.accepting, task.labels))
+        values[BASELINE.key] = baseline
+        values[LIFT.key] = agreement.right - baseline
+        values[MCC.key] = agreement.mcc
+        values[KAPPA.key] = agreement.kappa
+    return values | tallies.average_values(counts) | tallies.per_label_values(counts)
+
+
+def _measures(task: Task, pool: Pool, intervals: Intervals) -> dict[MeasureKey, Measure]:
+    counts = _tallies(task, pool)
+    marks = partial(_marks, task)
+    n = classification.total_support(counts.values())
     return {
-        MACRO_RECALL.key: averages.macro_recall,
-        MACRO_PRECISION.key: averages.macro_precision,
-        MACRO_F1.key: averages.macro_f1,
-        WEIGHTED_F1.key: averages.weighted_f1,
+        **_against_chance(task, pool, intervals),
+        **tallies.average_measures(counts, marks, intervals, n),
+        **tallies.per_label_measures(counts, marks, intervals),
     }
 
 
-def per_label_values(tallies: Mapping[str, Tally]) -> Values:
-    values: Values = {}
-    for label, tally in tallies.items():
-        values[PRECISION.key.of(label)] = tally.precision
-        values[F1.key.of(label)] = tally.f1
-    return values
+def _against_chance(task: Task, pool: Pool, intervals: Intervals) -> dict[MeasureKey, Measure]:
+    in_scope = _in_scope(task, pool)
+    if not in_scope:
+        return dict.fromkeys([BASELINE.key, LIFT.key, MCC.key, KAPPA.key], UNDEFINED)
+    agreement = Agreement(in_scope)
+    n = agreement.n
+    constant, constant_hits = best_constant(task, pool)
+    lift = agreement.right - constant_hits / n
 
+    def lift_slope(choice: Choice) -> float:
+        return (choice.right - (constant in choice.accepted) - lift) / n
 
-def per_label_measures(tallies: Mapping[str, Tally]) -> dict[MeasureKey, Measure]:
-    """Precision rests on the rows where the label was predicted, and F1 on those where it was expected."""
-    measures = {}
-    for label, tally in tallies.items():
-        measures[PRECISION.key.of(label)] = rate(tally.precision, tally.predicted)
-        measures[F1.key.of(label)] = Measure(tally.f1, n=round(tally.support))
+    beyond_chance = 2 * n * (1 - agreement.chance)  # near a perfect score, a miss costs as much as in so many
+    measures = {BASELINE.key: Measure(constant_hits / n, n=round(n))}
+    for spec, value, slope, worth in (
+        (LIFT, lift, lift_slope, n),
+        (MCC, agreement.mcc, agreement.mcc_slope, beyond_chance),
+        (KAPPA, agreement.kappa, agreement.kappa_slope, beyond_chance),
+    ):
+        slopes = dict.fromkeys(pool, 0.0)
+        if value is not None:
+            slopes |= {choice: slope(choice) for choice in in_scope}
+        measures[spec.key] = intervals.around(value, slopes.__getitem__, worth, n, signed=True)
     return measures
 
 
-def _values(task: Task, pool: Pool) -> Values:
-    tallies = _tallies(task, pool)
-    total = classification.total_support(tallies.values())
-    hits = math.fsum(tally.hits for tally in tallies.values())
-    _, constant_hits = best_constant(task, pool)
-    agreement = classification.agreement(tallies.values())
-    return {
-        BASELINE.key: ratio(constant_hits, total),
-        LIFT.key: ratio(hits - constant_hits, total),
-        MCC.key: agreement.mcc,
-        KAPPA.key: agreement.kappa,
-        **average_values(tallies),
-        **per_label_values(tallies),
-    }
+def _extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
+    unanswered = [_choice(task, example, attempt) for example, attempt in unknown]
+    as_counted = with_attempts(known, unanswered, task)
+    all_right = with_attempts(known, (choice._replace(answer=choice.gold) for choice in unanswered), task)
+    by_gold = Counter(choice.gold for choice in unanswered)
+    cases = [
+        _values(task, as_counted),
+        _values(task, all_right),
+        tallies.worst_of_one_label(_tallies(task, as_counted), by_gold, task.repeats),
+    ]
+    open_rows = _in_scope(task, with_attempts({}, unanswered, task))
+    if open_rows:
+        agreement = Agreement(_in_scope(task, as_counted))
+        for spec, bounds in (
+            (KAPPA, agreement.kappa_bounds(open_rows)),
+            (MCC, agreement.mcc_bounds(open_rows)),
+        ):
+            cases += [{spec.key: edge} for edge in bounds or [None]]
+    return spanning_all(cases)
 
 
-def _measures(task: Task, pool: Pool) -> dict[MeasureKey, Measure]:
-    tallies = _tallies(task, pool)
-    n = round(classification.total_support(tallies.values()))
-    measures = {key: Measure(value, n=n) for key, value in _values(task, pool).items()}
-    return measures | per_label_measures(tallies)
+OUTCOMES = Pooled(_choice, _values, _measures, _extents)
 
 
-OUTCOMES = Pooled(_outcome, _values, _measures)
+def _overall(key: MeasureKey, bounds: tuple[float, float]) -> MeasureSpec:
+    return MeasureSpec(key, "higher", bounds, POOLED, OUTCOMES, A_LABEL, reads_text=False)
 
 
-def _overall(
-    name: str, bounds: tuple[float, float], better: Literal["higher"] | None = "higher"
-) -> MeasureSpec:
-    return MeasureSpec(MeasureKey(name), better, bounds, POOLED, OUTCOMES, A_LABEL, reads_text=False)
+def _per_label(key: MeasureKey) -> MeasureSpec:
+    return MeasureSpec(key, "higher", RATE, POOLED, OUTCOMES, A_LABEL, _offer_each_label, reads_text=False)
 
 
-def _per_label(name: str) -> MeasureSpec:
-    return MeasureSpec(
-        MeasureKey(name), "higher", RATE, POOLED, OUTCOMES, A_LABEL, _offer_each_label, reads_text=False
-    )
-
-
-BASELINE = _overall("baseline", RATE, better=None)  # it describes the dataset, not the classifier
-LIFT = _overall("lift", SIGNED)
-MACRO_RECALL = _overall("macro_recall", RATE)
-MACRO_PRECISION = _overall("macro_precision", RATE)
-MACRO_F1 = _overall("macro_f1", RATE)
-WEIGHTED_F1 = _overall("weighted_f1", RATE)
-MCC = _overall("mcc", SIGNED)
-KAPPA = _overall("kappa", SIGNED)
-PRECISION = _per_label("precision")
-F1 = _per_label("f1")
+BASELINE = MeasureSpec(
+    MeasureKey("baseline"), "higher", RATE, POOLED, OUTCOMES, A_LABEL, reads_text=False, quality=False
+)
+LIFT = _overall(MeasureKey("lift"), SIGNED)
+MACRO_RECALL = _overall(tallies.MACRO_RECALL, RATE)
+MACRO_PRECISION = _overall(tallies.MACRO_PRECISION, RATE)
+MACRO_F1 = _overall(tallies.MACRO_F1, RATE)
+WEIGHTED_F1 = _overall(tallies.WEIGHTED_F1, RATE)
+MCC = _overall(MeasureKey("mcc"), SIGNED)
+KAPPA = _overall(MeasureKey("kappa"), SIGNED)
+PRECISION = _per_label(tallies.PRECISION)
+F1 = _per_label(tallies.F1)
 
 AVERAGES = [MACRO_RECALL, MACRO_PRECISION, MACRO_F1, WEIGHTED_F1]
 SPECS = [ACCURACY, BASELINE, LIFT, *AVERAGES, MCC, KAPPA, RECALL, PRECISION, F1]
@@ -185,21 +216,13 @@ def disputed(evidence: Evidence) -> dict[str, Measure] | None:
     """The share right among the rows that accept other labels too, and among the rest."""
     if not any(also for _, _, also in OUTCOMES.pool(evidence)):
         return None
-    task = evidence.task
-    undisputed = []
-    any_accepted = []
-    first_only = []
-    for result in evidence.results:
-        gold = task.gold(result.example)
-        others = set(result.example.also_accept) - {gold}
-        answers = [task.answer(attempt) for attempt in result.attempts]
-        exact = answers.count(gold) / len(answers)
-        if others:
-            any_accepted.append(exact + sum(answer in others for answer in answers) / len(answers))
-            first_only.append(exact)
+
+    def parts(choice: Choice) -> Iterator[tuple[str, float, float]]:
+        if len(choice.accepted) == 1:
+            yield "undisputed", choice.right, 1
         else:
-            undisputed.append(exact)
-    groups = {"undisputed": undisputed, "disputed": any_accepted, "disputed, first label only": first_only}
-    return {
-        name: rate(math.fsum(shares) / len(shares), len(shares)) for name, shares in groups.items() if shares
-    }
+            yield "disputed", choice.right, 1
+            yield "disputed, first label only", choice.answer == choice.gold, 1
+
+    shares = OUTCOMES.intervals(evidence).shares(parts)
+    return {name: shares[name] for name in sorted(shares, key=lambda name: name != "undisputed")}

@@ -5,41 +5,39 @@ The report, the paired tests and the early verdict all read these same values.
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import cast
+from typing import Literal, NamedTuple, cast
 
 from evalrun.measures.evidence import Evidence, Pairs
-from evalrun.measures.spec import POOLED, MeasureSpec
-from evalrun.measures.values import UNDEFINED, Change, Measure
+from evalrun.measures.shift import Shift, interval_of
+from evalrun.measures.spec import POOLED, Extents, MeasureSpec
+from evalrun.measures.values import UNDEFINED, Change, Measure, spanning
 from evalrun.records import Attempt, Example, Failure, MeasureKey, Prediction, Result, Score, Task
-from evalrun.stats import paired
-from evalrun.stats.basic import mean, wilson
-from evalrun.stats.means import t_interval
+from evalrun.stats.clusters import Clustered
 
 Member = str | None  # of a family, or None for a measure that stands alone
 # An example's value on each member that it counts toward. The value is None if an error left it undefined.
 Observation = tuple[tuple[Member, float | None], ...]
-Moves = Counter[tuple[float, float]]  # how many rows went from one value to another
-Interval = tuple[float, float]
+Side = Literal["worst", "best"]
+SIDES: tuple[Side, Side] = ("worst", "best")
 
 _NO_ANSWER = Attempt(Prediction(error=Failure("", "")), Score(0.0, False))
 
 
-def rate(value: float | None, n: float) -> Measure:
-    """A share of `n` rows, with its Wilson interval."""
-    if value is None:
-        return UNDEFINED
-    return Measure(value, *wilson(value, n), round(n))
+class Assumption(NamedTuple):
+    """What to take the answers in unknown rows for. Without one, they count as errors."""
+
+    side: Side
+    members: Collection[Member] = ()  # those in which a bad answer could invent a value
 
 
-def steps_of(moves: Moves) -> Counter[float]:
-    """How many rows changed by each amount."""
-    steps: Counter[float] = Counter()
-    for (old, new), rows in moves.items():
-        steps[round(new - old, 12)] += rows
-    return steps
+class _Seen(NamedTuple):
+    """One run's side of a paired row."""
+
+    observation: Observation
+    otherwise: float | None  # its value on a member that only the other run's answer counts toward
 
 
 class MeanEstimator(ABC):
@@ -51,7 +49,13 @@ class MeanEstimator(ABC):
     yes_or_no = False
 
     @abstractmethod
-    def observe(self, spec: MeasureSpec, task: Task, result: Result) -> Observation: ...
+    def observe(
+        self, spec: MeasureSpec, task: Task, assume: Assumption | None, result: Result
+    ) -> Observation: ...
+
+    def otherwise(self, assume: Assumption | None, result: Result) -> float | None:
+        """None leaves a row unpaired where only the other run's answer counts toward a member."""
+        return None
 
     def known_members(self, spec: MeasureSpec, task: Task) -> Iterable[Member]:
         """The members to report even when no row counts toward them."""
@@ -64,112 +68,125 @@ class MeanEstimator(ABC):
             raise ValueError(f"{spec.name}: an early verdict could not foresee an error that undefines it")
 
     def estimate(self, spec: MeasureSpec, evidence: Evidence) -> dict[MeasureKey, Measure]:
-        observations = Counter(map(partial(self.observe, spec, evidence.task), evidence.results))
-        samples: dict[Member, Counter[float | None]] = defaultdict(Counter)
-        for observation, rows in observations.items():
-            for member, value in observation:
-                samples[member][value] += rows
         found = dict.fromkeys(self.known_members(spec, evidence.task), UNDEFINED)
-        for member, sample in samples.items():
-            found[member] = self._measure(spec, sample)
+        found |= self._measures(spec, evidence, None)
         return {spec.key.of(member): measure for member, measure in found.items()}
 
-    def _measure(self, spec: MeasureSpec, values: Counter[float | None]) -> Measure:
-        n = values.total()
-        if None in values:
-            return Measure(None, n=n)
-        sample = cast(Counter[float], values)
-        low, high = self.interval(spec, sample) or (None, None)
-        return Measure(mean(sample), low, high, n)
+    def _measures(
+        self, spec: MeasureSpec, evidence: Evidence, assume: Assumption | None
+    ) -> dict[Member, Measure]:
+        samples: dict[Member, Clustered] = defaultdict(Clustered)
+        undefined = set()
+        clusters = evidence.clusters.count(partial(self.observe, spec, evidence.task, assume))
+        for observations, times in clusters.items():
+            for member, values in _by_member(observations).items():
+                if None in values:
+                    undefined.add(member)
+                samples[member].add([value or 0.0 for value in values], times)
+        measures = {}
+        for member, sample in samples.items():
+            if member in undefined:
+                measures[member] = Measure(None, n=sample.n)
+            else:
+                low, high = interval_of(spec, sample) or (None, None)
+                measures[member] = Measure(sample.mean, low, high, sample.n)
+        return measures
 
-    def interval(self, spec: MeasureSpec, sample: Counter[float]) -> Interval | None:
-        if spec.is_rate:
-            return wilson(mean(sample), sample.total())
-        return _within(t_interval(sample), *spec.bounds)
+    def extents(self, spec: MeasureSpec, evidence: Evidence) -> Extents:
+        members = self._measures(spec, evidence, None).keys()
+        sides = [self._measures(spec, evidence, Assumption(side, members)) for side in SIDES]
+        return {
+            spec.key.of(member): spanning(side.get(member, UNDEFINED).value for side in sides)
+            for member in members
+        }
 
     def changes(self, spec: MeasureSpec, pairs: Pairs) -> dict[MeasureKey, Change]:
-        moves = self.moves(spec, pairs)
         found = {}
         for member in self.known_members(spec, pairs.after.task):
             if member != spec.key.member:  # a family lists its members, paired or not
-                found[member] = Change(None, None, n=len(pairs.rows))
-        for member, moved in moves.items():
-            found[member] = Change(None, None) if moved is None else self.change(spec, moved)
-        return {spec.key.of(member): change for member, change in found.items()}
-
-    def moves(self, spec: MeasureSpec, pairs: Pairs) -> dict[Member, Moves | None]:
-        """How the rows that count in both runs moved, or None where an error left a value undefined."""
-        return pairs.once(spec, lambda: self._count_moves(spec, pairs))
-
-    def _count_moves(self, spec: MeasureSpec, pairs: Pairs) -> dict[Member, Moves | None]:
-        if not spec.needs.met(pairs.before.facts):
-            return {}
-        observations = Counter(
-            (self.observe(spec, pairs.before.task, was), self.observe(spec, pairs.after.task, now))
-            for was, now in pairs.rows
-        )
-        moves: dict[Member, Moves] = defaultdict(Counter)
-        undefined = set()
-        for (earlier, later), rows in observations.items():
-            old_values = dict(earlier)
-            for member, new in later:
-                if member not in old_values:
-                    continue
-                old = old_values[member]
-                if old is None or new is None:
-                    undefined.add(member)
-                else:
-                    moves[member][old, new] += rows
-        found: dict[Member, Moves | None] = dict(moves)
-        for member in undefined:
-            found[member] = None
+                found[spec.key.of(member)] = Change(None, None, n=len(pairs.rows))
+        for key, shift in self.shifts(spec, pairs).items():
+            found[key] = shift.change() if shift else Change(None, None)
         return found
 
-    def change(self, spec: MeasureSpec, moves: Moves) -> Change:
-        n = moves.total()
-        before = math.fsum(old * rows for (old, _), rows in moves.items()) / n
-        after = math.fsum(new * rows for (_, new), rows in moves.items()) / n
-        steps = steps_of(moves)
-        low, high = self.change_interval(spec, steps) or (None, None)
-        return Change(before, after, mean(steps), low, high, n, self.p_drop(steps))
+    def shifts(
+        self, spec: MeasureSpec, pairs: Pairs, side: Side | None = None
+    ) -> dict[MeasureKey, Shift | None]:
+        """How the rows that count in both runs moved, or None where an error left a value undefined.
 
-    def change_interval(self, spec: MeasureSpec, steps: Counter[float]) -> Interval | None:
-        lowest, highest = spec.bounds
-        interval = paired.interval(steps) if spec.is_rate else t_interval(steps)
-        return _within(interval, lowest - highest, highest - lowest)
+        `side` takes the later run's unknown rows at their worst or best.
+        """
+        assume = None
+        if side:
+            assume = Assumption(side, [key.member for key in self.shifts(spec, pairs)])
+        return pairs.once((spec, side), lambda: self._count_shifts(spec, pairs, assume))
 
-    def p_drop(self, steps: Counter[float]) -> float | None:
-        return paired.p_drop(steps)
+    def _count_shifts(
+        self, spec: MeasureSpec, pairs: Pairs, assume: Assumption | None
+    ) -> dict[MeasureKey, Shift | None]:
+        if not spec.needs.met(pairs.before.facts):
+            return {}
+
+        def observe(row: tuple[Result, Result]) -> tuple[_Seen, _Seen]:
+            was, now = row
+            return (
+                _Seen(self.observe(spec, pairs.before.task, None, was), self.otherwise(None, was)),
+                _Seen(self.observe(spec, pairs.after.task, assume, now), self.otherwise(assume, now)),
+            )
+
+        shifts: dict[Member, Shift] = defaultdict(lambda: Shift(spec))
+        undefined = set()
+        for rows, times in pairs.clusters.count(observe).items():
+            for member, moves in _moves_by_member(rows).items():
+                if any(None in move for move in moves):
+                    undefined.add(member)
+                else:
+                    shifts[member].add(cast(list[tuple[float, float]], moves), times)
+        found: dict[Member, Shift | None] = {**shifts, **dict.fromkeys(undefined)}
+        return {spec.key.of(member): shift for member, shift in found.items()}
 
     def population(self, spec: MeasureSpec, task: Task, examples: list[Example]) -> dict[MeasureKey, int]:
         """How many of these examples will count toward each member, whatever their answers are."""
         sizes = dict.fromkeys(self.known_members(spec, task), 0)
         for example in examples:
             # An error stays in every denominator, so a row with no answer shows where the row belongs.
-            for member, _ in self.observe(spec, task, Result(example, (_NO_ANSWER,))):
+            for member, _ in self.observe(spec, task, None, Result(example, (_NO_ANSWER,))):
                 sizes[member] += 1
         return {spec.key.of(member): size for member, size in sizes.items()}
 
 
-def _within(interval: Interval | None, lowest: float, highest: float) -> Interval | None:
-    if interval is None:
-        return None
-    low, high = interval
-    return max(lowest, low), min(highest, high)
-
-
-def _on_error(spec: MeasureSpec) -> float | None:
-    assert not isinstance(spec.on_error, str)  # `check` has refused that
-    return spec.on_error
-
-
-def _over_repeats(observations: Iterable[Observation]) -> Observation:
-    """An example's value on each member is the mean of the repeats that have one."""
-    repeats: dict[Member, list[float | None]] = defaultdict(list)
+def _by_member(observations: Iterable[Observation]) -> dict[Member, list[float | None]]:
+    values = defaultdict(list)
     for observation in observations:
         for member, value in observation:
-            repeats[member].append(value)
-    return tuple((member, _average(values)) for member, values in repeats.items())
+            values[member].append(value)
+    return values
+
+
+def _moves_by_member(
+    rows: Iterable[tuple[_Seen, _Seen]],
+) -> dict[Member, list[tuple[float | None, float | None]]]:
+    """Each row's value before and after."""
+    moves = defaultdict(list)
+    for was, now in rows:
+        old = dict(was.observation)
+        new = dict(now.observation)
+        for member in {**new, **old}:
+            in_both = member in old and member in new
+            if in_both or None not in (was.otherwise, now.otherwise):
+                moves[member].append((old.get(member, was.otherwise), new.get(member, now.otherwise)))
+    return moves
+
+
+def _on_error(spec: MeasureSpec, assume: Assumption | None, *, unknown: bool) -> float | None:
+    """What an attempt with an error counts as."""
+    assert not isinstance(spec.on_error, str)  # `check` has refused that
+    if not (assume and unknown and spec.quality) or spec.on_error is None:
+        return spec.on_error
+    lowest, highest = spec.bounds
+    wants_the_lowest = (assume.side == "worst") == (spec.better != "lower")
+    value = lowest if wants_the_lowest else highest
+    return value if math.isfinite(value) else None
 
 
 def _average(values: list[float | None]) -> float | None:
@@ -181,14 +198,18 @@ def _average(values: list[float | None]) -> float | None:
 class _OverAttempts(MeanEstimator):
     @abstractmethod
     def observe_attempt(
-        self, spec: MeasureSpec, task: Task, example: Example, attempt: Attempt
+        self, spec: MeasureSpec, task: Task, assume: Assumption | None, example: Example, attempt: Attempt
     ) -> Observation: ...
 
-    def observe(self, spec: MeasureSpec, task: Task, result: Result) -> Observation:
+    def observe(
+        self, spec: MeasureSpec, task: Task, assume: Assumption | None, result: Result
+    ) -> Observation:
+        """An example's value on each member is the mean of the repeats that have one."""
         example = result.example
         if len(result.attempts) == 1:
-            return self.observe_attempt(spec, task, example, result.attempts[0])
-        return _over_repeats(self.observe_attempt(spec, task, example, one) for one in result.attempts)
+            return self.observe_attempt(spec, task, assume, example, result.attempts[0])
+        repeats = (self.observe_attempt(spec, task, assume, example, one) for one in result.attempts)
+        return tuple((member, _average(values)) for member, values in _by_member(repeats).items())
 
 
 class Mean(_OverAttempts):
@@ -209,12 +230,12 @@ class Mean(_OverAttempts):
         self.yes_or_no = yes_or_no
 
     def observe_attempt(
-        self, spec: MeasureSpec, task: Task, example: Example, attempt: Attempt
+        self, spec: MeasureSpec, task: Task, assume: Assumption | None, example: Example, attempt: Attempt
     ) -> Observation:
         if self.over and not self.over(task, example):
             return ()
         if attempt.error:
-            return ((spec.key.member, _on_error(spec)),)
+            return ((spec.key.member, _on_error(spec, assume, unknown=attempt.unknown)),)
         value = self.value(task, example, attempt)
         if value is None:
             return ()
@@ -225,6 +246,7 @@ class MeanByMember(_OverAttempts):
     """For a family: `values` gives an attempt's number for each member that it counts toward.
 
     `values` sees an error too, to say which members it counts toward. It then counts as `on_error` in each.
+    `can_invent` says that an answer brings in a member by giving a value where none is expected.
     """
 
     def __init__(
@@ -233,21 +255,35 @@ class MeanByMember(_OverAttempts):
         *,
         members: Callable[[Task], Iterable[str]] = lambda task: (),
         yes_or_no: bool = False,
+        can_invent: bool = False,
     ) -> None:
         self.values = values
         self.members = members
         self.yes_or_no = yes_or_no
+        self.can_invent = can_invent
 
     def known_members(self, spec: MeasureSpec, task: Task) -> Iterable[Member]:
         return self.members(task)
 
+    def otherwise(self, assume: Assumption | None, result: Result) -> float | None:
+        """A row that is rightly empty is right. An error must not pass for that."""
+        if not self.can_invent:
+            return None
+        at_its_best = assume is not None and assume.side == "best" and result.unknown
+        return float(result.error is None or at_its_best)
+
     def observe_attempt(
-        self, spec: MeasureSpec, task: Task, example: Example, attempt: Attempt
+        self, spec: MeasureSpec, task: Task, assume: Assumption | None, example: Example, attempt: Attempt
     ) -> Observation:
         values = self.values(task, example, attempt)
-        if attempt.error:
-            return tuple((member, _on_error(spec)) for member in values)
-        return tuple(values.items())
+        if not attempt.error:
+            return tuple(values.items())
+        members: list[Member] = list(values)
+        at_its_worst = assume is not None and assume.side == "worst" and attempt.unknown
+        if assume and at_its_worst and self.can_invent and not task.expects_rejection(example):
+            members += [member for member in assume.members if member not in values]
+        value = _on_error(spec, assume, unknown=attempt.unknown)
+        return tuple((member, value) for member in members)
 
 
 class MeanOfExamples(MeanEstimator):
@@ -257,7 +293,9 @@ class MeanOfExamples(MeanEstimator):
         self.value = value
         self.yes_or_no = yes_or_no
 
-    def observe(self, spec: MeasureSpec, task: Task, result: Result) -> Observation:
+    def observe(
+        self, spec: MeasureSpec, task: Task, assume: Assumption | None, result: Result
+    ) -> Observation:
         if result.error:
-            return ((spec.key.member, _on_error(spec)),)
+            return ((spec.key.member, _on_error(spec, assume, unknown=result.unknown)),)
         return ((spec.key.member, float(self.value(task, result))),)

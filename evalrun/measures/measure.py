@@ -3,16 +3,22 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evalrun.measures import catalog, confidence, execution, fields, labels, rejection, slices
+from evalrun.measures import catalog, confidence, execution, extraction, fields, labels, rejection, slices
 from evalrun.measures.confidence import Calibration, Uncalibrated
-from evalrun.measures.evidence import Evidence, Facts
+from evalrun.measures.evidence import Evidence
 from evalrun.measures.spec import MeasureSpec
 from evalrun.measures.values import UNDEFINED, Measure
-from evalrun.records import MeasureKey, Result, Setup
+from evalrun.records import MeasureKey, Setup
 
 # Reports keep the measures in order: these first, those last and by name, and the rest as they are declared.
 _FIRST = {labels.ACCURACY, fields.SCORE, fields.PASS_RATE, execution.ERROR_RATE, *rejection.SPECS}
-_LAST = {execution.CONSISTENCY, fields.FIELD, slices.SLICE}
+_LAST = {
+    execution.CONSISTENCY,
+    fields.FIELD,
+    extraction.FIELD_PRECISION,
+    extraction.FIELD_RECALL,
+    slices.SLICE,
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class Details:
     flaky: list[str] | None = None  # the ids of examples whose repeats disagree
     tokens: execution.Tokens | None = None
     batch_replies: int | None = None
+    fields: dict[str, extraction.FieldOutcomes] | None = None
+    clusters: int | None = None  # how many there are, where some rows move together
 
 
 class Measures(NamedTuple):
@@ -45,8 +53,7 @@ class Measures(NamedTuple):
         return members
 
 
-def measure(setup: Setup, results: list[Result]) -> Measures:
-    evidence = Evidence(Facts.of(setup.task, results), results)
+def measure(setup: Setup, evidence: Evidence) -> Measures:
     found = []
     for spec in catalog.specs_for(evidence.facts):
         for key, value in spec.estimate(evidence).items():
@@ -84,4 +91,16 @@ def _details(evidence: Evidence) -> Details:
     if replies:
         tokens = execution.total_tokens(replies)
         batch_replies = sum(times for usage, times in replies.items() if usage.batch)
-    return Details(baseline_label, confusion, disputed, calibration, flaky, tokens, batch_replies)
+    outcomes_by_field = extraction.outcomes(evidence) if extraction.FIELDS.met(evidence.facts) else None
+    clusters = len(evidence.clusters.alone) + len(evidence.clusters.together)
+    return Details(
+        baseline_label=baseline_label,
+        confusion=confusion,
+        disputed=disputed,
+        confidence=calibration,
+        flaky=flaky,
+        tokens=tokens,
+        batch_replies=batch_replies,
+        fields=outcomes_by_field,
+        clusters=clusters if clusters < len(evidence.results) else None,
+    )

@@ -1,7 +1,7 @@
 """The estimator for measures that need all the examples at once, such as F1 or a percentile.
 
 Each attempt becomes a small item, and a weighted pool of items gives the values. A comparison reweights the
-same pool for its bootstrap.
+same pool for its bootstrap, a cluster at a time.
 """
 
 import heapq
@@ -9,40 +9,53 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from evalrun.core.jsontext import digest
-from evalrun.measures.evidence import Evidence, Pairs
-from evalrun.measures.spec import POOLED, MeasureSpec
-from evalrun.measures.values import Change, Measure
+from evalrun.measures.evidence import Evidence, Pairs, Unknown
+from evalrun.measures.pool_intervals import Intervals, Items
+from evalrun.measures.spec import POOLED, Extents, MeasureSpec
+from evalrun.measures.values import Change, Extent, Measure, spanning
 from evalrun.records import Attempt, Example, MeasureKey, Result, Task
 from evalrun.stats import paired
 
 Pool = Mapping[Any, float]  # the weight of each distinct item
 Values = dict[MeasureKey, float | None]
-Items = tuple[Hashable, ...]  # of one example: an item for each repeat
-Units = Mapping[tuple[Items, Items], float]  # the weight of each distinct row, as its items before and after
+Units = Mapping[
+    tuple[Items, Items], float
+]  # the weight of each distinct cluster, as its items before and after
+PairedRows = list[tuple[Result, Result]]
 
 UNKNOWN = "unknown"  # an item that leaves its pool's measures undefined
-BOOTSTRAP_ROWS = 2000  # more distinct rows than this are too slow to resample
+BOOTSTRAP_ROWS = 2000  # more distinct clusters than this are too slow to resample
 
 
 class Pooled:
     """Several specs can share one of these, and so one pool. Each takes its own family from the values.
 
-    `item` gives None for an attempt that does not count. `measures` is for values that do not simply rest
-    on the whole pool with no interval.
+    `item` gives None for an attempt that does not count. The rest are optional:
+
+    - `measures` gives the values with intervals. Without it they have none.
+    - `extents` says what the values could be, from the pool of the known attempts and the unknown ones.
+      Without it, one unknown attempt could make them anything.
+    - `resampled=False` leaves a change without an interval, where the bootstrap would be too slow.
     """
 
     def __init__(
         self,
         item: Callable[[Task, Example, Attempt], Hashable],
         values: Callable[[Task, Pool], Values],
-        measures: Callable[[Task, Pool], dict[MeasureKey, Measure]] | None = None,
+        measures: Callable[[Task, Pool, Intervals], dict[MeasureKey, Measure]] | None = None,
+        extents: Callable[[Task, Pool, Unknown], Extents] | None = None,
+        *,
+        resampled: bool = True,
     ) -> None:
-        self.item = item
-        self.values = values
-        self.measures = measures or self._over_whole_pool
+        self._item = item
+        self._values = values
+        self._measures = measures
+        self._extents = extents
+        self._resampled = resampled
 
     def check(self, spec: MeasureSpec) -> None:
         if spec.on_error not in (POOLED, None):
@@ -50,22 +63,55 @@ class Pooled:
         if spec.guard:
             raise ValueError(f"{spec.name}: a pooled measure has no paired test, so it cannot be a guard")
 
-    def pool(self, evidence: Evidence) -> Pool:
-        def gather() -> Pool:
-            examples = Counter(map(partial(self._items, evidence.task), evidence.results))
-            return _share_among_repeats(examples.items())
+    def _clusters(self, evidence: Evidence) -> Counter[Items]:
+        def gather() -> Counter[Items]:
+            clusters: Counter[Items] = Counter()
+            for rows, times in evidence.clusters.count(partial(self._items, evidence.task)).items():
+                clusters[tuple(chain.from_iterable(rows))] += times
+            return clusters
 
-        return evidence.once((self, "pool"), gather)
+        return evidence.once((self, "clusters"), gather)
+
+    def pool(self, evidence: Evidence) -> Pool:
+        return evidence.once((self, "pool"), lambda: _pool(self._clusters(evidence).items(), evidence.task))
+
+    def intervals(self, evidence: Evidence) -> Intervals:
+        return Intervals(self._clusters(evidence), evidence.task.repeats)
 
     def estimate(self, spec: MeasureSpec, evidence: Evidence) -> dict[MeasureKey, Measure]:
-        measures = evidence.once(self, lambda: self.measures(evidence.task, self.pool(evidence)))
+        measures = evidence.once(self, lambda: self._measure(evidence))
         own = {key: measure for key, measure in measures.items() if key.family == spec.key.family}
-        if spec.on_error is None and evidence.has_errors:
+        if spec.on_error is None and evidence.errors:
             return {key: Measure(None, n=measure.n) for key, measure in own.items()}
         return own
 
+    def _measure(self, evidence: Evidence) -> dict[MeasureKey, Measure]:
+        task = evidence.task
+        pool = self.pool(evidence)
+        if self._measures:
+            return self._measures(task, pool, self.intervals(evidence))
+        n = round(math.fsum(pool.values()))
+        return {key: Measure(value, n=n) for key, value in self._values(task, pool).items()}
+
+    def extents(self, spec: MeasureSpec, evidence: Evidence) -> Extents:
+        extents_of = self._extents
+        if extents_of is None:
+            return dict.fromkeys(self.estimate(spec, evidence), Extent(*spec.bounds, surely_defined=False))
+
+        def compute() -> Extents:
+            task = evidence.task
+            known = Counter(
+                (self._item(task, result.example, attempt),)
+                for result in evidence.results
+                for attempt in result.attempts
+                if not attempt.unknown
+            )
+            return extents_of(task, _pool(known.items(), task), evidence.unknown)
+
+        return evidence.once((self, "extents"), compute)
+
     def changes(self, spec: MeasureSpec, pairs: Pairs) -> dict[MeasureKey, Change]:
-        if spec.on_error is None and (pairs.before.has_errors or pairs.after.has_errors):
+        if spec.on_error is None and (pairs.before.errors or pairs.after.errors):
             return dict.fromkeys(self.estimate(spec, pairs.after), Change(None, None))
         if not spec.needs.met(pairs.before.facts):
             later = self.estimate(spec, pairs.after)
@@ -73,42 +119,48 @@ class Pooled:
         changes = pairs.once(self, lambda: self._bootstrap(pairs))
         return {key: change for key, change in changes.items() if key.family == spec.key.family}
 
-    def _over_whole_pool(self, task: Task, pool: Pool) -> dict[MeasureKey, Measure]:
-        n = round(math.fsum(pool.values()))
-        return {key: Measure(value, n=n) for key, value in self.values(task, pool).items()}
-
     def _items(self, task: Task, result: Result) -> Items:
         if len(result.attempts) == 1:
-            return (self.item(task, result.example, result.attempts[0]),)
-        return tuple(self.item(task, result.example, attempt) for attempt in result.attempts)
+            return (self._item(task, result.example, result.attempts[0]),)
+        return tuple(self._item(task, result.example, attempt) for attempt in result.attempts)
 
-    def _units(self, pairs: Pairs, rows: list[tuple[Result, Result]]) -> Counter[tuple[Items, Items]]:
+    def _units(self, pairs: Pairs, clusters: list[PairedRows]) -> Counter[tuple[Items, Items]]:
+        def items(task: Task, results: Iterable[Result]) -> Items:
+            return tuple(item for result in results for item in self._items(task, result))
+
         return Counter(
-            (self._items(pairs.before.task, was), self._items(pairs.after.task, now)) for was, now in rows
+            (
+                items(pairs.before.task, (was for was, _ in rows)),
+                items(pairs.after.task, (now for _, now in rows)),
+            )
+            for rows in clusters
         )
 
     def _sides(self, pairs: Pairs, units: Units) -> tuple[Values, Values]:
         """The values before and after, with the units scaled to stand for all the rows."""
-        scale = len(pairs.rows) / sum(units.values())
-        before = _share_among_repeats((was, scale * weight) for (was, _), weight in units.items())
-        after = _share_among_repeats((now, scale * weight) for (_, now), weight in units.items())
-        return self.values(pairs.before.task, before), self.values(pairs.after.task, after)
+        earlier = pairs.before.task
+        later = pairs.after.task
+        scale = len(pairs.rows) * later.repeats / sum(len(now) * weight for (_, now), weight in units.items())
+        before = _pool(((was, scale * weight) for (was, _), weight in units.items()), earlier)
+        after = _pool(((now, scale * weight) for (_, now), weight in units.items()), later)
+        return self._values(earlier, before), self._values(later, after)
 
     def _bootstrap(self, pairs: Pairs) -> dict[MeasureKey, Change]:
         def steps(units: Units) -> dict[MeasureKey, float]:
             return _differences(*self._sides(pairs, units))
 
-        everything = self._units(pairs, pairs.rows)
+        clusters = [[row] for row in pairs.clusters.alone] + pairs.clusters.together
+        everything = self._units(pairs, clusters)
         drawn = everything
         if len(everything) > BOOTSTRAP_ROWS:
-            some = heapq.nsmallest(BOOTSTRAP_ROWS, pairs.rows, key=lambda row: digest(row[0].id))
+            some = heapq.nsmallest(BOOTSTRAP_ROWS, clusters, key=lambda rows: digest(rows[0][0].id))
             drawn = self._units(pairs, some)
         before, after = self._sides(pairs, everything)
         observed = _differences(before, after)
-        centres = steps(drawn)
+        centres = steps(drawn) if self._resampled else {}
         intervals = paired.bootstrap(drawn, steps) if centres else {}
-        # Fewer rows spread more widely, so the spread of those drawn is scaled to the full size.
-        shrink = math.sqrt(drawn.total() / len(pairs.rows))
+        # Fewer clusters spread more widely, so the spread of those drawn is scaled to the full size.
+        shrink = math.sqrt(drawn.total() / len(clusters))
 
         changes = {}
         for key, value in after.items():
@@ -128,10 +180,26 @@ def _differences(before: Values, after: Values) -> dict[MeasureKey, float]:
     return differences
 
 
-def _share_among_repeats(examples: Iterable[tuple[Items, float]]) -> Pool:
+def _pool(clusters: Iterable[tuple[Items, float]], task: Task) -> Pool:
+    """An example's weight is shared among its repeats."""
     pool: dict[Hashable, float] = defaultdict(float)
-    for items, weight in examples:
+    for items, weight in clusters:
+        share = weight / task.repeats
         for item in items:
             if item is not None:
-                pool[item] += weight / len(items)
+                pool[item] += share
     return pool
+
+
+def with_attempts(pool: Pool, items: Iterable[Hashable], task: Task) -> Pool:
+    """The pool with one more attempt for each of these items."""
+    larger = defaultdict(float, pool)
+    for item in items:
+        if item is not None:
+            larger[item] += 1 / task.repeats
+    return larger
+
+
+def spanning_all(cases: list[Values]) -> Extents:
+    """Each measure's extent over the cases that have it. The first has them all."""
+    return {key: spanning(case[key] for case in cases if key in case) for key in cases[0]}

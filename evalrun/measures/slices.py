@@ -9,9 +9,12 @@ from evalrun.records.keys import SLICES
 
 
 def _headline_by_slice(task: Task, example: Example, attempt: Attempt) -> dict[str, float]:
-    if task.expects_rejection(example):
+    if not task.label_leads:
+        value = attempt.score.value
+    elif task.expects_rejection(example):
         return {}
-    value = float(labels.is_right(task, example, attempt)) if task.label_field else attempt.score.value
+    else:
+        value = float(labels.is_right(task, example, attempt))
     return {MeasureKey.parse(name).member or "": value for name in example.slices}
 
 
@@ -34,6 +37,7 @@ SLICE = MeasureSpec(
     estimator=MeanByMember(_headline_by_slice),
     needs=Need("dataset.slices", lambda facts: facts.sliced),
     offer=_offer_each_slice,
+    guard="part",
     reads_text=False,
 )
 

@@ -7,7 +7,7 @@ from typing import Final, Literal, NamedTuple, Protocol
 
 from evalrun.data.survey import Survey
 from evalrun.measures.evidence import Evidence, Facts, Pairs
-from evalrun.measures.values import UNDEFINED, Change, Measure
+from evalrun.measures.values import UNDEFINED, Change, Extent, Measure
 from evalrun.records import MeasureKey
 
 RATE = (0.0, 1.0)
@@ -17,6 +17,8 @@ UNBOUNDED = (-math.inf, math.inf)
 
 # For `on_error`: a pooled measure takes the error into its pool, as "no label" or as a deadline.
 POOLED: Final = "pooled"
+
+Extents = dict[MeasureKey, Extent | None]  # None where no answers would define the measure
 
 
 class Need(NamedTuple):
@@ -51,13 +53,17 @@ class Estimator(Protocol):
 
     def changes(self, spec: "MeasureSpec", pairs: Pairs) -> dict[MeasureKey, Change]: ...
 
+    def extents(self, spec: "MeasureSpec", evidence: Evidence) -> Extents:
+        """What the measure could be, given any answers in the unknown rows."""
+        ...
+
 
 @dataclass(frozen=True, eq=False)
 class MeasureSpec:
     """One measure, such as `accuracy`, or one family of them, such as the `recall` of each label."""
 
     key: MeasureKey
-    # Decides whether a bare threshold is a floor or a ceiling. With None it is a floor.
+    # Decides whether a bare threshold is a floor or a ceiling. With None, the config must say.
     better: Literal["higher", "lower"] | None
     # The values that it can take. They limit its thresholds and choose its interval.
     bounds: tuple[float, float]
@@ -68,8 +74,11 @@ class MeasureSpec:
     offer: Callable[[MeasureKey, Survey], Offer] = _own_name
     # Whether it needs the rows' text or the model's words. It is undefined where a holdout conceals those.
     reads_text: bool = True
-    # Whether a comparison fails when this gets worse. "label" is for a recall, which may also not halve.
-    guard: Literal["label", "measure"] | None = None
+    # Whether a comparison fails when this gets worse. "label" is for a recall, and "part" for a breakdown,
+    # in which even `strict` allows a dip within noise.
+    guard: Literal["label", "part", "measure"] | None = None
+    # False if it describes the calls or the dataset, not the answers. A sweep takes such a value as it is.
+    quality: bool = True
     digits: int = 3
 
     def __post_init__(self) -> None:
@@ -92,23 +101,25 @@ class MeasureSpec:
     def is_rate(self) -> bool:
         return self.bounds == RATE
 
+    def is_hidden(self, *runs: Evidence) -> bool:
+        """Whether a holdout conceals what it reads."""
+        return self.reads_text and any(evidence.concealed for evidence in runs)
+
     def estimate(self, evidence: Evidence) -> dict[MeasureKey, Measure]:
-        if self.reads_text and evidence.concealed:
+        if self.is_hidden(evidence):
             return {self.key: UNDEFINED}
         return self.estimator.estimate(self, evidence)
 
     def changes(self, pairs: Pairs) -> dict[MeasureKey, Change]:
-        if self.reads_text and (pairs.before.concealed or pairs.after.concealed):
+        if self.is_hidden(pairs.before, pairs.after):
             return {}
         return self.estimator.changes(self, pairs)
 
-    def gain(self, change: Change) -> float:
-        """The change, signed so that an improvement is positive."""
-        step = change.value or 0.0
-        return -step if self.better == "lower" else step
-
-    def p_worse(self, change: Change) -> float | None:
-        """The one-sided p-value of a change for the worse."""
-        if change.p_drop is None:
-            return None
-        return 1 - change.p_drop if self.better == "lower" else change.p_drop
+    def extents(self, evidence: Evidence) -> Extents:
+        if self.is_hidden(evidence):
+            return {}
+        if self.on_error is None and evidence.errors:
+            only_unknown = len(evidence.unknown) == len(evidence.errors)
+            anything = Extent(*self.bounds, surely_defined=False) if only_unknown else None
+            return dict.fromkeys(self.estimate(evidence), anything)
+        return evidence.once((self, "extents"), lambda: self.estimator.extents(self, evidence))

@@ -1,30 +1,23 @@
 """The measures from the user's own metrics: `NAME`, `NAME.pass_rate` and any further `NAME.KEY`."""
 
 import math
-from collections import Counter
 
-from evalrun.measures.evidence import Facts
-from evalrun.measures.mean import Interval, Mean
+from evalrun.measures.evidence import Evidence, Facts
+from evalrun.measures.mean import Mean
 from evalrun.measures.rejection import is_false_rejection
-from evalrun.measures.spec import RATE, UNBOUNDED, MeasureSpec, Need
+from evalrun.measures.spec import RATE, UNBOUNDED, Extents, MeasureSpec, Need
 from evalrun.records import Attempt, Example, MeasureKey, Task
 from evalrun.records.keys import PASSES
-from evalrun.stats.basic import Z, mean
-from evalrun.stats.means import squared_deviations
 
 
 class _FurtherNumber(Mean):
-    """Nothing is known of what such a number means, so it gets only a rough interval on its change."""
-
-    def interval(self, spec: MeasureSpec, sample: Counter[float]) -> Interval | None:
-        return None
-
-    def change_interval(self, spec: MeasureSpec, steps: Counter[float]) -> Interval | None:
-        half = Z * math.sqrt(squared_deviations(steps)) / steps.total()
-        return mean(steps) - half, mean(steps) + half
-
-    def p_drop(self, steps: Counter[float]) -> float | None:
-        return None
+    def extents(self, spec: MeasureSpec, evidence: Evidence) -> Extents:
+        """A false rejection counts as 0. That is a penalty under a floor, but must not pass a ceiling."""
+        extents = super().extents(spec, evidence)
+        attempts = ((result.example, attempt) for result in evidence.results for attempt in result.attempts)
+        if not any(is_false_rejection(evidence.task, example, attempt) for example, attempt in attempts):
+            return extents
+        return {key: extent and extent._replace(high=math.inf) for key, extent in extents.items()}
 
 
 def spec_of(key: MeasureKey) -> MeasureSpec:
@@ -42,9 +35,10 @@ def spec_of(key: MeasureKey) -> MeasureSpec:
         return MeasureSpec(
             key, "higher", RATE, on_error=0.0, estimator=Mean(value), needs=declared, reads_text=False
         )
+    # Nothing is known of what a further number means, so no value could stand in for an error.
     reported = Need("", lambda facts: name in facts.reported)
     return MeasureSpec(
-        key, None, UNBOUNDED, on_error=0.0, estimator=_FurtherNumber(value), needs=reported, reads_text=False
+        key, None, UNBOUNDED, on_error=None, estimator=_FurtherNumber(value), needs=reported, reads_text=False
     )
 
 

@@ -1,6 +1,8 @@
 """The values that measuring gives."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -27,3 +29,20 @@ class Change:
 
 
 UNDEFINED = Measure(None)
+
+
+class Extent(NamedTuple):
+    """The values that a measure could have, whatever the answers in the unknown rows would have been."""
+
+    low: float
+    high: float
+    surely_defined: bool = True
+
+
+def spanning(values: Iterable[float | None]) -> Extent | None:
+    """The extent of these values, or None if all are undefined."""
+    given = list(values)
+    defined = [value for value in given if value is not None]
+    if not defined:
+        return None
+    return Extent(min(defined), max(defined), surely_defined=len(defined) == len(given))

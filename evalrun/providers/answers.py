@@ -71,7 +71,7 @@ def label_probability(tokens: list[Json] | None, field: str) -> float | None:
     try:
         pieces = [_bytes_of(token) for token in tokens]
         logprobs = [float(token["logprob"]) for token in tokens]
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         return None
     label = _find_value(b"".join(pieces), field)
     if label is None:
@@ -85,7 +85,7 @@ def label_probability(tokens: list[Json] | None, field: str) -> float | None:
         if overlaps_label:
             total += logprob
         start = end
-    return math.exp(min(0.0, total))
+    return None if math.isnan(total) else math.exp(min(0.0, total))
 
 
 def _bytes_of(token: Json) -> bytes:
@@ -97,7 +97,10 @@ def _bytes_of(token: Json) -> bytes:
 
 
 def _find_value(reply: bytes, field: str) -> _Span | None:
-    """Where a top-level field's value is in the reply, without its quotes. Of several, the last counts."""
+    """Where a top-level field's value is in the reply. Of several, the last counts.
+
+    What ends the value is part of it, since only that tells `card` from `card_lost`, or 1 from 10.
+    """
     key = jsontext.dumps(field).encode()
     span = None
     depth = 0
@@ -108,7 +111,8 @@ def _find_value(reply: bytes, field: str) -> _Span | None:
         elif part == "close":
             depth -= 1
         elif part in ("quoted_value", "bare_value") and depth == 1 and found["key"] == key:
-            span = _Span(found.start(part), found.end(part))
+            could_go_on = found[part] not in (b"true", b"false") or part == "quoted_value"
+            span = _Span(found.start(part), found.end(part) + could_go_on)
     return span
 
 

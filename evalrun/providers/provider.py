@@ -23,6 +23,7 @@ class Capabilities(NamedTuple):
     confidence: bool = False  # it can give one that the schema does not list
     # "metered" goes through the caller, which can hold it to a budget. "unseen" is counted nowhere.
     spending: Literal["none", "metered", "unseen"] = "unseen"
+    opaque: bool = False  # its answers may depend on more than its identity, such as a file that it reads
 
 
 class Context(NamedTuple):

@@ -34,7 +34,7 @@ def answering_with(function: Callable[..., Any]) -> list[Assignment]:
 
 class Python(Provider[PythonOptions]):
     Options = PythonOptions
-    capabilities = Capabilities(confidence=True, spending="unseen")
+    capabilities = Capabilities(confidence=True, spending="unseen", opaque=True)
     noun = "a Python function"
     _function: Callable[..., Any]  # set by `prepare`
 

@@ -3,7 +3,17 @@
 from evalrun.records.keys import MeasureKey
 from evalrun.records.prices import Price, Usage
 from evalrun.records.results import Counts, DevScore, HoldoutUse, Results, RunLog, Sample, Spend, Stop
-from evalrun.records.rows import Attempt, Example, Failure, FieldScore, Json, Prediction, Result, Score
+from evalrun.records.rows import (
+    Attempt,
+    Example,
+    Failure,
+    FieldScore,
+    Json,
+    Prediction,
+    Result,
+    Score,
+    ValueCounts,
+)
 from evalrun.records.setup import ConfigRecord, SettingsRecord, Setup, Shard, Threshold
 from evalrun.records.task import Task
 
@@ -33,4 +43,5 @@ __all__ = [
     "Task",
     "Threshold",
     "Usage",
+    "ValueCounts",
 ]

@@ -32,6 +32,7 @@ class Counts:
     retries: int
     examples: int  # that were scored
     errors: int  # examples with an error in any repeat
+    given_away: int = 0  # rows of the split that are left out, since they are also few-shot examples
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class RunLog(NamedTuple):
     spend: Spend
     holdout: HoldoutUse | None
     notes: list[str]
+    given_away: list[str]  # the ids of the rows that `counts.given_away` counts
 
 
 class Results(NamedTuple):

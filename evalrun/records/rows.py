@@ -10,6 +10,8 @@ from evalrun.records.prices import Usage
 
 Json = dict[str, Any]
 MAX_MESSAGE = 500  # characters
+# With these kinds of error the model did reply, and its reply is a wrong answer.
+MODELS_OWN_ERRORS = ("refusal", "truncated", "off_schema")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,7 @@ class Example:
     also_accept: tuple[str, ...] = ()
     slices: tuple[str, ...] = ()  # the names of the slice measures that this row counts toward
     digest: str | None = None  # stands in for the content of a concealed row
+    cluster: int | None = None  # shared by rows that move together; None for a row that is alone
 
     @property
     def fingerprint(self) -> str:
@@ -59,11 +62,29 @@ class Prediction:
     cost: float | None = None  # USD, or None if unknown
 
 
+class ValueCounts(NamedTuple):
+    """What became of the values at one path. A list can hold several, and repeats make a total fractional."""
+
+    right: int | float = 0  # a whole number is read back from a run file as it was written
+    wrong: int | float = 0
+    missed: int | float = 0
+    invented: int | float = 0
+
+    @property
+    def given(self) -> float:
+        return self.right + self.wrong + self.invented
+
+    @property
+    def expected(self) -> float:
+        return self.right + self.wrong + self.missed
+
+
 class FieldScore(NamedTuple):
     path: str
     score: float
     passed: bool
     differences: tuple[str, ...] = ()
+    values: ValueCounts | None = None  # None where only a label is scored
 
 
 class Score(NamedTuple):
@@ -83,6 +104,12 @@ class Attempt(NamedTuple):
     @property
     def error(self) -> Failure | None:
         return self.prediction.error or self.score.error
+
+    @property
+    def unknown(self) -> bool:
+        """No reply came, or scoring raised, so the answer might have been right or wrong."""
+        error = self.prediction.error or self.score.error
+        return error is not None and error.kind not in MODELS_OWN_ERRORS
 
     @property
     def answered(self) -> bool:
@@ -123,6 +150,10 @@ class Result:
     @property
     def error(self) -> Failure | None:
         return self.worst.error
+
+    @property
+    def unknown(self) -> bool:
+        return any(attempt.unknown for attempt in self.attempts)
 
     @property
     def passed(self) -> bool:

@@ -86,10 +86,17 @@ class Setup(NamedTuple):
         """Whether only a label is scored, and only as right or wrong."""
         return self.task.label_only and not self.config.settings.evaluators
 
-    def scored_like(self, other: "Setup") -> bool:
+    def evaluated_like(self, other: "Setup") -> bool:
+        """Whether the two configs ask for the same scoring."""
         return (
             self.task.label_field == other.task.label_field
             and self.task.reject_label == other.task.reject_label
-            and self.task.fields == other.task.fields
             and self.config.settings.evaluators == other.config.settings.evaluators
         )
+
+    def scored_like(self, other: "Setup") -> bool:
+        """Whether the same answer would get the same score in both runs."""
+        same_fields = set(self.task.fields) == set(other.task.fields)
+        # Every edition scores a plain label alike.
+        same_edition = self.task.scoring == other.task.scoring or self.plain
+        return self.evaluated_like(other) and same_fields and same_edition

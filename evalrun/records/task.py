@@ -5,21 +5,34 @@ from dataclasses import dataclass
 from evalrun.core.jsontext import as_text
 from evalrun.records.rows import Attempt, Example
 
+# The edition of the rules by which fields are scored. Raise it whenever a saved answer could score otherwise.
+SCORING = 2
+
 
 @dataclass(frozen=True)
 class Task:
-    fields: list[str]  # the top-level output fields that have expected values
+    """The defaults are what a run file means by leaving a key out."""
+
+    fields: list[str]  # the top-level output fields that the expected answers name
     label_field: str | None
     labels: list[str]  # without the reject label
     reject_label: str | None
     multi_labels: dict[str, list[str]]  # the labels of each array of enums, by its path
     metrics: list[str]  # the names of the user's metrics
     repeats: int
+    scoring: int = 1
+    beyond_label: bool = False  # a field other than the label and the confidence is scored
+    single_valued: tuple[str, ...] = ()  # the paths at which the schema allows one value at most
+
+    @property
+    def label_leads(self) -> bool:
+        """Whether the label alone says how good an answer is."""
+        return self.label_field is not None and not self.beyond_label
 
     @property
     def headline(self) -> str:
         """The name of the measure that sums a run up."""
-        return "accuracy" if self.label_field else "score"
+        return "accuracy" if self.label_leads else "score"
 
     @property
     def all_labels(self) -> list[str]:

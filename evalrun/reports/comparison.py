@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evalrun.core.errors import count, listing
 from evalrun.core.jsontext import dumps
-from evalrun.measures import catalog, fields, labels, rejection
+from evalrun.measures import extraction, fields, labels, rejection
 from evalrun.measures.values import Change
 from evalrun.records import MeasureKey
 from evalrun.reports import examples
@@ -30,11 +30,10 @@ from evalrun.reports.report import Report, Section
 from evalrun.reports.subject import subject
 from evalrun.store.writing import comparison_json
 from evalrun.verdict.outcomes import EXIT_CODES, Comparison
-from evalrun.verdict.requirements import is_worse_beyond_noise
 from evalrun.verdict.run import Run
 
 _COLUMNS = ["before", "after", "change", INTERVAL]
-# Recall has its own table, and the others would add nothing to it and to accuracy.
+# Recall has its own table, and the others would add nothing to it, to accuracy and to the fields' scores.
 _LEFT_OUT = [
     labels.RECALL,
     rejection.REJECTION_RECALL,
@@ -42,6 +41,7 @@ _LEFT_OUT = [
     labels.F1,
     labels.BASELINE,
     labels.LIFT,
+    *extraction.SPECS,
 ]
 
 
@@ -112,11 +112,7 @@ def _measures(comparison: Comparison, run: Run) -> Iterator[Block]:
     names = [comparison.headline, *others] if comparison.headline in delta else others
     if not names:
         return
-    overall = (comparison.headline, fields.SCORE.name, fields.PASS_RATE.name)
-    tones: list[Tone] = []
-    for name in names:
-        is_tested = name in overall or catalog.spec_of(name).guard
-        tones.append(_tone(comparison, name) if is_tested else "")
+    tones = [_tone(comparison, name) for name in names]
     yield Table("", ["measure", *_COLUMNS], [_row(name, name, delta[name]) for name in names], tones)
 
 
@@ -133,7 +129,7 @@ def _recalls(comparison: Comparison, run: Run) -> Iterator[Block]:
     for row in tested:
         change = delta[row.measure]
         rows.append([*_row(row.label, row.measure, change), f"{change.p_drop:.2g}"])
-    title = f"Recall by label (a drop is beyond noise at p <= {comparison.alpha:.2g})"
+    title = f"Recall by label (each is tested at p <= {comparison.alpha:.2g})"
     tones = [_tone(comparison, row.measure) for row in tested]
     yield Table(title, ["label", *_COLUMNS, "p of drop"], rows, tones)
 
@@ -145,7 +141,7 @@ def _row(title: str, name: str, change: Change) -> list[str]:
 
 
 def _tone(comparison: Comparison, name: str) -> Tone:
-    return "bad" if is_worse_beyond_noise(name, comparison.delta[name], comparison.alpha) else ""
+    return "bad" if name in comparison.fell else ""
 
 
 def _flipped(comparison: Comparison, run: Run, view: examples.View) -> Iterator[Block]:

@@ -4,7 +4,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from evalrun.core.errors import listing
-from evalrun.measures import catalog, confidence, execution, fields, labels, rejection, slices
+from evalrun.measures import (
+    catalog,
+    confidence,
+    execution,
+    extraction,
+    fields,
+    label_sets,
+    labels,
+    rejection,
+    slices,
+)
 from evalrun.measures.confidence import Calibration
 from evalrun.measures.spec import MeasureSpec
 from evalrun.measures.values import Measure
@@ -35,40 +45,65 @@ class ReliabilityChart(NamedTuple):
 
 
 def headline(run: Run) -> Section:
-    text = []
-    if run.headline.value is not None:
-        line = f"{run.task.headline} {run.headline.value:.3f} (95%: {interval(run.headline)})"
-        if run.task.label_field:
-            baseline = number(run.measures.get(labels.BASELINE).value)
-            line += f"   baseline {baseline} (always {run.measures.details.baseline_label})"
-        text.append(Text(line, "strong", gap=True))
+    text: list[Block] = []
+    for name, baseline in _leading(run):
+        found = run.metrics[name]
+        if found.value is not None:
+            line = f"{_title(run, name)} {found.value:.3f} (95%: {interval(found)})"
+            if baseline:
+                line += f"   baseline {baseline.value} ({baseline.note})"
+            text.append(Text(line, "strong", gap=not text))
     return Section("overview", "", [Either(page=[KeyFigures(list(_figures(run)))], text=text)])
 
 
+def _leading(run: Run) -> Iterator[tuple[str, Figure | None]]:
+    """The headline, and then accuracy if that is not it. Each has the baseline to hold it against."""
+    if not run.task.label_leads:
+        empty = run.metrics.get(extraction.SCORE_BASELINE.name)
+        yield fields.SCORE.name, Figure("baseline", number(empty.value), "an empty answer") if empty else None
+    if run.task.label_field:
+        constant = f"always {run.measures.details.baseline_label}"
+        yield (
+            labels.ACCURACY.name,
+            Figure("baseline", number(run.measures.get(labels.BASELINE).value), constant),
+        )
+
+
+def _title(run: Run, name: str) -> str:
+    """Beside other fields, accuracy must not pass for the whole answer's."""
+    if name == labels.ACCURACY.name and not run.task.label_leads:
+        return f"{name} of {run.task.label_field}"
+    return name
+
+
 def _figures(run: Run) -> Iterator[Figure]:
-    names = [run.task.headline, labels.BASELINE.name, labels.MACRO_F1.name]
-    if not run.task.label_only:
-        names.append(fields.PASS_RATE.name)
-    for name in names:
-        if name not in run.metrics:
-            continue
+    def figure(name: str) -> Figure:
         found = run.metrics[name]
-        if name == labels.BASELINE.name:
-            note = f"always {run.measures.details.baseline_label}"
-        else:
-            note = "" if found.low is None else f"95%: {interval(found)}"
-        yield Figure(name, number(found.value), note)
+        return Figure(
+            _title(run, name), number(found.value), "" if found.low is None else f"95%: {interval(found)}"
+        )
+
+    for name, baseline in _leading(run):
+        yield figure(name)
+        if baseline:
+            yield baseline
+    if labels.MACRO_F1.name in run.metrics and not (run.task.label_field and run.task.beyond_label):
+        yield figure(labels.MACRO_F1.name)
+    if not run.task.label_only:
+        yield figure(fields.PASS_RATE.name)
     counts = run.log.counts
     yield Figure("errors", amount(counts.errors), f"of {amount(counts.examples)} examples")
 
 
 def other_measures(run: Run) -> Section:
     details = run.measures.details
-    elsewhere = (run.task.headline, labels.BASELINE.name, *_CONFIDENCE)
+    elsewhere = (run.task.headline, labels.ACCURACY.name, labels.BASELINE.name, *_CONFIDENCE)
     chosen = {name: name for name in _shown_names(run) if name not in elsewhere}
     blocks = _table(run, ["measure", "value"], chosen)
     if not run.task.label_only:
         blocks += _table(run, ["field", "score"], _members(run, fields.FIELD))
+    if details.fields:
+        blocks.append(_values_table(run, details.fields))
     blocks += _table(run, ["slice", run.task.headline], _members(run, slices.SLICE))
     if details.disputed:
         rows = [_row(group, None, found) for group, found in details.disputed.items()]
@@ -79,9 +114,22 @@ def other_measures(run: Run) -> Section:
     return Section("detail", "Other measures", blocks)
 
 
+def _values_table(run: Run, outcomes: dict[str, extraction.FieldOutcomes]) -> Table:
+    missed = {outcome.metric for outcome in run.decision.missed}
+    rows = []
+    tones: list[Tone] = []
+    for path, counts in outcomes.items():
+        names = [spec.key.of(path).name for spec in (extraction.FIELD_PRECISION, extraction.FIELD_RECALL)]
+        shares = [number(run.metrics[name].value) for name in names]
+        rows.append([path, *map(amount, vars(counts).values()), *shares])
+        tones.append("" if missed.isdisjoint(names) else "bad")
+    header = ["field", "right", "wrong", "missed", "invented", "empty", "precision", "recall"]
+    return Table("Values by field (empty: rightly left so)", header, rows, tones)
+
+
 def _shown_names(run: Run) -> list[str]:
     """What the config chose to show, or a default. Some are shown either way, as are the user's own."""
-    usual = [labels.MACRO_F1.name, labels.MCC.name]
+    usual = [labels.MACRO_F1.name, label_sets.MICRO_F1.name, labels.MCC.name]
     if not run.setup.plain:
         usual += [fields.SCORE.name, fields.PASS_RATE.name]
     always = [spec.name for spec in (*rejection.SPECS, execution.CONSISTENCY)]
@@ -134,6 +182,9 @@ def _confidence_table(run: Run, found: Calibration) -> Table:
         confidence.ECE.name: f"perfect calibration would show {found.calibrated_ece:.3f} on this many rows",
         confidence.AUROC.name: "0.5 is chance",
     }
+    auroc = interval(run.measures.get(confidence.AUROC))
+    if auroc:
+        beside[confidence.AUROC.name] += f"; 95%: {auroc}"
     rows = [[name, number(run.metrics[name].value), note] for name, note in beside.items()]
     return Table("Confidence", ["measure", "value", "beside"], rows, _tones(run, list(beside)), words=(0, 2))
 

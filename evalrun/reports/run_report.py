@@ -36,7 +36,7 @@ def of_run(run: Run, view: examples.View) -> Report:
         Section("notes", "Gate", list(_notes(run))),
         Section("thresholds", "Gate", [*_thresholds(run), *checks(run)]),
     ]
-    if compared and run.decision.missed:  # the last line then speaks only of the thresholds
+    if compared and compared.verdict not in run.verdict and not run.decision.stop:
         alone = Text(f"The comparison alone: {compared.verdict}", gap=True)
         sections.append(Section("detail", "", [Either(page=[], text=[alone])]))
     return Report(
@@ -66,14 +66,17 @@ def checks(run: Run) -> Iterator[Check]:
             yield Check(title, name, "passed" if outcome.passed else "failure", str(outcome))
     if decision.stop:
         yield Check(title, "the run completes", "error", run.verdict)
-    elif decision.comparison:
+        return
+    if decision.unsettled:
+        yield Check(title, "every threshold is settled", "error", decision.unsettled)
+    if decision.comparison:
         yield comparison.check(title, decision.comparison)
     elif not decision.thresholds:
         yield Check(title, "thresholds", "skipped", run.verdict)
 
 
 def _thresholds(run: Run) -> Iterator[Block]:
-    """Each threshold, but for a line that covers many measures: its misses, and the lowest that held."""
+    """Each threshold, but for a line that covers many measures: its misses, and the lowest of the rest."""
     outcomes = run.decision.thresholds
     sizes = Counter(outcome.threshold.line for outcome in outcomes)
     listed: list[tuple[str, ThresholdOutcome]] = []
@@ -81,10 +84,10 @@ def _thresholds(run: Run) -> Iterator[Block]:
     for outcome in outcomes:
         line = outcome.threshold.line
         if sizes[line] > FEW and outcome.passed is not False:
-            summed_up[line].append(outcome)
+            summed_up[line, outcome.passed].append(outcome)
         else:
             listed.append((outcome.metric, outcome))
-    for line, group in summed_up.items():
+    for (line, _), group in summed_up.items():
         lowest = min(group, key=lambda outcome: outcome.value or 0)
         listed.append((f"{line} (lowest of {len(group)} more)", lowest))
     if listed:

@@ -11,6 +11,8 @@ def subject(run: Summary) -> str:
         parts.append(f"{counts.examples:,} of {counts.planned:,} examples")
     else:
         parts.append(count(counts.examples, "example"))
+    if run.measures.details.clusters:
+        parts.append(count(run.measures.details.clusters, "cluster"))
     if run.log.sample:
         parts.append(f"a seeded sample of {run.log.sample.of:,}")
     if run.setup.split:

@@ -74,8 +74,7 @@ def saved_runs(runs: list[Summary]) -> Table:
         if run.setup.split == "holdout":
             marks.append("holdout")
         config = f"{run.setup.title}: {run.setup.config.settings.classifier_title}"
-        rows.append(
-            [run.id, config, f"{run.log.counts.examples:,}", number(run.headline.value), ", ".join(marks)]
-        )
+        result = f"{run.task.headline} {number(run.headline.value)}"
+        rows.append([run.id, config, f"{run.log.counts.examples:,}", result, ", ".join(marks)])
     tones = [TONES[run.status] for run in runs]
-    return Table("", ["run", "config", "rows", "result", "status"], rows, tones, words=(1, 4))
+    return Table("", ["run", "config", "rows", "result", "status"], rows, tones, words=(1, 3, 4))

@@ -71,6 +71,7 @@ def _record(standing: Standing) -> Json:
         "run": run.id,
         "classifier": run.setup.config.settings.classifier_title,
         "status": run.status,
+        "confirmed": standing.confirmed,
         run.task.headline: run.headline.value,
         "low": run.headline.low,
         "high": run.headline.high,

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from statistics import NormalDist
 
+Interval = tuple[float, float]
 Z = 1.959963984540054  # A normal variable is within this many standard deviations 95% of the time.
 Z_SQUARED = Z * Z
 _ROUNDING_ERROR = 1e-12
@@ -34,19 +36,31 @@ def quantile(sample: Mapping[float, float], share: float) -> float:
     return value
 
 
-def wilson(rate: float, n: float) -> tuple[float, float]:
-    """The low and high ends of Wilson's 95% score interval for a rate measured on `n` rows.
+def z_point(tail: float) -> float:
+    """How many standard deviations a normal variable exceeds with this chance."""
+    return NormalDist().inv_cdf(1 - tail)
+
+
+def wilson(rate: float, n: float, z: float = Z) -> Interval:
+    """The low and high ends of Wilson's score interval for a rate measured on `n` rows: by default, at 95%.
 
     For a mean of scores from 0 to 1 it errs on the wide side.
     """
-    denominator = 1 + Z_SQUARED / n
-    centre = (rate + Z_SQUARED / (2 * n)) / denominator
+    denominator = 1 + z * z / n
+    centre = (rate + z * z / (2 * n)) / denominator
     variance = max(0.0, rate * (1 - rate)) / n
-    half_width = Z * math.sqrt(variance + Z_SQUARED / (4 * n * n)) / denominator
+    half_width = z * math.sqrt(variance + z * z / (4 * n * n)) / denominator
     # At the extremes the formula gives 0 or 1 only up to rounding error.
     low = 0.0 if rate <= 0 else centre - half_width
     high = 1.0 if rate >= 1 else centre + half_width
     return low, high
+
+
+def rows_behind(rate: float, interval: Interval) -> float:
+    """The number of independent rows on which Wilson's 95% interval would be as wide as this one."""
+    low, high = interval
+    edge = low if rate > 0.5 else high  # the other may be cut off at 0 or 1
+    return Z_SQUARED * edge * (1 - edge) / (rate - edge) ** 2
 
 
 def log_choose(n: int, k: int) -> float:

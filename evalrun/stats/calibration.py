@@ -89,18 +89,59 @@ def _binomial_deviation(n: int, p: float) -> float:
     return 2 * k * math.exp(log_choose(n, k) + k * math.log(p) + (n - k + 1) * math.log1p(-p))
 
 
-def auroc(outcomes: Outcomes) -> float | None:
-    """The chance that a right answer is more confident than a wrong one; ties count half."""
-    wins = 0.0
-    right_so_far = 0.0
-    wrong_so_far = 0.0
+def _placements(outcomes: Outcomes) -> dict[tuple[float, bool], float]:
+    """For each outcome, the weight of the opposite ones that it ranks rightly against. Ties count half."""
+    right_above = math.fsum(weight for (_, right), weight in outcomes.items() if right)
+    wrong_below = 0.0
+    placed = {}
     for confidence in sorted({confidence for confidence, _ in outcomes}):
         right = outcomes.get((confidence, True), 0)
         wrong = outcomes.get((confidence, False), 0)
-        wins += right * (wrong_so_far + wrong / 2)
-        right_so_far += right
-        wrong_so_far += wrong
-    return ratio(wins, right_so_far * wrong_so_far)
+        if right:
+            placed[confidence, True] = wrong_below + wrong / 2
+        if wrong:
+            placed[confidence, False] = right_above - right / 2
+        right_above -= right
+        wrong_below += wrong
+    return placed
+
+
+def right_and_wrong(outcomes: Outcomes) -> tuple[float, float]:
+    """The weight of each."""
+    right = math.fsum(weight for (_, is_right), weight in outcomes.items() if is_right)
+    wrong = math.fsum(weight for (_, is_right), weight in outcomes.items() if not is_right)
+    return right, wrong
+
+
+def auroc(outcomes: Outcomes) -> float | None:
+    """The chance that a right answer is more confident than a wrong one; ties count half."""
+    placed = _placements(outcomes)
+    wins = math.fsum(outcomes[outcome] * beaten for outcome, beaten in placed.items() if outcome[1])
+    right, wrong = right_and_wrong(outcomes)
+    value = ratio(wins, right * wrong)
+    return None if value is None else min(1.0, value)
+
+
+def auroc_slopes(outcomes: Outcomes, value: float) -> dict[tuple[float, bool], float]:
+    """How far AUROC moves with the weight of each outcome. DeLong's variance is the sum of their squares."""
+    right, wrong = right_and_wrong(outcomes)
+    slopes = {}
+    for (confidence, is_right), beaten in _placements(outcomes).items():
+        own, opposite = (right, wrong) if is_right else (wrong, right)
+        slopes[confidence, is_right] = (beaten / opposite - value) / own
+    return slopes
+
+
+def auroc_bounds(outcomes: Outcomes, more: float) -> tuple[float, float] | None:
+    """Its lowest and highest values after answers of this weight are added. None if it is undefined now."""
+    value = auroc(outcomes)
+    if value is None:
+        return None
+    right, wrong = right_and_wrong(outcomes)
+    # The new answers can make every new pair rank wrongly, or rightly. Even numbers make the most pairs.
+    more_right = min(more, max(0.0, (wrong + more - right) / 2))
+    old_share = right * wrong / ((right + more_right) * (wrong + more - more_right))
+    return value * old_share, 1 - (1 - value) * old_share
 
 
 def coverage(outcomes: Outcomes) -> list[Coverage]:

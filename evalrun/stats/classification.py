@@ -1,14 +1,14 @@
 """Statistics of predicted labels against true ones. One that is undefined is None."""
 
+import heapq
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from evalrun.stats.basic import ratio
 
 Confusion = Mapping[tuple[str, str | None], float]  # the weight of each (true, predicted) pair
-NEGLIGIBLE = 1e-14  # a denominator this small is zero, but for rounding
 
 
 class Tally(NamedTuple):
@@ -32,11 +32,6 @@ class Averages(NamedTuple):
     macro_precision: float | None
     macro_f1: float | None
     weighted_f1: float | None
-
-
-class Agreement(NamedTuple):
-    mcc: float | None
-    kappa: float | None
 
 
 def tallies(confusion: Confusion, labels: Sequence[str]) -> dict[str, Tally]:
@@ -75,22 +70,34 @@ def _average(values: list[float]) -> float | None:
     return ratio(math.fsum(values), len(values))
 
 
-def agreement(counts: Collection[Tally]) -> Agreement:
-    """Matthews correlation and Cohen's kappa. Predicting no label counts as one more class."""
-    total = total_support(counts)
-    if not total:
-        return Agreement(None, None)
-    true_shares = [tally.support / total for tally in counts]
-    predicted_shares = [tally.predicted / total for tally in counts]
-    chance = math.fsum(a * b for a, b in zip(true_shares, predicted_shares, strict=True))
-    above_chance = math.fsum(tally.hits for tally in counts) / total - chance
-    no_label = 1 - math.fsum(predicted_shares)
-    spread = _impurity(true_shares) * _impurity([*predicted_shares, no_label])
-    return Agreement(
-        mcc=above_chance / math.sqrt(spread) if spread > NEGLIGIBLE else None,
-        kappa=above_chance / (1 - chance) if 1 - chance > NEGLIGIBLE else None,
-    )
+def micro_f1(counts: Collection[Tally]) -> float | None:
+    """The F1 of all the labels' rows, added together."""
+    hits = math.fsum(tally.hits for tally in counts)
+    return Tally(hits, total_support(counts), math.fsum(tally.predicted for tally in counts)).f1
 
 
-def _impurity(shares: list[float]) -> float:
-    return 1 - math.fsum(share * share for share in shares)
+def lowest_sums(
+    counts: Sequence[Tally], room: Sequence[int], answers: int, weight: float, term: Callable[[Tally], float]
+) -> list[float]:
+    """The lowest sum of `term` over the labels after 0, 1, 2 and so on up to `answers` more wrong answers.
+
+    Each has this `weight`, and a label can take as many as its `room`. Every further wrong answer costs a
+    label less than the one before, so the dearest choice at each step gives the lowest sum.
+    """
+
+    def step(index: int, taken: int) -> tuple[float, int, int]:
+        tally = counts[index]
+        before, after = (tally._replace(predicted=tally.predicted + n * weight) for n in (taken, taken + 1))
+        return term(after) - term(before), index, taken + 1
+
+    steps = [step(index, 0) for index in range(len(counts)) if room[index]]
+    heapq.heapify(steps)
+    sums = [math.fsum(map(term, counts))]
+    for _ in range(answers):
+        change = 0.0
+        if steps:
+            change, index, taken = heapq.heappop(steps)
+            if taken < room[index]:
+                heapq.heappush(steps, step(index, taken))
+        sums.append(sums[-1] + change)
+    return sums

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from evalrun.stats.basic import Z, mean
+from evalrun.stats.basic import Interval, Z, mean
 
 # Two-sided 95% points of Student's t by degrees of freedom, where the series below is too rough.
 _FEW = {1: 12.706204736, 2: 4.302652730, 3: 3.182446305, 4: 2.776445105, 5: 2.570581836}
@@ -27,10 +27,11 @@ def squared_deviations(sample: Mapping[float, int]) -> float:
     return math.fsum((value - centre) ** 2 * rows for value, rows in sample.items())
 
 
-def t_interval(sample: Mapping[float, int]) -> tuple[float, float] | None:
-    """Student's 95% interval. One value alone has none."""
-    n = sum(sample.values())
-    if n < 2:
+def t_interval(sample: Mapping[float, int], effect: float = 1.0) -> Interval | None:
+    """Student's 95% interval, where `effect` rows are worth one. One value alone has none."""
+    rows = sum(sample.values())
+    freedom = round(rows / effect) - 1
+    if freedom < 1:
         return None
-    half = t_point(n - 1) * math.sqrt(squared_deviations(sample) / (n - 1) / n)
+    half = t_point(freedom) * math.sqrt(squared_deviations(sample) / rows / freedom)
     return mean(sample) - half, mean(sample) + half

@@ -8,13 +8,14 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache
 from itertools import product
 from statistics import NormalDist
 from typing import TypeVar
 
-from evalrun.stats.basic import Z_SQUARED, log_choose, mean
+from evalrun.stats.basic import Z_SQUARED, Interval, log_choose, mean, z_point
 
-Differences = Mapping[float, int]  # How many rows changed by each amount.
+Differences = Mapping[float, int]  # How many rows, or clusters of rows, changed by each amount.
 Unit = TypeVar("Unit", bound=Hashable)
 Name = TypeVar("Name", bound=Hashable)
 
@@ -22,6 +23,7 @@ EXACT_ROWS = 14  # Up to this many changed rows, every way to flip their signs i
 _TIE_TOLERANCE = 1e-10  # Two sums this close differ only by rounding error.
 _BISECTIONS = 60  # This many halvings use up the precision of a float.
 _POWER = 0.8  # A drop is detectable if the test finds it this often.
+_MOST_ROWS = 10**8  # Nobody has more.
 
 # The bootstrap draws about `_WEIGHT_BUDGET` weights in all, within these bounds on its resamples.
 _WEIGHT_BUDGET = 400_000
@@ -31,6 +33,7 @@ _TAIL_ONE_IN = 40  # A 95% interval leaves out one value in 40 at each end.
 _CHANGE_DECIMALS = 3  # Rounded changes are more often alike, which makes the bootstrap cheaper.
 
 
+@lru_cache(maxsize=1024)
 def mid_p(gains: int, losses: int) -> float:
     """McNemar's one-sided test: the chance of so few gains, if gains and losses were equally likely."""
     n = gains + losses
@@ -49,33 +52,51 @@ def p_drop(differences: Differences) -> float:
         return mid_p(gains, losses)
     if sum(changed.values()) <= EXACT_ROWS:
         return _exact_p_drop(changed)
-    return _approximate_p_drop(differences)
+    return approximate_p_drop(differences)
 
 
 def _exact_p_drop(differences: Differences) -> float:
-    """Tries every way to give the changes a sign."""
-    changes = []
-    for change, rows in differences.items():
-        changes.extend([change] * rows)
-    observed = sum(changes)
-    either_sign = [(change, -change) for change in changes]
-
+    """Tries every way to give the changes a sign. Equal changes differ only in how many are flipped."""
+    choices = [
+        [(-2 * flipped * change, math.comb(rows, flipped)) for flipped in range(rows + 1)]
+        for change, rows in differences.items()
+    ]
     ties = 0
     lower = 0
-    for flipped in product(*either_sign):
-        gap = sum(flipped) - observed
-        if abs(gap) < _TIE_TOLERANCE:
-            ties += 1
-        elif gap < 0:
-            lower += 1
-    ways: int = 2 ** len(changes)
-    return (lower + ties / 2) / ways
+    for choice in product(*choices):
+        gap = sum(step for step, _ in choice)
+        if gap < _TIE_TOLERANCE:
+            ways = math.prod(number for _, number in choice)
+            if gap > -_TIE_TOLERANCE:
+                ties += ways
+            else:
+                lower += ways
+    all_ways: int = 2 ** sum(differences.values())
+    return (lower + ties / 2) / all_ways
 
 
-def _approximate_p_drop(differences: Differences) -> float:
+def approximate_p_drop(differences: Differences) -> float:
     """With many rows, the total of changes with random signs is close to normal."""
     total = math.fsum(change * rows for change, rows in differences.items())
-    return NormalDist().cdf(total / _spread(differences))
+    spread = _spread(differences)
+    return NormalDist().cdf(total / spread) if spread else 0.5
+
+
+def lowest_p(differences: Differences) -> float:
+    """The p-value if every one of these changes were a loss."""
+    changed = sum(rows for change, rows in differences.items() if change != 0)
+    return 0.5 ** (changed + 1)
+
+
+def tarone_level(lowest: list[float], alpha: float) -> float:
+    """The level at which several tests can share `alpha`, given the lowest p-value that each could reach.
+
+    It is Bonferroni's, but counts only the tests that could be significant at it (Tarone, 1990).
+    """
+    tests = 1
+    while sum(p <= alpha / tests for p in lowest) > tests:
+        tests += 1
+    return alpha / tests
 
 
 def _spread(differences: Differences) -> float:
@@ -90,7 +111,7 @@ def p_two_sided(differences: Differences) -> float:
     return min(1.0, 2 * one_sided)
 
 
-def tango(gains: int, losses: int, n: int) -> tuple[float, float]:
+def tango(gains: float, losses: float, n: float) -> Interval:
     """Tango's 95% score interval for the change in a rate, where each of `n` rows is right or wrong."""
 
     def is_plausible(delta: float) -> bool:
@@ -150,18 +171,43 @@ def _middle_95_percent(values: list[float]) -> tuple[float, float]:
     return ordered[tail], ordered[-1 - tail]
 
 
-def interval(differences: Differences) -> tuple[float, float]:
-    """A 95% interval on the mean change of a rate or a score."""
+def interval(differences: Differences, effect: float = 1.0) -> Interval:
+    """A 95% interval on the mean change of a rate or a score, where `effect` rows are worth one."""
+    return _interval_by_effect(differences)(effect)
+
+
+def _interval_by_effect(differences: Differences) -> Callable[[float], Interval]:
     n = sum(differences.values())
     only_right_or_wrong = set(differences) <= {-1, 0, 1}
     if only_right_or_wrong:
-        return tango(gains=differences.get(1, 0), losses=differences.get(-1, 0), n=n)
+        gains = differences.get(1, 0)
+        losses = differences.get(-1, 0)
+        return lambda effect: tango(gains / effect, losses / effect, n / effect)
 
     below, above = _bootstrap_offsets(differences)
-    # A bootstrap knows only the changes it saw. Tango's width for no changes allows for those it missed.
-    least_margin = Z_SQUARED / (n + Z_SQUARED)
     centre = mean(differences)
-    return centre + min(below, -least_margin), centre + max(above, least_margin)
+
+    def widened(effect: float) -> Interval:
+        # A bootstrap knows only the changes it saw. Tango's width for no changes allows for those it missed.
+        least_margin = Z_SQUARED / (n / effect + Z_SQUARED)
+        stretch = math.sqrt(effect)
+        return centre + min(below * stretch, -least_margin), centre + max(above * stretch, least_margin)
+
+    return widened
+
+
+def rows_needed(differences: Differences, effect: float, margin: float) -> int | None:
+    """How many rows that change like these would show a loss to be under `margin`. None if none would."""
+    n = sum(differences.values())
+    interval_at = _interval_by_effect(differences)
+
+    def is_too_few(rows: float) -> bool:
+        low, _ = interval_at(effect * n / rows)
+        return low < -margin
+
+    if is_too_few(_MOST_ROWS):
+        return None
+    return math.ceil(_furthest(is_too_few, inside=n, outside=_MOST_ROWS))
 
 
 def _bootstrap_offsets(differences: Differences) -> tuple[float, float]:
@@ -174,12 +220,27 @@ def _bootstrap_offsets(differences: Differences) -> tuple[float, float]:
     return intervals["offset"]
 
 
-def detectable(differences: Differences, alpha: float) -> float:
-    """About the smallest drop that a one-sided test at `alpha` finds four times in five."""
-    n = sum(differences.values())
-    standard_error = _spread(differences) / n
-    normal = NormalDist()
-    clear_of_noise = (normal.inv_cdf(1 - alpha) + normal.inv_cdf(_POWER)) * standard_error
+def detectable(differences: Differences, n: float, alpha: float) -> float:
+    """About the smallest drop in `n` rows that a one-sided test at `alpha` finds four times in five."""
+    clear_of_noise = (z_point(alpha) + z_point(1 - _POWER)) * _spread(differences) / n
     # However little noise there is, fewer losses than this are not significant even with no gains.
     fewest_losses = math.ceil(-math.log2(alpha)) - 1
-    return min(1.0, max(fewest_losses / n, clear_of_noise))
+    return min(1.0, max(fewest_losses / sum(differences.values()), clear_of_noise))
+
+
+def detectable_in_few(n: float, flipping: float, alpha: float) -> float | None:
+    """The same for a handful of rows, of which the share `flipping` change anyway. None if no drop is found.
+
+    The lost rows then make up most of the changes, so they count toward the noise too.
+    """
+    needed_z = z_point(alpha)
+    power_z = z_point(1 - _POWER)
+
+    def is_too_small(drop: float) -> bool:
+        changed = min(1.0, flipping + drop)
+        noise = needed_z * math.sqrt(changed) + power_z * math.sqrt(changed - drop * drop)
+        return drop * math.sqrt(n) < noise
+
+    if is_too_small(1.0):
+        return None
+    return _furthest(is_too_small, inside=0.0, outside=1.0)

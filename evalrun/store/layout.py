@@ -21,6 +21,7 @@ from evalrun.records import (
     Stop,
     Task,
     Usage,
+    ValueCounts,
 )
 from evalrun.verdict.outcomes import Comparison
 
@@ -65,6 +66,8 @@ class StoredSummary:
     concealed: bool
     stop: Stop | None
     comparison: Comparison | None
+    unsettled: str | None = None
+    given_away: tuple[str, ...] = ()
 
 
 @dataclass
@@ -72,6 +75,7 @@ class StoredField:
     score: float
     passed: bool
     differences: tuple[str, ...]
+    values: ValueCounts | None = None
 
 
 @dataclass
@@ -101,4 +105,5 @@ class StoredExample:
     also_accept: tuple[str, ...] = ()
     slices: tuple[str, ...] = ()
     digest: str | None = None
+    cluster: int | None = None
     repeats: tuple[StoredAttempt, ...] = ()

@@ -35,9 +35,7 @@ _DAMAGED = (ValueError, LookupError, TypeError, RecursionError)  # pydantic rais
 
 @cache
 def _adapter(layout: type) -> TypeAdapter[Any]:
-    return TypeAdapter(
-        layout,
-    )
+    return TypeAdapter(layout)
 
 
 def _validated(layout: type[T], data: Any) -> T:
@@ -53,7 +51,9 @@ def read(path: Path) -> Run:
         for index, line in enumerate(examples):  # in place, so that a large run is not held twice
             examples[index] = _result(line, stored.price)
         if len(examples) == len({result.id for result in examples}) == stored.counts.examples:
-            return Run(**vars(_summary(stored)), examples=examples, concealed=stored.concealed)
+            return Run(
+                **vars(_summary(stored)), examples=examples, concealed=stored.concealed, file=shown(path)
+            )
     except _DAMAGED:
         pass
     raise UsageError(f"{shown(path)}: not a whole run file. Use one that `evalrun run --json` wrote.")
@@ -95,16 +95,33 @@ def _summary(stored: StoredSummary) -> Summary:
         id=stored.id,
         created=stored.created,
         setup=setup,
-        log=RunLog(stored.counts, stored.sample, stored.price, stored.spend, stored.holdout, stored.notes),
+        log=RunLog(
+            stored.counts,
+            stored.sample,
+            stored.price,
+            stored.spend,
+            stored.holdout,
+            stored.notes,
+            list(stored.given_away),
+        ),
         measures=Measures(stored.metrics, stored.details),
-        decision=Verdict(stored.stop, stored.shard is not None, outcomes, stored.comparison, stored.findings),
+        decision=Verdict(
+            stored.stop,
+            stored.shard is not None,
+            outcomes,
+            stored.comparison,
+            stored.findings,
+            stored.unsettled,
+        ),
     )
 
 
 def _result(line: Any, price: Price | None) -> Result:
     row = _validated(StoredExample, line)
     attempts = row.repeats or (_validated(StoredAttempt, line),)
-    example = Example(row.id, row.input, row.expected, row.row, row.also_accept, row.slices, row.digest)
+    example = Example(
+        row.id, row.input, row.expected, row.row, row.also_accept, row.slices, row.digest, row.cluster
+    )
     return Result(example, tuple(_attempt(attempt, price) for attempt in attempts))
 
 
@@ -124,7 +141,7 @@ def _attempt(stored: StoredAttempt, price: Price | None) -> Attempt:
         unasked=stored.unasked,
     )
     fields = tuple(
-        FieldScore(path, field.score, field.passed, field.differences)
+        FieldScore(path, field.score, field.passed, field.differences, field.values)
         for path, field in stored.fields.items()
     )
     score = Score(stored.score, stored.passed, fields, stored.metrics, stored.error if answered else None)

@@ -54,7 +54,7 @@ def _counting_back(name: str, steps: int, wanted: Callable[[Summary], bool] | No
     found = next(islice(filter(fits, _paths()), steps, None), None)
     if found:
         return found
-    kind = "complete, unsampled run of this config and split" if wanted else "run"
+    kind = "complete, unsampled run of this config and split, with no failed comparison," if wanted else "run"
     raise UsageError(
         f"'{name}': no such {kind} is saved in {home()}. Run the config first, or name a run file."
     )

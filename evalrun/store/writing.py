@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import lru_cache, partial
+from typing import Any
 
-from evalrun.records import Attempt, Json, Result, Usage
+from evalrun.records import Attempt, FieldScore, Json, Result, Usage
 from evalrun.records.prices import cost_of
 from evalrun.store.layout import FORMAT, StoredSummary, StoredThreshold
 from evalrun.verdict.outcomes import Comparison
@@ -30,15 +31,23 @@ def encode(run: Run) -> Iterator[str]:
 
 def comparison_json(comparison: Comparison) -> Json:
     counts = {kind: len(ids) for kind, ids in vars(comparison.rows).items()}
-    return {"passed": comparison.status == "passed", **counts, **asdict(comparison)}
+    return {"passed": comparison.status == "passed", **counts, **_without_defaults(comparison)}
 
 
 def _without_nulls(data: Json, *, keeping: tuple[str, ...] = ()) -> Json:
     return {key: value for key, value in data.items() if value is not None or key in keeping}
 
 
+def _without_defaults(record: Any) -> Json:
+    """A key that was added to the format has a default, at which it is left out, as older files have it."""
+    data = asdict(record)
+    return {field.name: data[field.name] for field in fields(record) if data[field.name] != field.default}
+
+
 def _summary_json(run: Run) -> Json:
-    data = asdict(_stored_summary(run))
+    data = _without_defaults(_stored_summary(run))
+    data["task"] = _without_defaults(run.task)
+    data["counts"] = _without_defaults(run.log.counts)
     data["thresholds"] = [_without_nulls(one, keeping=("value", "passed")) for one in data["thresholds"]]
     data["details"] = _without_nulls(data["details"])
     if run.log.sample:
@@ -76,6 +85,8 @@ def _stored_summary(run: Run) -> StoredSummary:
         concealed=run.concealed,
         stop=decision.stop,
         comparison=decision.comparison,
+        unsettled=decision.unsettled,
+        given_away=tuple(run.log.given_away),
     )
 
 
@@ -91,6 +102,8 @@ def _result_json(result: Result, priced: Pricing) -> Json:
         data["slices"] = example.slices
     if example.digest:
         data["digest"] = example.digest
+    if example.cluster is not None:
+        data["cluster"] = example.cluster
     if len(result.attempts) > 1:
         data["score"] = result.score
         data["repeats"] = [_attempt_json(attempt, priced) for attempt in result.attempts]
@@ -116,10 +129,14 @@ def _attempt_json(attempt: Attempt, priced: Pricing) -> Json:
         data["cost"] = prediction.cost
     if prediction.usage:
         data["usage"] = prediction.usage._asdict()
-    data["fields"] = {
-        field.path: {"score": field.score, "passed": field.passed, "differences": field.differences}
-        for field in score.fields
-    }
+    data["fields"] = {field.path: _field_json(field) for field in score.fields}
     if score.metrics:
         data["metrics"] = score.metrics
+    return data
+
+
+def _field_json(field: FieldScore) -> Json:
+    data: Json = {"score": field.score, "passed": field.passed, "differences": field.differences}
+    if field.values is not None:
+        data["values"] = {outcome: number for outcome, number in field.values._asdict().items() if number}
     return data

@@ -1,60 +1,55 @@
 """The verdict on a change: two runs, joined on id, and held to a requirement."""
 
-from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from evalrun.measures import catalog
-from evalrun.measures.evidence import Evidence, Facts, Pairs
-from evalrun.measures.mean import MeanEstimator, steps_of
+from evalrun.core.errors import count, listing
+from evalrun.measures import catalog, fields
+from evalrun.measures.evidence import Pairs
+from evalrun.measures.mean import SIDES, MeanEstimator, Side
+from evalrun.measures.shift import Shift
+from evalrun.measures.spec import MeasureSpec
 from evalrun.measures.values import Change
-from evalrun.records import Example, Result, RunLog, Setup
+from evalrun.records import Setup
 from evalrun.stats import paired
-from evalrun.verdict.outcomes import Comparison, RowChanges
-from evalrun.verdict.requirements import FEW_ROWS, Requirements, Ruling
+from evalrun.verdict.gate import unknown_rows_decide
+from evalrun.verdict.guards import GUARDS_ALPHA
+from evalrun.verdict.outcomes import Comparison
+from evalrun.verdict.pairing import Candidate, Joined, join, obstacle
+from evalrun.verdict.requirements import HEADLINE_ALPHA, Rows, Ruling, rule
 from evalrun.verdict.run import Run
 from evalrun.verdict.settings_diff import settings_changed
-
-MIN_OVERLAP = 0.5  # the share of rows that must pair up, overall and for each label
-
-
-class Candidate(NamedTuple):
-    """The later of two runs. It may have no verdict yet, since the comparison is part of that."""
-
-    id: str
-    setup: Setup
-    log: RunLog
-    examples: list[Result]
-    measured: list[str]  # the names of its measures, in order
-    stopped: bool
-
-    @classmethod
-    def of(cls, run: Run) -> "Candidate":
-        return cls(run.id, run.setup, run.log, run.examples, list(run.metrics), bool(run.decision.stop))
 
 
 def compare(before: Run, after: Candidate, require: str, *, means_only: bool = False) -> Comparison:
     """`means_only` leaves out the pooled measures, which are slow and on which no verdict depends."""
-    pairs, rows = _join(before, after)
-    delta = _changes(pairs, after.measured, means_only=means_only)
-    requirements = Requirements(after.setup, delta)
+    joined = join(before, after)
+    pairs = joined.pairs
+    sampled = bool(before.log.sample or after.log.sample)
     headline = after.setup.task.headline
-    steps = _headline_steps(pairs)
+    shift = _tested(after.setup, pairs).get(headline)
 
     reason = _obstacle_after_the_run(before, after)
     if reason:
         ruling = Ruling("incomplete", reason)
-    elif not steps:
+    elif shift is None:
         ruling = Ruling("incomplete", "no row can be compared")
     else:
-        ruling = requirements.rule(require)
+        ruling = _ruling(
+            after.setup,
+            joined,
+            require,
+            Rows(sampled, grouped="group" in after.setup.config.settings.dataset),
+        )
 
-    notes = _notes_on_the_runs(before, after)
-    if steps and _spans_zero(delta[headline]):
+    delta = _changes(pairs, after.measured, means_only=means_only)
+    notes = [*_notes_on_the_runs(before, after), *_notes_on_the_rows(joined)]
+    if shift and _spans_zero(delta[headline]):
+        smallest = paired.detectable(shift.steps.totals(), shift.steps.n, HEADLINE_ALPHA)
         notes.append(
             f"These rows cannot tell the two runs' {headline} apart. The smallest change that they "
-            f"could detect is about {paired.detectable(steps, requirements.alpha):.3f}."
+            f"could detect is about {smallest:.3f}."
         )
-    flipped = {*rows.fixed, *rows.broken}
+    flipped = {*joined.rows.fixed, *joined.rows.broken}
     return Comparison(
         before=before.id,
         after=after.id,
@@ -63,42 +58,60 @@ def compare(before: Run, after: Candidate, require: str, *, means_only: bool = F
         reason=ruling.reason,
         headline=headline,
         changes=settings_changed(vars(before.setup.config.settings), vars(after.setup.config.settings)),
-        rows=rows,
+        rows=joined.rows,
         paired=len(pairs.rows),
         delta=delta,
-        p_value=paired.p_two_sided(steps) if steps else None,
+        p_value=paired.p_two_sided(shift.steps.totals()) if shift else None,
         was={was.id: before.task.describe(was.worst) for was, _ in pairs.rows if was.id in flipped},
         notes=notes,
-        alpha=requirements.alpha,
-        sampled=bool(before.log.sample or after.log.sample),
+        alpha=ruling.level or GUARDS_ALPHA,
+        sampled=sampled,
+        fell=tuple(ruling.fell),
     )
 
 
-def _join(before: Run, after: Candidate) -> tuple[Pairs, RowChanges]:
-    """Pairs the rows that have the same id and content in both runs."""
-    unmatched = {result.id: result for result in before.examples}
-    rows = RowChanges(added=[], removed=[], edited=[], fixed=[], broken=[])
-    earlier = []
-    later = []
-    for now in after.examples:
-        was = unmatched.pop(now.id, None)
-        if was is None:
-            rows.added.append(now.id)
-        elif was.example.fingerprint != now.example.fingerprint:
-            rows.edited.append(now.id)
-        else:
-            earlier.append(was)
-            later.append(now)
-            if now.pass_rate > was.pass_rate:
-                rows.fixed.append(now.id)
-            elif now.pass_rate < was.pass_rate:
-                rows.broken.append(now.id)
-    rows.removed.extend(unmatched)
-    pairs = Pairs(
-        Evidence(Facts.of(before.task, before.examples), earlier),
-        Evidence(Facts.of(after.setup.task, after.examples), later),
-    )
-    return pairs, rows
+def _ruling(setup: Setup, joined: Joined, require: str, rows: Rows) -> Ruling:
+    """It must not depend on rows whose answers are unknown, or that were taken out of the test."""
+
+    def ruling_on(pairs: Pairs, side: Side | None) -> Ruling:
+        return rule(require, setup.task.headline, _tested(setup, pairs, side), rows)
+
+    ruling = ruling_on(joined.pairs, None)
+    unknown = joined.pairs.after.unknown
+    if unknown and any(ruling_on(joined.pairs, side).status != ruling.status for side in SIDES):
+        return Ruling("incomplete", f"cannot tell: {unknown_rows_decide(unknown)}", level=ruling.level)
+    if joined.given_away and ruling.status == "passed":
+        counted_wrong = ruling_on(joined.with_given_away(), "worst")
+        if counted_wrong.status != "passed":
+            given = count(len(joined.given_away), "row")
+            reason = (
+                f"cannot tell: the few-shot examples newly give away {given}, which would stop it if wrong. "
+                "Take the examples from other rows"
+            )
+            return Ruling("incomplete", reason, level=ruling.level)
+    return ruling
+
+
+def _is_tested(setup: Setup, spec: MeasureSpec) -> bool:
+    if spec.name == setup.task.headline:
+        return True
+    only_repeats_the_headline = spec in fields.SPECS and setup.plain
+    only_repeats_the_score = spec is fields.FIELD and setup.task.label_only
+    return spec.guard is not None and not only_repeats_the_headline and not only_repeats_the_score
+
+
+def _tested(setup: Setup, pairs: Pairs, side: Side | None = None) -> dict[str, Shift | None]:
+    """The headline and the guards, by name. None is for one that is undefined on these rows."""
+    shifts: dict[str, Shift | None] = {}
+    for spec in catalog.specs_for(pairs.after.facts):
+        if not _is_tested(setup, spec):
+            continue
+        assert isinstance(spec.estimator, MeanEstimator)  # or it could not be a guard
+        found = {} if spec.is_hidden(pairs.before, pairs.after) else spec.estimator.shifts(spec, pairs, side)
+        shifts |= {key.name: shift for key, shift in found.items()}
+        if not found and spec.guard == "measure":  # one that cannot be compared must not go unnoticed
+            shifts[spec.name] = None
+    return shifts
 
 
 def _changes(pairs: Pairs, order: list[str], *, means_only: bool) -> dict[str, Change]:
@@ -110,32 +123,34 @@ def _changes(pairs: Pairs, order: list[str], *, means_only: bool) -> dict[str, C
             continue
         for key, change in spec.changes(pairs).items():
             found[key.name] = change
-    for name in order:
-        if catalog.spec_of(name).guard == "measure":  # one that cannot be compared must not go unnoticed
-            found.setdefault(name, Change(None, None))
-    return {name: found[name] for name in order if name in found}
-
-
-def _headline_steps(pairs: Pairs) -> Counter[float]:
-    """How many rows changed the headline by each amount."""
-    spec = catalog.spec_of(pairs.after.task.headline)
-    assert isinstance(spec.estimator, MeanEstimator)
-    return steps_of(spec.estimator.moves(spec, pairs).get(None) or Counter())
+    # A field that only the earlier run invented comes last.
+    return {name: found[name] for name in (*order, *found) if name in found}
 
 
 def _spans_zero(change: Change) -> bool:
     return (change.low or 0) <= 0 <= (change.high or 0)
 
 
-def _notes_on_the_runs(before: Run, after: Candidate) -> list[str]:
-    notes = []
+def _notes_on_the_runs(before: Run, after: Candidate) -> Iterator[str]:
     for side, log in (("earlier", before.log), ("later", after.log)):
         if log.sample:
-            notes.append(f"The {side} run is a sample: {log.counts.planned:,} of {log.sample.of:,} rows.")
+            yield f"The {side} run is a sample: {log.counts.planned:,} of {log.sample.of:,} rows."
     own = before.decision.comparison
     if own and own.status != "passed":
-        notes.append(f"The earlier run did not pass its own comparison with {own.before}.")
-    return notes
+        yield f"The earlier run did not pass its own comparison with {own.before}."
+    repeats = {before.task.repeats, after.setup.task.repeats}
+    if len(repeats) > 1:
+        yield f"Compared on the {count(min(repeats), 'repeat')} that both runs have."
+
+
+def _notes_on_the_rows(joined: Joined) -> Iterator[str]:
+    if joined.unanswered:
+        rows = count(len(joined.unanswered), "row")
+        yield f"Not paired, for want of an earlier reply or score: {rows} ({listing(joined.unanswered, 6)})."
+    if joined.given_away:
+        ids = listing((was.id for was, _ in joined.given_away), 6)
+        rows = count(len(joined.given_away), "row")
+        yield f"Not paired, since the few-shot examples now hold them: {rows} ({ids})."
 
 
 def _obstacle_after_the_run(before: Run, after: Candidate) -> str | None:
@@ -143,30 +158,3 @@ def _obstacle_after_the_run(before: Run, after: Candidate) -> str | None:
         return "the later run is incomplete"
     examples = [result.example for result in after.examples]
     return obstacle(before, after.setup, examples, sampled=bool(after.log.sample))
-
-
-def obstacle(before: Run, setup: Setup, examples: list[Example], *, sampled: bool) -> str | None:
-    """Why a run of these examples can get no verdict against `before`. It needs none of their answers."""
-    if before.decision.stop:
-        return "the earlier run is incomplete"
-    if before.setup.shard:
-        return "the earlier run is one shard"
-    if setup.shard:
-        return "the later run is one shard"
-    if not before.setup.scored_like(setup):
-        return "the runs are scored differently; rescore the earlier one"
-
-    earlier = {result.id: result.example for result in before.examples}
-    shared = [one for one in examples if one.id in earlier and earlier[one.id].fingerprint == one.fingerprint]
-    # A sample was meant to leave out rows of the earlier run.
-    size = len(examples) if sampled else max(len(examples), len(earlier))
-    if len(shared) < MIN_OVERLAP * size:
-        return f"too little overlap: {len(shared):,} of {size:,} rows are the same"
-
-    gold = setup.task.gold
-    in_both_runs = Counter(map(gold, earlier.values())) & Counter(map(gold, examples))
-    paired_rows = Counter(map(gold, shared))
-    for label, rows in in_both_runs.items():
-        if rows >= FEW_ROWS and paired_rows[label] < MIN_OVERLAP * rows:
-            return f"too little overlap: {paired_rows[label]:,} of {rows:,} rows of '{label}' are the same"
-    return None

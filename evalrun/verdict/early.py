@@ -5,7 +5,7 @@ import math
 from evalrun.core.errors import listing
 from evalrun.measures import catalog
 from evalrun.measures.evidence import Facts
-from evalrun.measures.mean import MeanEstimator
+from evalrun.measures.mean import SIDES, Assumption, MeanEstimator
 from evalrun.measures.spec import MeasureSpec
 from evalrun.records import Example, MeasureKey, Result, Setup, Task, Threshold
 from evalrun.stats.basic import at_least
@@ -63,13 +63,16 @@ class _Race:
         self.threshold = threshold
         self.size = size
         self.alpha = alpha / len(threshold.limits)
-        self.hits = 0
+        # An unknown row may be a hit or not.
+        self.fewest_hits = 0
+        self.most_hits = 0
         self.seen = 0
         self.holds = self._settle()
 
-    def add(self, *, hit: bool) -> None:
+    def add(self, could_be_hit: list[bool]) -> None:
         self.seen += 1
-        self.hits += hit
+        self.fewest_hits += all(could_be_hit)
+        self.most_hits += any(could_be_hit)
         self.holds = self._settle()
 
     def _settle(self) -> bool | None:
@@ -77,15 +80,18 @@ class _Race:
             return False  # the measure will be undefined
         sides = []
         if self.threshold.min is not None:
-            sides.append(self._reaches(self.threshold.min, self.hits))
+            sides.append(self._reaches(self.threshold.min, self.fewest_hits, self.most_hits))
         if self.threshold.max is not None:  # a ceiling on hits is a floor on misses
-            sides.append(self._reaches(1 - self.threshold.max, self.seen - self.hits))
+            misses = (self.seen - self.most_hits, self.seen - self.fewest_hits)
+            sides.append(self._reaches(1 - self.threshold.max, *misses))
         if False in sides:
             return False
         return None if None in sides else True
 
-    def _reaches(self, share: float, hits: int) -> bool | None:
-        return reaches(_fewest(share, self.size), self.size, hits, self.seen, self.alpha)
+    def _reaches(self, share: float, fewest: int, most: int) -> bool | None:
+        goal = _fewest(share, self.size)
+        verdicts = {reaches(goal, self.size, hits, self.seen, self.alpha) for hits in {fewest, most}}
+        return verdicts.pop() if len(verdicts) == 1 else None
 
 
 class EarlyGate:
@@ -112,10 +118,13 @@ class EarlyGate:
         self._errors += result.error is not None
         self._answered = self._answered or result.worst.answered
         for spec, estimator in self._rates:
-            for member, value in estimator.observe(spec, self._task, result):
+            worst, best = (
+                dict(estimator.observe(spec, self._task, Assumption(side), result)) for side in SIDES
+            )
+            for member in worst:
                 race = self._races.get(spec.key.of(member).name)
                 if race:
-                    race.add(hit=bool(value))
+                    race.add([bool(worst[member]), bool(best[member])])
         # At this rate of errors a whole run would end with no verdict at all.
         too_many_errors = self._errors * self._size > self._error_budget * self.seen
         if too_many_errors or not self._answered:

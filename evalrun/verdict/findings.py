@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evalrun.core.errors import count, listing
-from evalrun.measures import execution, labels
+from evalrun.measures import execution, extraction, fields, labels
 from evalrun.measures.confidence import Uncalibrated
 from evalrun.measures.measure import Measures
 from evalrun.measures.values import Measure
@@ -17,6 +17,7 @@ def findings(
 ) -> Iterator[str]:
     if complete:
         yield from _on_the_baseline(measures)
+        yield from _on_the_empty_answer(measures)
         yield from _on_unused_labels(measures)
         yield from _on_close_thresholds(setup, measures)
     yield from _on_the_answers(measures)
@@ -35,6 +36,12 @@ def _on_the_baseline(measures: Measures) -> Iterator[str]:
         yield f"The model does not beat the baseline: {always}."
     elif baseline >= (accuracy.low or 0):
         yield f"The lead over the baseline is within noise: {always}."
+
+
+def _on_the_empty_answer(measures: Measures) -> Iterator[str]:
+    baseline = measures.get(extraction.SCORE_BASELINE).value
+    if baseline and at_least(baseline, measures.get(fields.SCORE).value or 0):
+        yield f"The model does not beat the baseline: an empty answer scores {baseline:.3f}."
 
 
 def _on_unused_labels(measures: Measures) -> Iterator[str]:

@@ -1,13 +1,20 @@
 """The gate: whether a run's results allow a verdict at all, and how each threshold fares."""
 
-from evalrun.core.errors import count
+import math
+
+from evalrun.core.errors import count, listing
+from evalrun.measures import catalog
+from evalrun.measures.evidence import Evidence, Unknown
 from evalrun.measures.measure import Measures
+from evalrun.measures.values import Extent, Measure
 from evalrun.records import Results, Setup, Stop, Threshold
-from evalrun.stats.basic import at_least
+from evalrun.verdict.doubt import holds, on_other_rows, on_these_rows
 from evalrun.verdict.outcomes import ThresholdOutcome
 
+SAMPLE_TAIL = 0.025  # the chance, at either end, that a sample misleads about the whole file
 FEWEST_ERRORS_ALLOWED = 5
 EXAMPLES_FOR_EACH_ERROR = 100
+NOT_FROM_A_CALL = {"exception", "missing", "evaluator", "metric"}  # kinds of error that a rerun will not mend
 
 
 def error_budget(max_errors: int | None, examples: int) -> int:
@@ -35,27 +42,60 @@ def reason_for_no_verdict(setup: Setup, results: Results) -> Stop | None:
     return None
 
 
-def holds(threshold: Threshold, value: float | None) -> bool:
-    """A value equal to its limit holds, and an undefined one does not."""
-    if value is None:
-        return False
-    high_enough = threshold.min is None or at_least(value, threshold.min)
-    low_enough = threshold.max is None or at_least(threshold.max, value)
-    return high_enough and low_enough
-
-
 def apply_thresholds(
-    setup: Setup, results: Results, measures: Measures, *, complete: bool
+    setup: Setup, results: Results, evidence: Evidence, measures: Measures, *, complete: bool
 ) -> list[ThresholdOutcome]:
     outcomes = []
     for threshold in setup.thresholds:
-        value = measures.metrics[threshold.metric].value
+        measure = measures.metrics[threshold.metric]
         if not complete:
             passed = None
         elif results.settled is not None:
             # An early verdict is about the whole dataset, and the value only about the rows seen.
             passed = results.settled[threshold.metric]
         else:
-            passed = holds(threshold, value)
-        outcomes.append(ThresholdOutcome(threshold, value, passed))
+            extent = on_these_rows(threshold.metric, measure, evidence)
+            if results.log.sample:
+                share_seen = len(results.examples) / results.log.sample.of
+                passed = _holds_in_the_file(threshold, measure, extent, share_seen, len(setup.thresholds))
+            else:
+                passed = holds(threshold, extent)
+        outcomes.append(ThresholdOutcome(threshold, measure.value, passed))
     return outcomes
+
+
+def _holds_in_the_file(
+    threshold: Threshold, measure: Measure, extent: Extent | None, share_seen: float, thresholds: int
+) -> bool | None:
+    spec = catalog.spec_of(threshold.metric)
+    if not all(map(math.isfinite, spec.bounds)):
+        return None  # a single row that was not drawn could move it anywhere
+    if holds(threshold, on_other_rows(spec, measure, extent, SAMPLE_TAIL, share_seen)):
+        return True
+    # Any one threshold can fail the run, so they share the chance of doing so wrongly.
+    if holds(threshold, on_other_rows(spec, measure, extent, SAMPLE_TAIL / thresholds, share_seen)) is False:
+        return False
+    return None
+
+
+def why_unsettled(outcomes: list[ThresholdOutcome], results: Results, evidence: Evidence) -> str | None:
+    """For a complete run in which no threshold failed, but not all are known to hold."""
+    unsettled = [outcome.metric for outcome in outcomes if outcome.passed is None]
+    if not unsettled or any(outcome.passed is False for outcome in outcomes):
+        return None
+    names = listing(unsettled, 2)
+    if results.log.sample:
+        return f"this sample does not settle {names} for the whole file. Run more rows"
+    if evidence.unknown:
+        return f"{names} could go either way: {unknown_rows_decide(evidence.unknown)}"
+    return (
+        f"{names} has no value for a false rejection, so its ceiling cannot be checked. Gate a score instead"
+    )
+
+
+def unknown_rows_decide(unknown: Unknown) -> str:
+    rows = count(len({example.id for example, _ in unknown}), "row")
+    kinds = {attempt.error.kind for _, attempt in unknown if attempt.error}
+    if kinds & NOT_FROM_A_CALL:
+        return f"it depends on {rows} with no answer or no score. Fix those errors, and run again"
+    return f"it depends on {rows} with no reply. A rerun asks only for those, since the rest are cached"

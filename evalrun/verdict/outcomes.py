@@ -67,8 +67,9 @@ class Comparison:
     p_value: float | None  # of the headline, two-sided
     was: dict[str, str]  # what the earlier run answered, for the fixed and broken rows
     notes: list[str]
-    alpha: float  # the level of each one-sided test
+    alpha: float  # the level of each guard's one-sided test
     sampled: bool
+    fell: tuple[str, ...] = ()  # the measures that fail it
 
     @property
     def verdict(self) -> str:
@@ -83,6 +84,7 @@ class Verdict(NamedTuple):
     thresholds: list[ThresholdOutcome]
     comparison: Comparison | None
     findings: list[str]  # on what the numbers mean
+    unsettled: str | None  # why some thresholds of a complete run neither pass nor fail
 
     @property
     def status(self) -> Status:
@@ -90,11 +92,12 @@ class Verdict(NamedTuple):
             return "incomplete"
         if self.partial:
             return "partial"
-        if not all(outcome.passed for outcome in self.thresholds):
+        compared = self.comparison.status if self.comparison else "passed"
+        if self.missed or compared == "failed":
             return "failed"
-        if self.comparison:
-            return self.comparison.status
-        return "passed"
+        if not all(outcome.passed for outcome in self.thresholds):
+            return "incomplete"
+        return compared
 
     @property
     def missed(self) -> list[ThresholdOutcome]:

@@ -1,109 +1,151 @@
-"""What `--require` can ask of a change, given how each measure moved."""
+"""What `--require` can ask of a change, given how the headline and each guard moved."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from evalrun.core.errors import UsageError, listing
-from evalrun.measures import catalog, fields, rejection
-from evalrun.measures.values import Change
-from evalrun.records import Setup
+from evalrun.measures import catalog
+from evalrun.measures.shift import Shift
+from evalrun.stats import paired
 from evalrun.stats.basic import at_least
+from evalrun.verdict.guards import Guards
 from evalrun.verdict.outcomes import Status
 
 DEFAULT = "not-worse"
-ALPHA = 0.05  # shared among the headline and the guards
-LARGE_DROP = 0.05  # in an overall measure: too much to pass, even within noise
-LABEL_COLLAPSE = 0.5  # the same for a label, as a share of the recall that it had
-FEW_ROWS = 3  # a label with fewer says nothing either way
+WITHIN = "within:"
+HEADLINE_ALPHA = 0.025  # one-sided, for a drop
+RISE_ALPHA = 0.05  # one-sided
+LARGE_DROP = 0.05  # in the headline: too much to pass, even within noise
+LARGE_DROP_IN_GROUPS = 0.1  # a few dozen groups lose 5 points by chance too often, so they must exceed this
+FEWEST_CLUSTERS = 5  # with fewer, no drop in the headline could be beyond noise
+NAMED = 4  # measures in a reason
+
+
+class Rows(NamedTuple):
+    """What kind of rows the two runs share."""
+
+    sampled: bool = False
+    grouped: bool = False  # by `dataset.group`
 
 
 class Ruling(NamedTuple):
     status: Status
     reason: str
+    fell: Sequence[str] = ()  # the measures that fail it
+    level: float | None = None  # at which each guard was tested
 
 
 def check_requirement(require: str) -> str:
-    if require not in ("not-worse", "better") and not re.fullmatch(r"within:(0|0?\.\d+)", require):
+    if require not in (DEFAULT, "better", "strict") and not re.fullmatch(rf"{WITHIN}(0|0?\.\d+)", require):
         raise UsageError(
-            f"--require: '{require}' is not known. Use not-worse, better, or such as within:0.02."
+            f"--require: '{require}' is not known. Use not-worse, better, strict, or such as within:0.02."
         )
     return require
 
 
-class Requirements:
-    """Holds the changes in the measures to a requirement."""
+def rule(require: str, headline: str, shifts: Mapping[str, Shift | None], rows: Rows) -> Ruling:
+    """`shifts` holds the headline and the guards."""
+    defined = {name: shift for name, shift in shifts.items() if shift is not None}
+    if len(defined) < len(shifts):
+        undefined = [name for name in shifts if name not in defined]
+        return _cannot_tell(f"{listing(undefined, NAMED)} is undefined on these rows")
+    margin = float(require.removeprefix(WITHIN)) if require.startswith(WITHIN) else None
+    guards = Guards({name: shift for name, shift in defined.items() if name != headline}, margin or 0.0)
+    change = _Change(headline, defined[headline], guards, rows)
+    if margin is not None:
+        ruling = change.within(margin)
+    else:
+        ruling = {DEFAULT: change.not_worse, "better": change.better, "strict": change.strict}[require]()
+    if ruling.status != "failed":
+        ruling = ruling._replace(reason="; ".join([ruling.reason, *guards.blind_spots()]))
+    return ruling._replace(level=guards.level)
 
-    def __init__(self, setup: Setup, delta: dict[str, Change]) -> None:
-        self.delta = delta
-        self.headline = setup.task.headline
-        # For a plain label, the scores would only repeat accuracy.
-        scores = [] if setup.plain else [fields.SCORE.name, fields.PASS_RATE.name]
-        self.overall = list(dict.fromkeys([self.headline, *scores]))
-        guards = {name: catalog.spec_of(name).guard for name in delta}
-        self.labels = [name for name in delta if guards[name] == "label" and delta[name].value is not None]
-        self.other_guards = [name for name in delta if guards[name] == "measure"]
-        self.watched = [*self.overall, *self.labels, *self.other_guards]
-        self.alpha = ALPHA / (1 + len(self.labels) + len(self.other_guards))
 
-    def rule(self, require: str) -> Ruling:
-        unknown = [name for name in self.other_guards if self.delta[name].value is None]
-        if unknown:
-            return Ruling("incomplete", f"cannot tell: {_some(unknown)} is undefined on these rows")
-        if require == "not-worse":
-            return self._not_worse()
-        if require == "better":
-            return self._better()
-        return self._within(float(require.removeprefix("within:")))
+class _Change:
+    def __init__(self, name: str, headline: Shift, guards: Guards, rows: Rows) -> None:
+        self.name = name
+        self.headline = headline
+        self.guards = guards
+        self.rows = rows
+        self.gain = headline.steps.mean
+        self.p_drop = paired.p_drop(headline.steps.totals())
+        self.rose = not at_least(0, self.gain)
+        self.rose_beyond_noise = self.rose and 1 - self.p_drop <= RISE_ALPHA
 
-    def _not_worse(self) -> Ruling:
-        worse = [name for name in self.watched if is_worse_beyond_noise(name, self.delta[name], self.alpha)]
-        if worse:
-            return Ruling("failed", f"{_worsened(worse)} beyond noise")
-        doubtful = [name for name in self.overall if at_least(-self._gain(name), LARGE_DROP)]
-        doubtful += [name for name in self.labels if _collapsed(self.delta[name])]
+    def not_worse(self) -> Ruling:
+        fell = [self.name] if self.p_drop <= HEADLINE_ALPHA else []
+        fell += self.guards.fallen
+        if fell:
+            return Ruling("failed", f"{_worsened(fell)} beyond noise", fell)
+        doubtful = [self.name] if self._fell_a_lot() else []
+        doubtful += self.guards.collapsed
         if doubtful:
-            return Ruling("incomplete", f"cannot tell: {_worsened(doubtful)} a lot, on too few rows")
+            return _cannot_tell(f"{_worsened(doubtful)} a lot, on too few rows")
+        if not at_least(self.gain, 0) and self.headline.steps.independent < FEWEST_CLUSTERS:
+            return _cannot_tell(f"{self.name} fell, and the rows form too few clusters to test that")
+        if self.rows.sampled and not self.rose_beyond_noise:
+            return _cannot_tell("a sample that shows no drop does not rule one out. Run every row")
         return Ruling("passed", "no drop beyond noise")
 
-    def _better(self) -> Ruling:
-        if at_least(0, self._gain(self.headline)):
-            return Ruling("failed", f"{self.headline} did not rise")
-        worse = [name for name in self.watched if not at_least(self._gain(name), 0)]
-        if worse:
-            return Ruling("failed", _worsened(worse))
-        return Ruling("passed", f"{self.headline} rose and no label fell")
+    def _fell_a_lot(self) -> bool:
+        if self.rows.grouped and self.headline.steps.effect > 1:
+            return not at_least(self.gain, -LARGE_DROP_IN_GROUPS)
+        return at_least(-self.gain, LARGE_DROP)
 
-    def _within(self, margin: float) -> Ruling:
-        # These show what the headline cannot. Their intervals are too wide to hold to the margin.
-        by_value = [fields.PASS_RATE.name, rejection.REJECTION_RECALL.name, *self.other_guards]
-        for name in self.overall:
-            low = self.delta[name].low or 0
-            if name not in by_value and not at_least(low, -margin):
-                return Ruling("failed", f"the loss in {name} could be as large as {-low:.3f}")
-        for name in by_value:
-            if name in self.delta and not at_least(self._gain(name), -margin):
-                return Ruling("failed", f"{_worsened([name])} by {-self._gain(name):.3f}")
-        return Ruling("passed", f"any loss in {self.headline} is under the margin")
+    def better(self) -> Ruling:
+        not_worse = self.not_worse()
+        if not_worse.status == "failed":
+            return not_worse
+        if not self.rose:
+            return Ruling("failed", f"{self.name} did not rise")
+        if not self.rose_beyond_noise:
+            return _cannot_tell(f"{self.name} rose by {self.gain:.3f}, which is within noise")
+        if not_worse.status != "passed":
+            return not_worse
+        return Ruling("passed", f"{self.name} rose beyond noise, and no guard fell")
 
-    def _gain(self, name: str) -> float:
-        return catalog.spec_of(name).gain(self.delta[name])
+    def strict(self) -> Ruling:
+        not_worse = self.not_worse()
+        if self.rows.sampled and not_worse.status != "failed":
+            return _cannot_tell("strict is about every row, and this is a sample")
+        if not self.rose:
+            return Ruling("failed", f"{self.name} did not rise")
+        fell = [name for name in self.guards.dipped if catalog.spec_of(name).guard != "part"]
+        if fell:
+            return Ruling("failed", _worsened(fell), fell)
+        if not_worse.status != "passed":
+            return not_worse
+        return Ruling("passed", f"{self.name} rose and no label fell")
+
+    def within(self, margin: float) -> Ruling:
+        fell = [] if at_least(self.gain, -margin) else [self.name]
+        reasons = [f"{self.name} fell by {-self.gain:.3f}"] if fell else []
+        if self.guards.fallen:
+            reasons.append(f"{_worsened(self.guards.fallen)} by more than the margin, beyond noise")
+        if reasons:
+            return Ruling("failed", "; ".join(reasons), fell + self.guards.fallen)
+        low, _ = self.headline.interval() or (-1.0, 1.0)
+        if not at_least(low, -margin):
+            return _cannot_tell(
+                f"the loss in {self.name} could be as large as {-low:.3f}; {self._needed(margin)}"
+            )
+        if self.guards.collapsed:
+            return _cannot_tell(f"{_worsened(self.guards.collapsed)} a lot, on too few rows")
+        return Ruling("passed", f"any loss in {self.name} is under the margin")
+
+    def _needed(self, margin: float) -> str:
+        steps = self.headline.steps
+        rows = paired.rows_needed(steps.rows, steps.effect, margin)
+        if rows is None:
+            return "it is so near the margin that no number of rows would settle it"
+        return f"{steps.n:,} rows are too few, and about {rows:,} are needed"
 
 
-def is_worse_beyond_noise(name: str, change: Change, alpha: float) -> bool:
-    p = catalog.spec_of(name).p_worse(change)
-    return p is not None and p <= alpha
-
-
-def _collapsed(change: Change) -> bool:
-    if change.n < FEW_ROWS or not change.before:
-        return False
-    return at_least(change.before * (1 - LABEL_COLLAPSE), change.after or 0)
-
-
-def _some(names: list[str]) -> str:
-    return listing(names, 2)
+def _cannot_tell(reason: str) -> Ruling:
+    return Ruling("incomplete", f"cannot tell: {reason}")
 
 
 def _worsened(names: list[str]) -> str:
     all_fell = all(catalog.spec_of(name).better == "higher" for name in names)
-    return f"{_some(names)} {'fell' if all_fell else 'got worse'}"
+    return f"{listing(names, NAMED)} {'fell' if all_fell else 'got worse'}"

@@ -1,6 +1,6 @@
 """A finished run: what each stage gave, under an id. It is what `evalrun.run()` returns."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from evalrun.core.errors import clip, count, listing
 from evalrun.core.jsontext import as_text
@@ -33,7 +33,7 @@ class Summary:
 
     @property
     def counts(self) -> dict[str, int]:
-        """As the run file has them."""
+        """By the run file's names."""
         return asdict(self.log.counts)
 
     @property
@@ -86,8 +86,10 @@ class Summary:
         if decision.missed:
             names = listing((outcome.metric for outcome in decision.missed), 2)
             return f"FAILED: {len(decision.missed)} of {thresholds} missed: {names}"
+        if decision.unsettled and self.status != "failed":
+            return f"NO VERDICT: {decision.unsettled}"
         if decision.comparison:
-            held = f"; {thresholds} held" if total else ""
+            held = f"; {thresholds} held" if total and not decision.unsettled else ""
             return decision.comparison.verdict + held
         if not total:
             return "DONE: no thresholds are set, so nothing was gated"
@@ -101,6 +103,7 @@ class Summary:
 class Run(Summary):
     examples: list[Result]
     concealed: bool = False  # the holdout's text has been taken out of the examples
+    file: str | None = field(default=None, compare=False)  # that it was read from
 
     def assert_passed(self) -> None:
         """Raises an AssertionError that says what was missed, unless something was gated and it held."""

@@ -1,12 +1,20 @@
-"""Ranks a config's variants, and names the cheapest one that passes."""
+"""Ranks a config's variants, and recommends the cheapest one that is shown to pass."""
 
+import shlex
 from typing import NamedTuple
 
 from evalrun.core.errors import listing
-from evalrun.measures import execution, labels, rejection
+from evalrun.measures import catalog, execution, labels, rejection
+from evalrun.measures.evidence import Evidence
 from evalrun.measures.values import Change
-from evalrun.verdict.compare import Candidate, compare
+from evalrun.verdict.compare import compare
+from evalrun.verdict.doubt import holds, on_other_rows, on_these_rows
+from evalrun.verdict.pairing import Candidate
 from evalrun.verdict.run import Run
+
+ALPHA = (
+    0.05  # the chance of recommending a variant that would miss a threshold, shared among all that are tried
+)
 
 
 class LabelRecall(NamedTuple):
@@ -20,6 +28,7 @@ class Standing(NamedTuple):
     run: Run
     cost_per_1000: float | None
     worst_label: LabelRecall | None
+    maybe_lucky: list[str]  # the gated measures that it could have passed by chance
 
     @property
     def name(self) -> str:
@@ -29,38 +38,88 @@ class Standing(NamedTuple):
     def quality(self) -> float:
         return self.run.headline.value or 0
 
+    @property
+    def confirmed(self) -> bool:
+        return self.run.passed and self.run.gated and not self.maybe_lucky
+
 
 class Ranking(NamedTuple):
     standings: list[Standing]  # the base first
     best: Standing | None
-    cheapest: Standing | None
+    cheapest: Standing | None  # of those confirmed: the recommendation
     gap: Change | None  # from the best to the cheapest
     advice: list[str]
 
 
 def rank(runs: list[Run]) -> Ranking:
-    standings = [Standing(run, _cost_per_1000(run), _worst_label(run)) for run in runs]
-    complete = [one for one in standings if one.run.complete]
+    standings = [
+        Standing(run, _cost_per_1000(run), _worst_label(run), _maybe_lucky(run, len(runs))) for run in runs
+    ]
+    best = max((one for one in standings if one.run.complete), key=lambda one: one.quality, default=None)
     passing = [one for one in standings if one.run.passed]
     priced = [one for one in passing if one.cost_per_1000 is not None]
-    unpriced = [one.name for one in passing if one.cost_per_1000 is None]
-    best = max(complete, key=lambda one: one.quality, default=None)
-    cheapest = min(priced, key=lambda one: (one.cost_per_1000, -one.quality), default=None)
+    priced.sort(key=lambda one: (one.cost_per_1000, -one.quality))
+    cheapest = next((one for one in priced if one.confirmed), None)
 
     advice = []
     gap = None
-    if not passing:
-        advice.append("No variant passes the thresholds.")
     if cheapest and best:
-        gated = "that passes" if cheapest.run.setup.thresholds else "(nothing was gated)"
-        advice.append(f"Cheapest variant {gated}: {cheapest.name}.")
         gap, against_best = _against_the_best(cheapest, best)
-        advice += against_best
+        advice += [f"Cheapest variant that passes: {cheapest.name}.", *against_best]
+    else:
+        advice.append(_why_none(standings))
+    # The one worth confirming is the cheapest that passes or, where no cost is known, the best.
+    hopeful = priced[0] if priced else max(passing, key=lambda one: one.quality, default=None)
+    if hopeful and hopeful.maybe_lucky:
+        advice.append(_what_would_confirm(hopeful, len(runs)))
+    unpriced = [one.name for one in passing if one.cost_per_1000 is None]
     if unpriced:
         advice.append(
             f"Passed, but not ranked since the cost is unknown: {listing(unpriced)}. A model takes `price`."
         )
     return Ranking(standings, best, cheapest, gap, advice)
+
+
+def _maybe_lucky(run: Run, tried: int) -> list[str]:
+    if not run.passed:
+        return []
+    evidence = Evidence.of(run.task, run.examples)
+    names = []
+    for threshold in run.setup.thresholds:
+        spec = catalog.spec_of(threshold.metric)
+        if spec.quality:
+            measure = run.metrics[threshold.metric]
+            extent = on_these_rows(threshold.metric, measure, evidence)
+            if not holds(threshold, on_other_rows(spec, measure, extent, ALPHA / tried)):
+                names.append(threshold.metric)
+    return names
+
+
+def _why_none(standings: list[Standing]) -> str:
+    runs = [one.run for one in standings]
+    if not runs[0].gated:
+        return (
+            "No variant is recommended, since nothing was gated. Set thresholds, to say what is good enough."
+        )
+    if any(run.passed for run in runs):
+        return "No variant is recommended."
+    if any(run.decision.unsettled and run.log.sample for run in runs):
+        return "No variant is recommended, since this sample settles no pass. Sweep more rows to confirm one."
+    return "No variant passes the thresholds."
+
+
+def _what_would_confirm(standing: Standing, tried: int) -> str:
+    setup = standing.run.setup
+    command = ["evalrun", "run", setup.config.file]
+    if setup.variant:
+        command += ["--variant", setup.variant]
+    if setup.split == "dev":
+        command += ["--split", "holdout"]
+    return (
+        f"{standing.name} passes, but with {tried} variants tried that could be luck in "
+        f"{listing(standing.maybe_lucky, 4)}. To confirm it, add rows, or run it alone on rows "
+        f"that this sweep did not see: {shlex.join(command)}"
+    )
 
 
 def _cost_per_1000(run: Run) -> float | None:

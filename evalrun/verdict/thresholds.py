@@ -22,12 +22,14 @@ def resolve_thresholds(config: Config, names: MeasureNames | None, problems: Pro
     specificity: dict[str, float] = {}
     for written, limit in config.settings.thresholds.items():
         place = config.source.where("thresholds", written)
-        name = written
+        name = None
         if names:
             with problems.gather(place):
                 name = names.check(written)
+        is_known = name is not None
+        name = name or written
         with problems.gather(place):
-            low, high = _bounds(name, limit)
+            low, high = _bounds(name, limit, is_known=is_known)
             metrics, own_specificity = _covered(name, names)
             for metric in metrics:
                 if specificity.get(metric) == own_specificity:
@@ -48,9 +50,12 @@ def _covered(name: str, names: MeasureNames | None) -> tuple[list[str], float]:
     return members, len(name)
 
 
-def _bounds(name: str, limit: Any) -> tuple[float | None, float | None]:
+def _bounds(name: str, limit: Any, *, is_known: bool) -> tuple[float | None, float | None]:
     spec = catalog.spec_of(name)
     if not isinstance(limit, dict):
+        if spec.better is None and is_known:
+            number = _number(limit, spec)
+            raise UsageError(f"could be a floor or a ceiling. Write {{min: {number}}} or {{max: {number}}}.")
         side = "max" if spec.better == "lower" else "min"
         limit = {side: limit}
     if not limit or set(limit) - {"min", "max"}:

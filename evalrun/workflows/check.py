@@ -9,7 +9,7 @@ from evalrun.core.errors import count, listing
 from evalrun.core.jsontext import dumps
 from evalrun.data.cells import is_blank
 from evalrun.data.examples import Dataset
-from evalrun.data.selection import input_key
+from evalrun.data.selection import same_input_key
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan
@@ -64,12 +64,12 @@ def _empty_inputs(dataset: Dataset) -> Iterator[str]:
 def _duplicates(dataset: Dataset) -> Iterator[str]:
     by_input = defaultdict(list)
     for example in dataset.examples:
-        by_input[input_key(example.input)].append(example)
+        by_input[same_input_key(example.input)].append(example)
     repeated = [group for group in by_input.values() if len(group) > 1]
     conflicting = [group for group in repeated if len({dumps(one.expected) for one in group}) > 1]
     leaking = [group for group in repeated if len({dataset.holdout[one.row] for one in group}) > 1]
     kinds = {
-        "Duplicate inputs, which count more than once": repeated,
+        "Duplicate inputs, which count more than once, but as one cluster in an interval": repeated,
         "Equal inputs with different labels, a conflict that no classifier can satisfy": conflicting,
         "Inputs in both dev and holdout, which makes the holdout no fair test": leaking,
     }

@@ -12,7 +12,8 @@ from evalrun.reports.summary_report import saved_runs
 from evalrun.store import reading, saved
 from evalrun.store.concealing import as_shown
 from evalrun.verdict import requirements
-from evalrun.verdict.compare import Candidate, compare
+from evalrun.verdict.compare import compare
+from evalrun.verdict.pairing import Candidate
 
 
 def list_runs(limit: int) -> None:

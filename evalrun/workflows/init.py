@@ -114,9 +114,12 @@ def _classifier_lines(starter: Starter, guess: Guess) -> list[str]:
 
 def _threshold_lines(guess: Guess) -> list[str]:
     baseline = max(guess.labels.values()) / sum(guess.labels.values())
+    halfway = (1 + baseline) / 2
+    # Rounding must not bring it down to the baseline, where a constant answer passes, nor up to 1.
+    digits = next((places for places in range(2, 12) if baseline < round(halfway, places) < 1), 2)
     return [
         "thresholds:",
-        f"  accuracy: {(1 + baseline) / 2:.2f}  # halfway from the baseline, {baseline:.2f}, to perfect",
+        f"  accuracy: {halfway:.{digits}f}  # halfway from the baseline, {baseline:.{digits}f}, to perfect",
         "  # recall: 0.5  # a floor for every label",
     ]
 

@@ -108,8 +108,9 @@ def _total_counts(shards: list[Counts]) -> Counts:
     sums: Counter[str] = Counter()
     for counts in shards:
         sums.update(asdict(counts))
-    # Each shard states these two for the whole run.
-    total = replace(Counts(**sums), selected=shards[0].selected, rows=shards[0].rows)
+    # Each shard states these for the whole run.
+    first = shards[0]
+    total = replace(Counts(**sums), selected=first.selected, rows=first.rows, given_away=first.given_away)
     if total.planned != total.selected:
         raise UsageError(
             "the shards do not add up to the dataset. Run them all again with one release of evalrun."

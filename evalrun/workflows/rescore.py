@@ -52,7 +52,9 @@ def _classifier_changes(old: Run, plan: Plan) -> list[str]:
 
 def _input_changes(old: Run, plan: Plan) -> list[str]:
     inputs = {example.id: example.input for example in plan.selection.examples}
-    changed = [result.id for result in old.examples if inputs.get(result.id) != result.input]
+    given_away = set(plan.selection.given_away)
+    kept = [result for result in old.examples if result.id not in given_away]
+    changed = [result.id for result in kept if inputs.get(result.id) != result.input]
     if changed:
         return [f"{plan.dataset.name}: inputs were edited or removed since the run: {listing(changed, 5)}."]
     now = plan.selection.rows

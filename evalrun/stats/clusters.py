@@ -1,0 +1,79 @@
+"""Samples whose rows move together in clusters, and so say less than their number suggests."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from evalrun.stats.basic import mean
+from evalrun.stats.means import squared_deviations
+
+Totals = Mapping[tuple[float, float], int]  # How many clusters have each (sum of values, number of values).
+
+
+def typical_size(clusters: Totals) -> float:
+    """The mean size of the cluster that a value is in."""
+    values = math.fsum(size * times for (_, size), times in clusters.items())
+    return math.fsum(size * size * times for (_, size), times in clusters.items()) / values
+
+
+def design_effect(clusters: Totals, centre: float, squares: float) -> float:
+    """How many values are worth one independent value: from 1 up to the typical size of a cluster.
+
+    `centre` is the mean of the values, and `squares` the sum of their squared distances from it.
+    """
+    size = typical_size(clusters)
+    if size <= 1:
+        return 1.0
+    between = math.fsum((total - centre * count) ** 2 * times for (total, count), times in clusters.items())
+    # One imagined cluster that moves as a whole is added, since a few misses cannot show that none does.
+    effect = (between + size * size) / (squares + size)
+    return min(size, max(1.0, effect))
+
+
+class Clustered:
+    """A sample of values, counted both by row and by cluster."""
+
+    def __init__(self) -> None:
+        self.rows: Counter[float] = Counter()
+        self.clusters: Counter[tuple[float, float]] = Counter()
+
+    def add(self, values: Sequence[float], times: int = 1) -> None:
+        """Adds `times` clusters that each hold these values."""
+        for value in values:
+            self.rows[value] += times
+        self.clusters[round(math.fsum(values), 12), len(values)] += times
+
+    @property
+    def n(self) -> int:
+        return self.rows.total()
+
+    @property
+    def mean(self) -> float:
+        return mean(self.rows)
+
+    @property
+    def effect(self) -> float:
+        return design_effect(self.clusters, self.mean, squared_deviations(self.rows))
+
+    @property
+    def independent(self) -> float:
+        """The number of clusters, counted as fewer where their sizes differ."""
+        return self.n / typical_size(self.clusters)
+
+    @property
+    def net_clusters(self) -> float:
+        """The sum of the values, where each cluster counts as one row."""
+        return math.fsum(total / size * times for (total, size), times in self.clusters.items())
+
+    def totals(self, shift: float = 0.0) -> Counter[float]:
+        """How many clusters add up to each amount, with `shift` added to every value."""
+        totals: Counter[float] = Counter()
+        for (total, size), times in self.clusters.items():
+            totals[total + shift * size] += times
+        return totals
+
+    def negated(self) -> "Clustered":
+        mirror = Clustered()
+        mirror.rows.update({-value: times for value, times in self.rows.items()})
+        mirror.clusters.update({(-total, size): times for (total, size), times in self.clusters.items()})
+        return mirror

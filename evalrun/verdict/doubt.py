@@ -1,0 +1,68 @@
+"""What a gated measure might really be, given the unknown rows, and given that other rows would differ."""
+
+from evalrun.measures import catalog
+from evalrun.measures.evidence import Evidence
+from evalrun.measures.spec import RATE, SIGNED, MeasureSpec
+from evalrun.measures.values import Extent, Measure, spanning
+from evalrun.records import MeasureKey, Threshold
+from evalrun.stats.basic import Z, at_least, rows_behind, wilson, z_point
+
+
+def holds(threshold: Threshold, extent: Extent | None) -> bool | None:
+    """True if every value in the extent holds, False if none does, and otherwise None.
+
+    A value equal to its limit holds, and an undefined one does not.
+    """
+    if extent is None:
+        return False
+
+    def high_enough(value: float) -> bool:
+        return threshold.min is None or at_least(value, threshold.min)
+
+    def low_enough(value: float) -> bool:
+        return threshold.max is None or at_least(threshold.max, value)
+
+    if not high_enough(extent.high) or not low_enough(extent.low):
+        return False
+    if extent.surely_defined and high_enough(extent.low) and low_enough(extent.high):
+        return True
+    return None
+
+
+def on_these_rows(name: str, measure: Measure, evidence: Evidence) -> Extent | None:
+    """The measure's extent, whatever the answers in the unknown rows would have been."""
+    key = MeasureKey.parse(name)
+    if not evidence.unknown and catalog.is_built_in(name):
+        return spanning([measure.value])
+    for spec in catalog.specs_for(evidence.facts):
+        if spec.key in (key, key.of(None)):
+            extents = spec.extents(evidence)
+            if key in extents:
+                return extents[key]
+    return None
+
+
+def on_other_rows(
+    spec: MeasureSpec, measure: Measure, extent: Extent | None, tail: float, share_seen: float = 0.0
+) -> Extent:
+    """Widens an extent to the population of which these rows are `share_seen`.
+
+    The true value lies beyond either end with the chance `tail`. With no interval, it could be anything.
+    """
+    if extent is None or measure.value is None or measure.low is None or measure.high is None:
+        return Extent(*spec.bounds, surely_defined=extent is not None and extent.surely_defined)
+    z = z_point(tail)
+    if spec.bounds not in (RATE, SIGNED):
+        half_width = max(measure.high - measure.value, measure.value - measure.low) * z / Z
+        return extent._replace(low=extent.low - half_width, high=extent.high + half_width)
+
+    lowest, highest = spec.bounds
+    value, low, high, worst, best = (
+        (number - lowest) / (highest - lowest)
+        for number in (measure.value, measure.low, measure.high, extent.low, extent.high)
+    )
+    rows = rows_behind(value, (low, high))
+    # Half a row either way keeps Wilson's interval to its level on few rows, and near a perfect score.
+    low, _ = wilson(max(0.0, worst - 0.5 / rows), rows / (1 - share_seen), z)
+    _, high = wilson(min(1.0, best + 0.5 / rows), rows / (1 - share_seen), z)
+    return extent._replace(low=lowest + (highest - lowest) * low, high=lowest + (highest - lowest) * high)

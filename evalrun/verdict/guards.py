@@ -1,0 +1,71 @@
+"""The guards of a comparison: measures that could break while the headline holds, such as a recall."""
+
+import math
+from collections.abc import Mapping
+
+from evalrun.measures.shift import Shift
+from evalrun.stats import paired
+from evalrun.stats.basic import at_least
+
+GUARDS_ALPHA = 0.025  # one-sided, and shared among them all
+COLLAPSE = 0.5  # of its value: a guard that loses this much cannot pass, even within noise
+COLLAPSE_ROWS = 3  # but only if it loses as many rows, net
+NAMED = 3  # guards that fell within noise
+
+
+class Guards:
+    """A guard falls when it loses more than `margin`, beyond noise. Each list has the largest loss first."""
+
+    def __init__(self, shifts: Mapping[str, Shift], margin: float) -> None:
+        self._shifts = shifts
+        self._margin = margin
+        self._gains = {name: shift.gains for name, shift in shifts.items()}
+        self._lowest_ps = [paired.lowest_p(gains.totals()) for gains in self._gains.values()]
+        self.level = paired.tarone_level(self._lowest_ps, GUARDS_ALPHA)
+        self._losses = {name: -gains.mean for name, gains in self._gains.items()}
+        lost = [name for name, loss in self._losses.items() if not at_least(0, loss)]
+        self.dipped = sorted(lost, key=lambda name: -self._losses[name])
+        past_margin = [name for name in self.dipped if not at_least(margin, self._losses[name])]
+        self.fallen = [name for name in past_margin if self._p_of_fall(name) <= self.level]
+        self.collapsed = [name for name in past_margin if self._has_collapsed(name)]
+
+    def _p_of_fall(self, name: str) -> float:
+        gains = self._gains[name]
+        p = paired.p_drop(gains.totals())
+        if not self._margin:
+            return p
+        # The normal form is too eager on a few rows, where the exact test of any loss at all holds it back.
+        return max(p, paired.approximate_p_drop(gains.totals(shift=self._margin)))
+
+    def _has_collapsed(self, name: str) -> bool:
+        shift = self._shifts[name]
+        if not shift.spec.is_rate or shift.spec.better != "higher":
+            return False
+        halved = at_least(shift.before * (1 - COLLAPSE), shift.after)
+        return halved and at_least(-shift.steps.net_clusters, COLLAPSE_ROWS)
+
+    def blind_spots(self) -> list[str]:
+        """What a verdict without a fall leaves open, in words."""
+        phrases = []
+        within_noise = [name for name in self.dipped if name not in self.fallen][:NAMED]
+        if within_noise:
+            changes = (f"{name} {self._shifts[name].steps.mean:+.3f}" for name in within_noise)
+            phrases.append(f"fell most, within noise: {', '.join(changes)}")
+        labels = [shift for shift in self._shifts.values() if shift.spec.guard == "label"]
+        if labels:
+            phrases.append(self._detectable(labels))
+        return phrases
+
+    def _detectable(self, labels: list[Shift]) -> str:
+        """For a label of the median size, whose rows flip as often as all the labels' do."""
+        sizes = sorted(shift.steps.independent for shift in labels)
+        size = sizes[len(sizes) // 2]
+        changes = (step * step * rows for shift in labels for step, rows in shift.steps.rows.items())
+        flipping = math.fsum(changes) / sum(shift.steps.n for shift in labels)
+        level = paired.tarone_level(
+            [*self._lowest_ps, 0.0], GUARDS_ALPHA
+        )  # that label would be one more test
+        drop = paired.detectable_in_few(size, flipping, level)
+        if drop is None or drop + self._margin > 1:
+            return "these rows are too few to detect a drop in one label"
+        return f"these rows could detect a drop of about {drop + self._margin:.2f} in one label"
