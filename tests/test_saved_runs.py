@@ -158,3 +158,13 @@ def test_a_sweep_ranks_a_narrow_pass_but_says_what_would_confirm_it(project, api
     assert project.json("sweep", "--set", "thresholds.accuracy=0.93").data["cheapest"] == "base"
     sampled = project.json("sweep", "--limit", 10)
     assert (sampled.code, sampled.data["cheapest"], len(sampled.data["variants"])) == (3, None, 4)
+
+
+def test_a_sweep_with_nothing_gated_ranks_but_recommends_nothing(project, api):
+    project.write(
+        "evalrun.yaml",
+        sweeping(project, api, 0).read("evalrun.yaml").replace("thresholds:\n  accuracy: 0\n", ""),
+    )
+    ran = project.json("sweep", "--limit", 50)
+    assert (ran.code, ran.data["best"], ran.data["cheapest"]) == (0, "base", None)
+    assert "The lowest cost is that of tiny. Against the best, base, its accuracy is -" in ran.said

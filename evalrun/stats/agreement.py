@@ -12,6 +12,7 @@ from typing import NamedTuple
 from evalrun.stats.basic import Interval
 
 NEGLIGIBLE = 1e-14  # a denominator this small is zero, but for rounding
+Weights = dict[str | None, float]  # by label
 
 
 class Choice(NamedTuple):
@@ -30,7 +31,7 @@ class Choice(NamedTuple):
         return self.answer == self.gold or self.answer in self.also_accept
 
 
-def _squares(shares: Mapping[str | None, float]) -> float:
+def _squares(shares: Weights) -> float:
     return math.fsum(share * share for share in shares.values())
 
 
@@ -39,23 +40,24 @@ class Agreement:
 
     def __init__(self, choices: Mapping[Choice, float]) -> None:
         self.n = math.fsum(choices.values())
-        # The share of the rows that expect, were given and accept each label.
-        self._expected: dict[str | None, float] = defaultdict(float)
-        self._given: dict[str | None, float] = defaultdict(float)
-        also_accepted: dict[str, float] = defaultdict(float)
-        self.right = 0.0
+        expected: Weights = defaultdict(float)
+        given: Weights = defaultdict(float)
+        accepted: Weights = defaultdict(float)
+        hits = 0.0
         for (gold, answer, others), weight in choices.items():
-            share = weight / self.n
-            self._expected[gold] += share
-            self._given[answer] += share
+            expected[gold] += weight
+            given[answer] += weight
+            accepted[gold] += weight
             if answer == gold or answer in others:
-                self.right += share
+                hits += weight
             if others:
                 for label in sorted(set(others) - {gold}):
-                    also_accepted[label] += share
-        self._accepted = defaultdict(float, self._expected)
-        for label, share in also_accepted.items():
-            self._accepted[label] += share
+                    accepted[label] += weight
+        # The share of the rows that expect, were given and accept each label.
+        self._expected = self._as_shares(expected)
+        self._given = self._as_shares(given)
+        self._accepted = self._as_shares(accepted)
+        self.right = hits / self.n
         self.chance = self._chance_of(self._given)
         self._gold_spread = 1 - _squares(self._expected)
         self._answer_spread = 1 - _squares(self._given)
@@ -63,11 +65,14 @@ class Agreement:
             self._expected
         )  # over chance, of the expected labels themselves
 
+    def _as_shares(self, weights: Weights) -> Weights:
+        return {label: weight / self.n for label, weight in weights.items()}
+
     def accepting(self, label: str) -> float:
         """The share of the rows in which this label would be right."""
         return self._accepted.get(label, 0.0)
 
-    def _chance_of(self, answers: Mapping[str | None, float]) -> float:
+    def _chance_of(self, answers: Weights) -> float:
         return math.fsum(share * self._accepted.get(label, 0) for label, share in answers.items())
 
     def _mcc_scale(self, answer_spread: float) -> float | None:

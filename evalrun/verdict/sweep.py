@@ -68,6 +68,9 @@ def rank(runs: list[Run]) -> Ranking:
         advice += [f"Cheapest variant that passes: {cheapest.name}.", *against_best]
     else:
         advice.append(_why_none(standings))
+        if priced and best and not best.run.gated:
+            gap, against_best = _against_the_best(priced[0], best)
+            advice += [f"The lowest cost is that of {priced[0].name}.", *against_best]
     # The one worth confirming is the cheapest that passes or, where no cost is known, the best.
     hopeful = priced[0] if priced else max(passing, key=lambda one: one.quality, default=None)
     if hopeful and hopeful.maybe_lucky:
