@@ -122,12 +122,14 @@ def test_a_rise_is_beyond_noise_at_5_percent(project, fixed, broken, status):
     assert 0.94 < found.delta["accuracy"].p_drop < 0.955
 
 
-@pytest.mark.parametrize(("right", "status"), [(50, "passed"), (49, "incomplete")])
-def test_groups_may_fall_by_ten_points_within_noise(project, right, status):
-    def grouped(data):
-        return [row | {"doc": index // 10} for index, row in enumerate(data)]
-
-    before, after = grouped(scored("a", range(60), 100)), grouped(scored("a", range(right), 100))
+@pytest.mark.parametrize(
+    ("groups", "lost", "status"), [(20, 20, "passed"), (20, 21, "incomplete"), (19, 10, "incomplete")]
+)
+def test_twenty_groups_may_fall_by_ten_points_within_noise(project, groups, lost, status):
+    before, after = (
+        [row | {"doc": index // 10} for index, row in enumerate(scored("a", range(right), groups * 10))]
+        for right in (150, 150 - lost)
+    )
     assert comparison(project, before, after, dataset={"group": "doc"}).status == status
 
 

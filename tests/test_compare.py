@@ -1,6 +1,7 @@
 """Comparing two runs."""
 
 import re
+from collections import Counter
 
 import pytest
 from support.project import rows
@@ -309,3 +310,30 @@ def test_rows_that_form_one_cluster_cannot_show_that_nothing_fell(project):
     ran = compared(project, data, flip(data, range(40)), dataset={"group": "doc"})
     assert ran.code == 3
     assert "too few clusters" in ran.last
+
+
+def test_a_label_that_dies_in_two_clusters_is_no_pass(project):
+    dead = [{"id": f"z{row}", "text": f"z{row % 2}", "label": "z", "prediction": "z"} for row in range(40)]
+    after = rows(960) + [row | {"prediction": "a"} for row in dead]
+    ran = compared(project, rows(960) + dead, after, classifier={"labels": list("abz")})
+    assert ran.code == 3
+    assert "recall.z fell a lot" in ran.last
+
+
+def test_slices_are_guarded_against_a_reference_that_had_none(project):
+    data = [row | {"lang": "de" if int(row["id"]) < 20 else "en"} for row in rows(400)]
+    project.setup(flip(data, range(100, 120))).run(to="before.json")
+    project.setup(flip(data, range(20)), dataset={"slices": ["lang"]})
+    assert "slice.lang.de fell" in project.run("--against", "before.json").last
+
+
+def test_a_sample_in_which_a_label_halves_is_not_within_the_margin(project):
+    project.setup(labelled(77, dict.fromkeys(range(77), range(40))), classifier=MANY).run(to="before.json")
+    drawn = project.run("--limit", 150).data["examples"]
+    [label, *_] = (
+        name for name, rows in Counter(one["expected"]["label"] for one in drawn).items() if rows == 1
+    )
+    project.write("data.csv", labelled(77, dict.fromkeys(range(77), range(40)) | {int(label[1:]): ()}))
+    ran = project.run("--limit", 150, "--against", "before.json", "--require", "within:0.05")
+    assert ran.code == 3
+    assert f"recall.{label} fell a lot" in ran.last

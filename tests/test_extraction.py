@@ -178,3 +178,21 @@ def test_an_expected_date_that_is_unclear_is_refused(project, gold, phrase):
         .run()
         .refused("data.jsonl:1", phrase)
     )
+
+
+def test_a_bare_field_precision_covers_a_field_that_no_row_expects(project):
+    def code(invented):
+        pairs = [({"a": "x", "b": None}, {"a": "x", "b": invented})] * 5
+        return extraction(project, pairs, thresholds={"field_precision": 0.9, "field_recall": 0.9}).run().code
+
+    assert (code("y"), code(None)) == (1, 0)
+
+
+def test_a_value_from_a_row_that_should_be_rejected_is_invented(project):
+    pairs = [({"label": "x", "v": "ok"},) * 2, ({"label": "no"}, {"label": "x", "v": "junk"})]
+    data = [
+        {"id": at, "text": f"t{at}", "label": want, "prediction": got} for at, (want, got) in enumerate(pairs)
+    ]
+    schema = {"properties": {"label": {"enum": ["x", "no"]}, "v": TEXT}}
+    ran = project.setup(data, file="data.jsonl", classifier={"schema": schema, "reject_label": "no"}).run()
+    assert (ran.values["field_precision.v"], ran.data["details"]["fields"]["v"]["invented"]) == (0.5, 1)

@@ -102,3 +102,8 @@ def test_compare_refuses_the_old_scoring_with_a_command_that_mends_it(extractor)
     assert command == "evalrun rescore old.json x.yaml --json rescored.json"
     assert extractor.cli(*command.split()[1:]).code == 0
     assert extractor.cli("compare", "rescored.json", "new.json").code == 0
+
+
+def test_shards_under_the_old_scoring_are_not_merged_into_a_verdict(extractor):
+    extractor.write("shard.json", json.loads(extractor.read("old.json")) | {"shard": [1, 1]})
+    assert extractor.cli("merge", "shard.json").refused("shard.json", "older release")

@@ -278,3 +278,13 @@ def test_the_extents_of_label_measures_are_those_of_trying_every_answer(project,
         slack = 1e-9 if name in exact else 0.06
         assert min(values) - slack <= extent.low <= min(values) + 1e-9, name
         assert max(values) - 1e-9 <= extent.high <= max(values) + slack, name
+
+
+@pytest.mark.parametrize(("right", "code"), [(0, 3), (-1, 3), (1, 0)])
+def test_a_false_rejection_is_a_penalty_only_on_a_positive_number(project, right, code):
+    project.write("user.py", f"loss = lambda example, prediction: {{'score': 1, 'profit': {right}}}")
+    data = [*rows(9), {"id": "x", "text": "x", "label": "a", "prediction": "no"}]
+    project.setup(
+        data, classifier={"reject_label": "no"}, metrics=METRIC, thresholds={"loss.profit": {"min": -2}}
+    )
+    assert project.run().code == code

@@ -11,7 +11,7 @@ from evalrun.data.survey import Survey
 from evalrun.evaluators.custom import CustomMetric
 from evalrun.evaluators.evaluator import Models
 from evalrun.evaluators.fields import FieldWalk, unmatched
-from evalrun.evaluators.leaves import field_scores, total_score
+from evalrun.evaluators.leaves import Leaf, field_scores, total_score
 from evalrun.evaluators.rules import Rules
 from evalrun.records import Example, Failure, FieldScore, Json, Prediction, Score, ValueCounts
 
@@ -25,6 +25,7 @@ class Scorer:
         self._survey = survey
         self._task = survey.task
         self._traceback = traceback
+        self._confidence_field = config.output.confidence_field
         self._plain = survey.task.label_only and not self._metrics and not config.settings.evaluators
         self._known: dict[Hashable, Score] = {}
 
@@ -53,7 +54,7 @@ class Scorer:
             answer = as_text(output.get(task.label_field))
             acceptable = answer in example.also_accept
             if task.reject_label in (gold, answer):
-                return self._all_or_nothing(example, right=answer == gold or acceptable, label_given=True)
+                return self._with_a_rejection(example, output, right=answer == gold or acceptable)
             if acceptable:
                 expected = {**expected, task.label_field: output[task.label_field]}
         score = await self._score_fields(output, expected, example.input)
@@ -69,10 +70,23 @@ class Scorer:
         leaves = []
         for name in self._task.fields:
             leaves += await walk.compare(output.get(name), expected.get(name), name)
-        reported = {leaf.path: self._survey.reported_path(leaf.path) for leaf in leaves}
-        fields = field_scores(leaves, reported)
+        fields = self._by_field(leaves)
         passed = all(field.passed for field in fields)
         return Score(total_score(leaves, self.rules), passed, self._completed(fields, right=True))
+
+    def _with_a_rejection(self, example: Example, output: Json, *, right: bool) -> Score:
+        """Whatever is extracted from a row that should have been rejected is invented."""
+        task = self._task
+        score = self._all_or_nothing(example, right=right, label_given=True)
+        if right or not task.expects_rejection(example):
+            return score
+        others = [name for name in task.fields if name not in (task.label_field, self._confidence_field)]
+        leaves = [leaf for name in others for leaf in unmatched(output.get(name), name, "invented")]
+        fields = {field.path: field for field in (*score.fields, *self._by_field(leaves))}
+        return score._replace(fields=tuple(fields.values()))
+
+    def _by_field(self, leaves: list[Leaf]) -> tuple[FieldScore, ...]:
+        return field_scores(leaves, {leaf.path: self._survey.reported_path(leaf.path) for leaf in leaves})
 
     def _all_or_nothing(self, example: Example, *, right: bool, label_given: bool = False) -> Score:
         """For an error or a rejection, with no fields to compare. It stays in each field's denominator."""

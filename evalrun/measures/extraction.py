@@ -2,15 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from evalrun.data.survey import Survey
 from evalrun.measures.evidence import Evidence, Unknown
 from evalrun.measures.fields import offer_paths
 from evalrun.measures.pool_intervals import Intervals
 from evalrun.measures.pooled import Pool, Pooled, Values, spanning_all, with_attempts
 from evalrun.measures.spec import POOLED, RATE, Extents, MeasureSpec, Need
-from evalrun.measures.values import UNDEFINED, Measure
+from evalrun.measures.values import Measure
 from evalrun.records import Attempt, Example, MeasureKey, Task, ValueCounts
 from evalrun.stats.basic import ratio
 
@@ -43,7 +44,8 @@ def _values(task: Task, pool: Pool) -> Values:
     empty_rows = math.fsum(weight for counted, weight in pool.items() if _expects_nothing(counted))
     values: Values = {SCORE_BASELINE.key: ratio(empty_rows, math.fsum(pool.values()))}
     for path, counts in _totals(pool).items():
-        values[FIELD_PRECISION.key.of(path)] = ratio(counts.right, counts.given)
+        # A field that is rightly empty on every row must be able to pass a threshold on its precision.
+        values[FIELD_PRECISION.key.of(path)] = ratio(counts.right, counts.given) if any(counts) else 1.0
         values[FIELD_RECALL.key.of(path)] = ratio(counts.right, counts.expected)
     return values
 
@@ -56,7 +58,11 @@ def _measures(task: Task, pool: Pool, intervals: Intervals) -> dict[MeasureKey, 
 
     values = _values(task, pool)
     baseline = Measure(values[SCORE_BASELINE.key], n=round(math.fsum(pool.values())))
-    return dict.fromkeys(values, UNDEFINED) | intervals.shares(parts) | {SCORE_BASELINE.key: baseline}
+    return (
+        {key: Measure(value) for key, value in values.items()}
+        | intervals.shares(parts)
+        | {SCORE_BASELINE.key: baseline}
+    )
 
 
 def _extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
@@ -74,7 +80,7 @@ def _extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
 VALUES = Pooled(_counted, _values, _measures, _extents, resampled=False)
 
 
-def _per_field(name: str) -> MeasureSpec:
+def _per_field(name: str, paths: Callable[[Survey], set[str]]) -> MeasureSpec:
     return MeasureSpec(
         MeasureKey(name),
         better="higher",
@@ -82,7 +88,7 @@ def _per_field(name: str) -> MeasureSpec:
         on_error=POOLED,
         estimator=VALUES,
         needs=FIELDS,
-        offer=lambda family, survey: offer_paths(family, survey.leaves),
+        offer=lambda family, survey: offer_paths(family, paths(survey)),
         reads_text=False,
     )
 
@@ -90,8 +96,8 @@ def _per_field(name: str) -> MeasureSpec:
 SCORE_BASELINE = MeasureSpec(
     MeasureKey("score_baseline"), "higher", RATE, POOLED, VALUES, FIELDS, reads_text=False, quality=False
 )
-FIELD_PRECISION = _per_field("field_precision")
-FIELD_RECALL = _per_field("field_recall")
+FIELD_PRECISION = _per_field("field_precision", lambda survey: survey.leaves | survey.empty)
+FIELD_RECALL = _per_field("field_recall", lambda survey: survey.leaves)
 
 SPECS = [SCORE_BASELINE, FIELD_PRECISION, FIELD_RECALL]
 

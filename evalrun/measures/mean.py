@@ -279,8 +279,7 @@ class MeanByMember(_OverAttempts):
         if not attempt.error:
             return tuple(values.items())
         members: list[Member] = list(values)
-        at_its_worst = assume is not None and assume.side == "worst" and attempt.unknown
-        if assume and at_its_worst and self.can_invent and not task.expects_rejection(example):
+        if self.can_invent and attempt.unknown and assume and assume.side == "worst":
             members += [member for member in assume.members if member not in values]
         value = _on_error(spec, assume, unknown=attempt.unknown)
         return tuple((member, value) for member in members)

@@ -6,18 +6,24 @@ from evalrun.measures.evidence import Evidence, Facts
 from evalrun.measures.mean import Mean
 from evalrun.measures.rejection import is_false_rejection
 from evalrun.measures.spec import RATE, UNBOUNDED, Extents, MeasureSpec, Need
+from evalrun.measures.values import Extent
 from evalrun.records import Attempt, Example, MeasureKey, Task
 from evalrun.records.keys import PASSES
 
 
 class _FurtherNumber(Mean):
     def extents(self, spec: MeasureSpec, evidence: Evidence) -> Extents:
-        """A false rejection counts as 0. That is a penalty under a floor, but must not pass a ceiling."""
+        """A false rejection counts as 0. That is a penalty only under a floor, on a positive number."""
         extents = super().extents(spec, evidence)
-        attempts = ((result.example, attempt) for result in evidence.results for attempt in result.attempts)
+        attempts = [(result.example, attempt) for result in evidence.results for attempt in result.attempts]
         if not any(is_false_rejection(evidence.task, example, attempt) for example, attempt in attempts):
             return extents
-        return {key: extent and extent._replace(high=math.inf) for key, extent in extents.items()}
+        given = [self.value(evidence.task, example, attempt) or 0.0 for example, attempt in attempts]
+        is_positive = min(given) >= 0 and max(given) > 0
+        return {
+            key: extent and Extent(extent.low if is_positive else -math.inf, math.inf)
+            for key, extent in extents.items()
+        }
 
 
 def spec_of(key: MeasureKey) -> MeasureSpec:

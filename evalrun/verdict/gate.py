@@ -88,9 +88,7 @@ def why_unsettled(outcomes: list[ThresholdOutcome], results: Results, evidence: 
         return f"this sample does not settle {names} for the whole file. Run more rows"
     if evidence.unknown:
         return f"{names} could go either way: {unknown_rows_decide(evidence.unknown)}"
-    return (
-        f"{names} has no value for a false rejection, so its ceiling cannot be checked. Gate a score instead"
-    )
+    return f"{names} has no value for a false rejection, and 0 would flatter it. Gate a score instead"
 
 
 def unknown_rows_decide(unknown: Unknown) -> str:

@@ -10,13 +10,15 @@ from evalrun.stats.basic import at_least
 GUARDS_ALPHA = 0.025  # one-sided, and shared among them all
 COLLAPSE = 0.5  # of its value: a guard that loses this much cannot pass, even within noise
 COLLAPSE_ROWS = 3  # but only if it loses as many rows, net
+MOSTLY = 0.5
 NAMED = 3  # guards that fell within noise
 
 
 class Guards:
     """A guard falls when it loses more than `margin`, beyond noise. Each list has the largest loss first."""
 
-    def __init__(self, shifts: Mapping[str, Shift], margin: float) -> None:
+    def __init__(self, shifts: Mapping[str, Shift], margin: float, *, sampled: bool) -> None:
+        self._sampled = sampled
         self._shifts = shifts
         self._margin = margin
         self._gains = {name: shift.gains for name, shift in shifts.items()}
@@ -41,8 +43,14 @@ class Guards:
         shift = self._shifts[name]
         if not shift.spec.is_rate or shift.spec.better != "higher":
             return False
-        halved = at_least(shift.before * (1 - COLLAPSE), shift.after)
-        return halved and at_least(-shift.steps.net_clusters, COLLAPSE_ROWS)
+        if not at_least(shift.before * (1 - COLLAPSE), shift.after):
+            return False
+        if self._sampled:  # one row of a sample may stand for many
+            return True
+        # A cluster counts as one row, unless a guard that was mostly right has died altogether.
+        has_died = shift.before > MOSTLY and not shift.after
+        lost = shift.before * shift.steps.n if has_died else -shift.steps.net_clusters
+        return at_least(lost, COLLAPSE_ROWS)
 
     def blind_spots(self) -> list[str]:
         """What a verdict without a fall leaves open, in words."""

@@ -93,7 +93,7 @@ def join(before: Run, after: Candidate) -> Joined:
         elif was.unknown:
             unanswered.append(now.id)
         else:
-            paired.append((was, now))
+            paired.append((_in_slices_of(now.example, was), now))
             if now.pass_rate > was.pass_rate:
                 rows.fixed.append(now.id)
             elif now.pass_rate < was.pass_rate:
@@ -103,7 +103,15 @@ def join(before: Run, after: Candidate) -> Joined:
 
     earlier = Facts.of(replace(before.task, repeats=matcher.repeats), before.examples)
     later = Facts.of(replace(after.setup.task, repeats=matcher.repeats), after.examples)
+    earlier = earlier._replace(sliced=later.sliced)
     return Joined(_pairs(earlier, later, paired), rows, unanswered, _newly_given_away(before, left_out))
+
+
+def _in_slices_of(example: Example, result: Result) -> Result:
+    """Today's slices are guarded even against a run that had none, or others."""
+    if result.example.slices == example.slices:
+        return result
+    return Result(replace(result.example, slices=example.slices), result.attempts)
 
 
 def _pairs(earlier: Facts, later: Facts, rows: PairedRows) -> Pairs:

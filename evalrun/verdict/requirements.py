@@ -18,6 +18,7 @@ HEADLINE_ALPHA = 0.025  # one-sided, for a drop
 RISE_ALPHA = 0.05  # one-sided
 LARGE_DROP = 0.05  # in the headline: too much to pass, even within noise
 LARGE_DROP_IN_GROUPS = 0.1  # a few dozen groups lose 5 points by chance too often, so they must exceed this
+SOME_GROUPS = 20  # with fewer, the test is too weak to leave such a drop to
 FEWEST_CLUSTERS = 5  # with fewer, no drop in the headline could be beyond noise
 NAMED = 4  # measures in a reason
 
@@ -51,7 +52,8 @@ def rule(require: str, headline: str, shifts: Mapping[str, Shift | None], rows: 
         undefined = [name for name in shifts if name not in defined]
         return _cannot_tell(f"{listing(undefined, NAMED)} is undefined on these rows")
     margin = float(require.removeprefix(WITHIN)) if require.startswith(WITHIN) else None
-    guards = Guards({name: shift for name, shift in defined.items() if name != headline}, margin or 0.0)
+    others = {name: shift for name, shift in defined.items() if name != headline}
+    guards = Guards(others, margin or 0.0, sampled=rows.sampled)
     change = _Change(headline, defined[headline], guards, rows)
     if margin is not None:
         ruling = change.within(margin)
@@ -89,7 +91,8 @@ class _Change:
         return Ruling("passed", "no drop beyond noise")
 
     def _fell_a_lot(self) -> bool:
-        if self.rows.grouped and self.headline.steps.effect > 1:
+        steps = self.headline.steps
+        if self.rows.grouped and steps.effect > 1 and steps.independent >= SOME_GROUPS:
             return not at_least(self.gain, -LARGE_DROP_IN_GROUPS)
         return at_least(-self.gain, LARGE_DROP)
 

@@ -11,6 +11,7 @@ from evalrun.engine.decide import decide, keep
 from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference
 from evalrun.records import Counts, Results, Shard, Spend
+from evalrun.records.task import SCORING
 from evalrun.reports import console, outputs
 from evalrun.reports.examples import View
 from evalrun.reports.outputs import Outputs
@@ -46,7 +47,11 @@ def _read_parts(paths: list[Path]) -> list[_Part]:
     problems = Problems()
     for path in paths:
         run = reading.read(path)
-        if run.setup.shard:
+        if run.setup.shard and run.task.scoring < SCORING and not run.setup.plain:
+            problems.append(
+                f"{shown(path)}: was scored by an older release. Run it again, or `evalrun rescore` it."
+            )
+        elif run.setup.shard:
             parts.append(_Part(run.setup.shard, run, shown(path)))
         else:
             problems.append(f"{shown(path)}: is not a shard. Make one with `run --shard 1/8`.")
