@@ -8,8 +8,8 @@ from evalrun.core.errors import Rejected, UsageError
 if TYPE_CHECKING:
     from evalrun.measures.values import Measure
     from evalrun.records import Example, Prediction, Result
-    from evalrun.verdict.run import Run
     from evalrun.workflows.api import run
+    from evalrun.workflows.finished import Run
 
 __version__ = "0.1.0"
 __all__ = ["Example", "Measure", "Prediction", "Rejected", "Result", "Run", "UsageError", "run"]
@@ -20,7 +20,7 @@ _HOMES = {
     "Prediction": "records",
     "Result": "records",
     "Measure": "measures.values",
-    "Run": "verdict.run",
+    "Run": "workflows.finished",
     "run": "workflows.api",
 }
 

@@ -51,7 +51,7 @@ def test_each_value_is_counted(project):
         ({"a": None}, {"a": "y"}),
         ({"a": None}, {"a": "y"}),
         ({"a": None}, {}),
-        ({"a": None}, {"a": 1}),  # off the schema, so not rightly empty
+        ({"a": None}, "off the schema"),  # an error, so not rightly empty
     ]
     gate = {"field_precision": 0.3, "field_recall.words": 0.5}
     ran = extraction(project, pairs, thresholds=gate).run()

@@ -1,13 +1,16 @@
 """Files as people save them give the same result as clean ones, or a message that names the cause."""
 
+import bz2
 import codecs
-import io
+import gzip
 import json
 
-import openpyxl
+import pandas
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from support.files import load, parquet, table, workbook, zipped
 from support.project import rows
 from support.server import Raw
 
@@ -23,29 +26,6 @@ def delimited(separator=",", end="\n", header=("text", "label"), lines=CLEAN):
     return "".join(separator.join(line) + end for line in [header, *quoted])
 
 
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, lines in sheets.items():
-        sheet = book.create_sheet(name)
-        for line in lines:
-            sheet.append(line)
-    book.save(buffer := io.BytesIO())
-    return buffer.getvalue()
-
-
-def load(project, name, content, classifier=None, **dataset):
-    project.write(name, content)
-    classifier = classifier or {"labels": ["a", "b"]}
-    return evalrun.run(
-        {"dataset": {"path": name, **dataset}, "classifier": classifier}, classifier=lambda **_: "a"
-    )
-
-
-def table(run):
-    return [[result.input["text"], result.expected["label"]] for result in run.examples]
-
-
 RECORDS = [{"text": text, "label": label} for text, label in CLEAN]
 LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
 SAVED = {
@@ -55,7 +35,13 @@ SAVED = {
     "typed.csv": delimited(", "),
     "tabs.tsv": delimited("\t"),
     "utf16.txt": delimited("\t", "\r\n").encode("utf-16"),
-    "windows.csv": delimited(";", "\r\n").encode("cp1252"),
+    "packed.csv.gz": gzip.compress(delimited(";").encode()),
+    "packed.jsonl.gz": gzip.compress(LINES.encode()),
+    "packed.yaml.gz": gzip.compress(yaml.safe_dump(RECORDS).encode()),
+    "table.parquet": parquet(RECORDS),
+    "by-id.json": {f"r{at}": record for at, record in enumerate(RECORDS)},
+    "by-column.json": {name: [record[name] for record in RECORDS] for name in ("text", "label")},
+    "pandas.json": pandas.DataFrame(RECORDS).to_json(),
     "blank-rows.csv": delimited(end="\n\n,\n"),
     "title.csv": "Export, 2026; final\n\n" + delimited(";"),
     "hint.csv": "sep=;\n" + delimited(";"),
@@ -75,22 +61,38 @@ def test_every_way_of_saving_gives_the_same_rows(project, name):
     assert table(load(project, name, SAVED[name])) == CLEAN
 
 
-def test_the_report_names_an_encoding_that_is_not_unicode(project):
-    text = "id,text,label,prediction\n1,Доставка опоздала на целую неделю,a,a\n"
-    project.setup(text.encode("cp1251"))
-    assert "read as" in project.run().said
-    ran = project.run("--set", "dataset.encoding=cp1251")
-    assert ran.data["examples"][0]["input"]["text"].startswith("Доставка")
+@pytest.mark.parametrize("word", ["naïve", "señor"])
+def test_an_encoding_is_never_guessed(project, word):
+    lines = [[f"plain row number {at}", "a"] for at in range(12_000)] + [[f"so {word} of you", "b"]]
+    project.setup(
+        delimited(end="\r\n", lines=lines).encode("cp1252"),
+        dataset={"id": None},
+        classifier={"output": "label"},
+    )
+    assert project.run().refused("data.csv:12002: not UTF-8", f"so {word[:2]}\\x", "dataset.encoding: cp1252")
+    assert project.cli("init", "data.csv", "-o", "new.yaml").refused("data.csv:12002", "--encoding cp1252")
+    run = evalrun.run("evalrun.yaml", overrides={"dataset.encoding": "cp1252"})
+    assert table(run)[-1] == lines[-1]
 
 
-def test_a_late_accent_is_seen(project):
-    lines = [[f"plain row number {at}", "a"] for at in range(12_000)] + CLEAN
-    project.write("late.csv", delimited(lines=lines).encode("cp1252"))
-    config = {
-        "dataset": {"path": "late.csv"},
-        "classifier": {"provider": "recorded", "output": "label", "labels": ["a", "b"]},
-    }
-    assert table(evalrun.run(config))[-1] == CLEAN[-1]
+def test_one_stray_byte_in_utf_8(project):
+    project.setup("id,text,label,prediction\n1,Größe,a,a\n2,secret ".encode() + b"\x92,a,a\n")
+    assert project.run().refused("data.csv:3", "retype this one", "dataset.encoding")
+    assert "secret" not in project.run("--set", "dataset.holdout=0.5").said
+
+
+def test_a_byte_order_mark_outranks_the_setting(project):
+    assert table(load(project, "d.csv", SAVED["bom.csv"], encoding="cp1252")) == CLEAN
+    assert table(load(project, "d.csv", delimited().encode("utf-16-le"), encoding="utf-16-le")) == CLEAN
+
+
+def test_other_files_must_be_unicode(project):
+    project.write("prompt.txt", "ok\nseñor {{ text }}".encode("cp1252"))
+    project.write("shots.csv", "text,label\nseñor,a\n".encode("cp1252"))
+    project.setup(rows(1), "openai", classifier={"prompt_file": "prompt.txt", "examples": "shots.csv"})
+    assert project.run().refused(
+        "prompt.txt:2: not UTF-8", "shots.csv:2: not UTF-8", "Save the file as UTF-8"
+    )
 
 
 def test_a_byte_order_mark_on_the_config_and_the_prompt(project, api):
@@ -163,6 +165,18 @@ BAD = {
     "bomb.yaml": (BOMB, "aliases expand past the limit"),
     "cell.csv": (f"id,text,label\n1,{'x' * 10_000_001},a\n", "over the limit"),
     "sheets.xlsx": (workbook(A=[["id", "text", "label"]], B=[["id", "text", "label"]]), "dataset.sheet"),
+    "picture.csv": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is a binary file"),
+    "paper.pdf": (b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n", "is a binary file"),
+    "store.db": (b"SQLite format 3\0", "is a binary file"),
+    "packed.csv.bz2": (bz2.compress(b"id,text,label\n1,x,a\n"), "is a binary file"),
+    "wide.csv": ("id,text,label\n1,x,a\n".encode("utf-16-le"), "dataset.encoding: utf-16-le"),
+    "archive.zip": (zipped({"d.csv": "id,text,label\n1,x,a\n"}), "is a ZIP archive"),
+    "cut.csv.gz": (gzip.compress(b"id,text,label\n1,x,a\n")[:-9], "cannot be unpacked"),
+    "cut.parquet": (parquet(rows(2))[:-9], "cannot be read as Parquet"),
+    "bytes.parquet": (parquet([{"id": 1, "text": b"x", "label": "a"}]), "'text' holds bytes"),
+    "arrays.json": ([[1, "x", "a"]], "dataset.columns"),
+    "bare.csv": ("1,x,a\n2,y,b\n", "dataset.columns"),
+    "checks.csv": ("id,text,label\n1,x,contains-all:a\n", "promptfoo assertion"),
     "broken.xlsx": (b"PK\x03\x04 nothing more", "cannot be opened"),
 }
 
@@ -254,7 +268,18 @@ def mutated(content, edits):
 
 
 @pytest.mark.parametrize(
-    "name", ["plain.csv", "tabs.tsv", "utf16.txt", "plain.jsonl", "list.json", "list.yaml", "book.xlsx"]
+    "name",
+    [
+        "plain.csv",
+        "tabs.tsv",
+        "utf16.txt",
+        "plain.jsonl",
+        "list.json",
+        "list.yaml",
+        "book.xlsx",
+        "packed.csv.gz",
+        "by-id.json",
+    ],
 )
 @given(edits=EDITS)
 def test_a_damaged_dataset_loads_or_raises_our_own_error(project, name, edits):

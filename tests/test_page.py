@@ -6,6 +6,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.project import need, rows
 
+import evalrun
+
 ATTACK = "</script><script>window.owned=1</script><img src=missing.png onerror=window.owned=1><!--\"'"
 
 
@@ -84,3 +86,17 @@ def test_a_comparison_and_a_sweep(project, visit):
     expect(page.locator("#count")).to_have_text("10 of 20")
     expect(visit("compare", "last", "last~1").locator("#rows small.fixed")).to_have_count(10)
     expect(visit("sweep").locator(".point")).to_have_count(2)
+
+
+def test_a_notebook_draws_the_report_in_a_frame_of_its_own(project):
+    program = need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
+    data = [*rows(5), {"id": "x", "text": ATTACK, "label": "a", "prediction": "b"}]
+    run = evalrun.run(project.setup(data, thresholds={"accuracy": 0.9}).folder / "evalrun.yaml")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=program).new_page()
+        page.set_content(f"<h1>Notebook</h1>{run._repr_html_()}")
+        frame = page.frame_locator("iframe")
+        expect(frame.locator("h1")).to_contain_text("FAILED")
+        expect(frame.locator("#count")).to_have_text("6 of 6")
+        expect(page.locator("h1")).to_have_text("Notebook")
+        assert page.evaluate("window.owned") is None

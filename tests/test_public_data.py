@@ -5,6 +5,7 @@ import csv
 import json
 
 import pytest
+import yaml
 from sklearn import metrics as sk
 from support.project import SHARED, need
 from support.server import Raw
@@ -83,7 +84,7 @@ def test_clinc150_with_rejection(project, embeddings):
     true, said = ([one[side]["label"] for one in examples] for side in ("expected", "output"))
     answered = [one for one in examples if "confidence" in one]
     wanted = {
-        "macro_precision": sk.precision_score(true, said, labels=labels, average="macro"),
+        "macro_f1": sk.f1_score(true, said, labels=labels, average="macro"),
         "auroc": sk.roc_auc_score(
             [one["passed"] for one in answered], [one["confidence"] for one in answered]
         ),
@@ -168,3 +169,53 @@ def test_replies_recorded_from_llama_cpp(project, api, name, kind):
         [{"id": 1, "text": "t", "label": "negative"}], name.split("-")[0], classifier=classifier
     ).run()
     assert [error["kind"] for error in ran.errors] == [kind] * bool(kind)
+
+
+COLUMNS = ["--columns", "text,label"]
+KEPT_FILES = {  # the flags that init asks for, the number of rows, and the last row's expected values
+    "gzip.jsonl.gz": ([], 4, ["bad"]),
+    "headerless-first-row-lost.tsv": (COLUMNS, 5, ["negative"]),
+    "headerless-single-quotes.csv": (["--columns", "label,text"], 4, ["Kultur"]),
+    "headerless.tsv": (COLUMNS, 4, ["bad"]),
+    "list-cell-doccano.csv": ([], 2, [["taste"]]),
+    "list-cell-pandas.csv": ([], 2, [["taste"]]),
+    "nested-cats.jsonl": ([], 4, ["BAD"]),
+    "nested-label-studio.json": ([], 4, ["bad"]),
+    "one-hot-columns.csv": ([], 4, [["price", "service"]]),
+    "pair-input-dropped.tsv": (["--input", "sentence1", "--input", "sentence2"], 4, ["not_entailment"]),
+    "parquet.parquet": ([], 4, ["bad"]),
+    "prodigy-rejected-as-gold.jsonl": ([], 3, ["SHIPPING"]),
+    "rows-as-arrays.json": (["--records", "test", *COLUMNS], 4, ["bad"]),
+    "rows-keyed-by-id.json": ([], 4, ["bad"]),
+    "text-spills-into-unnamed-columns.csv": ([], 4, ["spam"]),
+}
+
+
+@pytest.mark.parametrize("name", KEPT_FILES)
+def test_a_file_as_people_keep_it_goes_from_init_to_run(project, api, name):
+    flags, size, last = KEPT_FILES[name]
+    path = SHARED / "files" / name
+    if flags:
+        assert project.cli("init", path).refused(*flags[::2])
+    assert project.cli("init", path, *flags).code == 0
+    classifier = yaml.safe_load(project.read("evalrun.yaml"))["classifier"]
+    [field] = classifier["schema"]["properties"] if "schema" in classifier else ["label"]
+    api.answer = lambda call: {field: last[0]}
+    ran = project.run()
+    examples = ran.data["examples"]
+    assert (len(examples), list(examples[-1]["expected"].values()), examples[-1]["passed"]) == (
+        size,
+        last,
+        True,
+    )
+    assert ran.code == 1  # as a constant answer must
+
+
+def test_promptfoos_assertions_are_no_labels(project):
+    assert project.cli("init", SHARED / "files/promptfoo-expected.csv").refused("promptfoo assertion")
+
+
+def test_init_draws_a_schema_that_nlupps_gold_passes(project):
+    assert project.cli("init", SHARED / "nlupp-hotels.jsonl").code == 0
+    flags = ["--set", "classifier.provider=recorded", "--set", "classifier.output=expected"]
+    assert project.run(*flags).values.items() >= {"pass_rate": 1, "micro_f1": 1}.items()

@@ -13,7 +13,7 @@ from evalrun.cli import flags
 from evalrun.cli.exits import refusals
 from evalrun.config.reference import config_schema
 from evalrun.core.files import shown
-from evalrun.data.guessing import Roles
+from evalrun.data.guessing.roles import Roles
 from evalrun.engine.options import RunOptions
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.reports import console, terminal
@@ -29,8 +29,9 @@ def init(
     inputs: Annotated[
         list[str] | None, Option("--input", metavar="COLUMN", help="An input column; repeatable.")
     ] = None,
-    label: Annotated[
-        str | None, Option("--label", "--expected", metavar="COLUMN", help="The label column.")
+    labels: Annotated[
+        list[str] | None,
+        Option("--label", "--expected", metavar="COLUMN", help="A label column; repeatable."),
     ] = None,
     id_column: Annotated[
         str | None, Option("--id", metavar="COLUMN", help="The column of unique ids.")
@@ -41,13 +42,22 @@ def init(
     model: Annotated[str | None, Option(help="The model's id.")] = None,
     sheet: Annotated[str | None, Option(help="The workbook's sheet.")] = None,
     records: Annotated[str | None, Option(help="The key that holds the rows of a JSON document.")] = None,
-    encoding: Annotated[str | None, Option(help="Overrides the detected encoding.")] = None,
+    encoding: Annotated[str | None, Option(help="For a file that is not UTF-8, such as cp1252.")] = None,
+    columns: Annotated[
+        list[str] | None,
+        Option("--columns", metavar="A,B", help="Names for the cells, where there is no header."),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        Option("--where", metavar="COLUMN=VALUE", help="Keep only these rows; repeatable."),
+    ] = None,
     traceback: flags.Traceback = False,
 ) -> None:
     """Write a config for a dataset."""
-    given = {"sheet": sheet, "records": records, "encoding": encoding}
+    names = [name.strip() for flag in columns or () for name in flag.split(",")]
+    given = {"sheet": sheet, "records": records, "encoding": encoding, "columns": names}
     reading = {key: value for key, value in given.items() if value}
-    choices = Choices(Roles(inputs or [], label, id_column), provider, model, reading)
+    choices = Choices(Roles(inputs or [], labels or [], id_column), provider, model, reading, where or [])
     with refusals():
         lines = write_config(dataset, output, choices)
     named = "" if output == flags.DEFAULT_CONFIG else f" {shlex.quote(shown(output))}"

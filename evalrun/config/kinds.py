@@ -59,11 +59,34 @@ def _labels(value: Any) -> dict[str, str]:
     return labels
 
 
+def _is_column_or_several(value: Any) -> bool:
+    names = value if isinstance(value, list) else [value]
+    return bool(value) and all(isinstance(name, str) for name in names)
+
+
 def _columns(value: Any) -> Any:
-    columns = value.values() if isinstance(value, dict) else [value]
-    if not value or not all(isinstance(name, str) for name in columns):
-        raise ValueError("write one column, or {output field: column}")
+    entries = value.values() if isinstance(value, dict) else [value]
+    if not value or not all(map(_is_column_or_several, entries)):
+        raise ValueError("write one column, a list with a column for each label, or {output field: column}")
     return value
+
+
+def _conditions(value: Any) -> dict[str, list[str | None]]:
+    if not isinstance(value, dict):
+        raise ValueError("write it as {column: value}, or {column: [one value, another]}")
+    conditions = {}
+    for column, wanted in value.items():
+        values = wanted if isinstance(wanted, list) else [wanted]
+        if not values or any(isinstance(one, list | dict) for one in values):
+            raise ValueError(f"give '{column}' one plain value, or a list of them")
+        conditions[column] = [None if is_null(one) or one == "" else as_text(one) for one in values]
+    return conditions
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if len({name.casefold() for name in names}) < len(names) or not all(name.strip() for name in names):
+        raise ValueError("give each column a name of its own")
+    return names
 
 
 def _json(value: Any) -> Any:
@@ -123,7 +146,11 @@ def _written_as(*types: str) -> WithJsonSchema:
 
 
 Names = Annotated[list[str], BeforeValidator(as_list), _written_as("string", "array")]
-Columns = Annotated[Any, AfterValidator(_columns), _written_as("string", "object")]
+DistinctNames = Annotated[Names, AfterValidator(_distinct)]
+# Where an answer is: in one column, in a column for each label, or in one of those for each field.
+AnswerColumns = str | list[str] | dict[str, str | list[str]]
+Columns = Annotated[Any, AfterValidator(_columns), _written_as("string", "array", "object")]
+Conditions = Annotated[dict[str, list[str | None]], BeforeValidator(_conditions), _written_as("object")]
 Labels = Annotated[dict[str, str], BeforeValidator(_labels), _written_as("array", "object")]
 Label = Annotated[str, BeforeValidator(as_text), _written_as("string", "number", "boolean")]
 SchemaOrPath = Annotated[Any, AfterValidator(_schema), _written_as("object", "string")]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from evalrun.config import output
+from evalrun.config.kinds import AnswerColumns
 from evalrun.config.output import Output, fold
 from evalrun.config.provider_keys import ProviderKeys
 from evalrun.config.settings import (
@@ -46,11 +47,13 @@ class Config(NamedTuple):
         return self.settings.evaluators or EvaluatorsSettings()
 
 
-def columns_of(mapping: str | dict[str, str] | None) -> list[str]:
-    """The columns in a key that takes one column, or `{output field: column}`."""
-    if mapping is None:
+def columns_of(written: AnswerColumns | None) -> list[str]:
+    """Every column that such a key names."""
+    if written is None:
         return []
-    return [mapping] if isinstance(mapping, str) else list(mapping.values())
+    if isinstance(written, dict):
+        return [column for entry in written.values() for column in columns_of(entry)]
+    return [written] if isinstance(written, str) else written
 
 
 def load_config(source: Source, providers: ProviderKeys, problems: Problems) -> Config:
@@ -123,7 +126,7 @@ def needs_reject_label(source: Source, key: str) -> str:
 
 
 def _check_dataset(dataset: DatasetSettings, source: Source, problems: Problems) -> None:
-    if (dataset.path is None) == (dataset.url is None):
+    if source.data is None and (dataset.path is None) == (dataset.url is None):
         problems.append(f"{source.where('dataset')}: needs either `path` or `url`, not both.")
     if dataset.holdout and dataset.split_column:
         problems.append(f"{source.where('dataset', 'holdout')}: set either this or `split_column`, not both.")

@@ -24,7 +24,7 @@ def overridden(
     original: Source, assignments: Sequence[Assignment], variant: str | None, providers: ProviderKeys
 ) -> Source:
     """A copy of the config with the variant applied to its classifier, and the assignments over that."""
-    source = Source(editable(original.tree), original.path)
+    source = original._replace(tree=editable(original.tree))
     classifier_edits = []
     for edit in [_parse(assignment) for assignment in assignments]:
         section, *keys = edit.keys

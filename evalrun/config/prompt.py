@@ -16,13 +16,15 @@ Render = Callable[[Json], str]
 
 
 def variable(column: str) -> str:
-    """A column's name in a template: `Review text` is `{{ Review_text }}`, and `2nd` is `{{ _2nd }}`."""
+    """A column's name in a template: `data.text` is `{{ data_text }}`, and `2nd` is `{{ _2nd }}`."""
     return re.sub(r"\W|^(?=\d)", "_", column)
 
 
 def compile_prompt(template: str | None, columns: list[str]) -> Render:
     """A function that turns a row's input into its prompt. With no template, that is the one input column."""
     column_of = {variable(column): column for column in columns}
+    if len(column_of) < len(set(columns)):
+        raise UsageError(f"two input columns would have the same name in it: {listing(columns)}. Rename one.")
     if template is None:
         if len(columns) > 1:
             raise UsageError(f'with several input columns, add a prompt such as "{_tags(column_of)}".')
@@ -85,7 +87,8 @@ def _check_variables(used: set[str], variables: list[str]) -> None:
 
 
 def _explain_unknown(name: str, variables: list[str]) -> str:
-    meant = nearest(name, variables)
+    beneath = (other for other in variables if other.startswith(f"{name}_"))  # as for `{{ data.text }}`
+    meant = next(beneath, None) or nearest(name, variables)
     hint = f"Did you mean '{meant}'? " if meant else ""
     return f"{_tags([name])} is not an input column. {hint}The input columns are: {listing(variables)}."
 

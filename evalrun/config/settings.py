@@ -9,9 +9,12 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import BeforeValidator
 
 from evalrun.config.kinds import (
+    AnswerColumns,
     Code,
     Columns,
+    Conditions,
     Data,
+    DistinctNames,
     Encoding,
     Headers,
     Keys,
@@ -27,14 +30,18 @@ from evalrun.core.yamltext import typed
 
 
 class DatasetSettings(Keys):
-    path: str | None = key(None, "A CSV, TSV, JSON Lines, JSON, YAML or Excel file, relative to the config.")
+    path: str | None = key(None, "A CSV, JSON, YAML, Excel or Parquet file, relative to the config.")
     url: str | None = key(None, "Fetch the dataset from here, in place of `path`. May hold `${NAME}`.")
     headers: Headers = key({}, "HTTP headers for `url`. Values may hold `${NAME}`.")
     records: str | None = key(None, "Where the rows sit in a JSON or YAML document, such as `data`.")
     sheet: str | None = key(None, "The workbook's sheet. Default: the one that has the columns.")
-    encoding: Encoding | None = key(None, "Overrides the detected encoding.")
+    encoding: Encoding | None = key(None, "For a file that is not UTF-8, such as `cp1252`.")
+    columns: DistinctNames = key([], "Names for the cells, where there is no header or the rows are arrays.")
+    where: Conditions = key({}, "Keeps the rows whose column has this value, or one of a list.")
     input: Names = key(["text"], "The only columns that the classifier can see.", min_length=1)
-    expected: Columns = key("label", "The column of labels or objects, or `{output field: column}`.")
+    expected: Columns = key(
+        "label", "The column of labels or objects; a column for each label; or `{output field: column}`."
+    )
     id: str | None = key(None, "The column of unique ids. Default: derived from the input.")
     also_accept: str | None = key(None, "A column of other labels that count as right.")
     slices: Names = key([], "Columns to break the headline measure down by.")
@@ -66,7 +73,7 @@ class ProviderOptions(Keys):
         """Examples for the provider to learn from, inline or as a path."""
         return None
 
-    def answer_columns(self) -> str | dict[str, str] | None:
+    def answer_columns(self) -> AnswerColumns | None:
         """The dataset's columns that the provider reads its answers from."""
         return None
 

@@ -16,6 +16,7 @@ COMMAND_LINE = 0  # the line number of a key that was set there
 class Source(NamedTuple):
     tree: YamlMap
     path: Path | None  # None for a config given as a dict
+    data: Any = None  # rows that Python gives, in place of the dataset's file
 
     @classmethod
     def read(cls, config: str | Path | Mapping[str, Any]) -> "Source":

@@ -1,20 +1,16 @@
 """Reading text from files, and writing files atomically."""
 
+import codecs
 import os
 from collections.abc import Iterable
 from pathlib import Path
+
+import webencodings
 
 from evalrun.core.errors import UsageError
 
 MAX_DATASET_BYTES = 500_000_000
 MAX_CONFIG_BYTES = 20_000_000
-
-# What editors and spreadsheets save. Left to itself, chardet reads some plain ASCII as UTF-7 or HZ.
-ENCODINGS = [
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
-    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
-    *("gb18030", "big5"),
-]
 
 
 def shown(path: Path) -> str:
@@ -48,29 +44,25 @@ def _read_within(path: Path, limit: int) -> bytes | None:
     return data if len(data) <= limit else None
 
 
-def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
-    """The text, and the encoding it was read in. With no `encoding`, one is guessed."""
-    encoding = encoding or _guess_encoding(data)
-    try:
-        return data.decode(encoding).removeprefix("\ufeff"), encoding
-    except UnicodeError as error:
-        bad_byte = getattr(error, "start", 0)
-        line = data.count(b"\n", 0, bad_byte) + 1
-        raise UsageError(f"{name}:{line}: not {encoding} text. Save the file as UTF-8.") from None
+def decode(data: bytes, encoding: str = "utf-8") -> str:
+    """By the byte-order mark, or else in `encoding`. Nothing is guessed, so this may raise a UnicodeError."""
+    text: str
+    text, _ = webencodings.decode(data, webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")
+    return text
 
 
-def _guess_encoding(data: bytes) -> str:
-    import chardet
-
-    # Every byte is looked at, because the only accented letter may be on the last line.
-    guess = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
-    return guess["encoding"] or "utf-8"
+def text_before(error: UnicodeDecodeError) -> str:
+    """All that could be decoded, up to the first bad byte."""
+    return error.object[: error.start].decode(error.encoding.replace("charmap", "latin-1"), "replace")
 
 
 def read_text(path: Path) -> str:
     """A config, prompt or schema file, the same whichever system saved it."""
-    text, _ = decode(read_bytes(path, MAX_CONFIG_BYTES), shown(path))
-    return text.replace("\r\n", "\n")
+    try:
+        return decode(read_bytes(path, MAX_CONFIG_BYTES)).replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = text_before(error).count("\n") + 1
+        raise UsageError(f"{shown(path)}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
 
 
 def write_atomic(path: Path, chunks: Iterable[str]) -> None:

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from evalrun.config.output import Output
+from evalrun.config.kinds import AnswerColumns
+from evalrun.config.output import Output, match
 from evalrun.core.errors import suggest
 from evalrun.core.schemas import Shape
 from evalrun.core.yamltext import typed
-from evalrun.data import cells
-from evalrun.data.cells import BadCell, is_blank
+from evalrun.data.cells import BadCell, is_blank, parse_structure
+from evalrun.data.conforming import conform
+from evalrun.data.label_cells import holds_scores, label
 from evalrun.data.table import find
 from evalrun.records import Json
 
@@ -17,7 +19,7 @@ _NUMBER = {"type": "number"}
 
 
 class AnswerCells:
-    """`columns` is one column of labels or objects, or `{output field: column}`.
+    """`columns` is one column of labels or objects, a column for each label, or `{output field: column}`.
 
     A bad cell in an expected answer raises `BadCell`. In a `recorded` one it is passed on as it is, since
     that is the classifier's error and not the dataset's. `marks` holds each column's decimal marks.
@@ -26,14 +28,15 @@ class AnswerCells:
     def __init__(
         self,
         output: Output,
-        columns: str | dict[str, str],
+        columns: AnswerColumns,
         marks: Mapping[str, set[str]],
         *,
         recorded: bool,
         textual: bool,
     ) -> None:
         self._output = output
-        self._columns = columns
+        # A list of columns stands for the labels of the one field that it can.
+        self._columns = {self._field_of("") or "": columns} if isinstance(columns, list) else columns
         self._marks = marks
         self._recorded = recorded
         self._textual = textual
@@ -41,7 +44,9 @@ class AnswerCells:
 
     def number_columns(self) -> list[str]:
         if isinstance(self._columns, dict):
-            fields: list[tuple[str | None, str]] = list(self._columns.items())
+            fields: list[tuple[str | None, str]] = [
+                (name, column) for name, column in self._columns.items() if isinstance(column, str)
+            ]
         else:
             fields = [(self._field_of(self._columns), self._columns)]
         shapes = [(self._shape_or_confidence(name), column) for name, column in fields if name]
@@ -49,9 +54,7 @@ class AnswerCells:
 
     def read(self, row: Json) -> Any:
         if isinstance(self._columns, dict):
-            return {
-                name: self._field(row.get(column), name, column) for name, column in self._columns.items()
-            }
+            return {name: self._in_columns(row, name, columns) for name, columns in self._columns.items()}
         cell = row.get(self._columns)
         # Only plain text is remembered: an unquoted YAML scalar equals its text, but may be read otherwise.
         is_text = type(cell) is str
@@ -67,6 +70,14 @@ class AnswerCells:
             self._known[str(cell)] = answer
         return answer
 
+    def _in_columns(self, row: Json, name: str, columns: str | list[str]) -> Any:
+        if isinstance(columns, str):
+            return self._field(row.get(columns), name, columns)
+        options = options_of(self._output, name)
+        return self._field(
+            {label_of(column, options): row.get(column) for column in columns}, name, column=""
+        )
+
     def _whole(self, cell: Any, column: str) -> Json:
         """The answer in a lone column, whose cells hold either whole objects or one field's values."""
         output = self._output
@@ -74,13 +85,21 @@ class AnswerCells:
             noun = "label" if output.label_field else f"'{column}'"
             raise BadCell(f"has no {noun}. Fill it in, or delete the row.")
         if isinstance(cell, str) and cell.lstrip().startswith("{") and cell not in output.options:
-            cell = cells.parse_json(cell)
+            cell = parse_structure(cell)
         name = self._field_of(column)
-        if isinstance(cell, dict) and not self._is_named_after_an_object(column):
+        if (
+            isinstance(cell, dict)
+            and not self._is_named_after_an_object(column)
+            and not self._is_scores(cell, name)
+        ):
             return self._object(cell)
         if name is None:
             raise BadCell("{} is not an object. Write dataset.expected as {output field: column}.", cell)
         return {name: self._field(cell, name, column)}
+
+    def _is_scores(self, cell: Json, name: str | None) -> bool:
+        names_a_field = any(find(key, self._output.shape.names) for key in cell)
+        return name is not None and not names_a_field and holds_scores(cell, options_of(self._output, name))
 
     def _object(self, cell: Json) -> Json:
         answer = {}
@@ -130,10 +149,23 @@ class AnswerCells:
         if shape is None:
             raise BadCell(f"the schema has no field '{name}'. {suggest(name, output.shape.names)}")
         if name == output.label_field:
-            return None if self._is_unanswered(cell) else cells.label(cell, output.options)
+            return None if self._is_unanswered(cell) else label(cell, output.options)
         if column and self._textual and is_blank(cell):
             return _blank_value(cell, shape, required=name in output.shape.required)
-        return cells.conform(cell, shape, self._marks.get(column, set()), f"{name}.")
+        return conform(cell, shape, self._marks.get(column, set()), f"{name}.")
+
+
+def options_of(output: Output, field: str) -> list[Any]:
+    """The labels that a field may hold, alone or in an array. Empty for any other field."""
+    if field == output.label_field:
+        return output.options
+    shape = output.shape.child(field)
+    return [] if shape is None else shape.enum or shape.item.enum
+
+
+def label_of(column: str, options: list[Any]) -> str:
+    """The label that a column stands for: its name or, as in `cats.GOOD`, the end of that."""
+    return column if match(column, options, loose=True) is not None else column.rpartition(".")[2]
 
 
 def _blank_value(cell: Any, shape: Shape, *, required: bool) -> Any:

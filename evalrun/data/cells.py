@@ -1,21 +1,21 @@
-"""Turns a cell into the type that the schema gives it. Anything else stays as it was written."""
+"""Reads one cell: whether it is blank, and the number, list or object that it spells."""
 
+import ast
+import json
 import math
 import re
+import warnings
 from typing import Any
 
-from evalrun.config.output import match
 from evalrun.core import jsontext
-from evalrun.core.errors import clip, listing, nearest, suggest
-from evalrun.core.jsontext import as_text, is_number
-from evalrun.core.schemas import Shape
+from evalrun.core.errors import clip
+from evalrun.core.jsontext import as_text
 from evalrun.core.yamltext import Plain, is_null, typed
-from evalrun.data.table import find
 
 _PYTHON_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[.,])\d{3}")  # such as 1,250 or 1.250
-_LABEL_SEPARATOR = re.compile(r"[;|\n]")
-_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_PYTHON_STRING = re.compile(r"""(?P<string>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(?P<next>\s++(?=['"]))?""")
+BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -94,109 +94,19 @@ def unwrapped(value: Any) -> Any:
     return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
-def label(value: Any, options: list[Any]) -> Any:
-    """The option that a cell spells."""
-    value = unwrapped(value)
-    found = match(spelt(value), options, loose=True)
-    if found is not None:
-        return found
-    names = [as_text(option) for option in options]
-    guess = nearest(as_text(typed(value)), names)
-    fix = f"Did you mean '{guess}'?" if guess else f"Fix the row, or add it to the labels: {listing(names)}."
-    raise BadCell("{} is not one of the labels. " + fix, value)
-
-
-def label_list(value: Any, options: list[Any]) -> list[Any]:
-    """The distinct labels in a cell: a list, JSON text, or labels separated by `;`, `|` or `,`."""
-    if is_blank(value):
-        return []
-    # A label may itself hold a separator, so text is split only if it is not one whole label.
-    if isinstance(value, str) and match(spelt(value), options, loose=True) is None:
-        value = _split_labels(value)
-    items = value if isinstance(value, list) else [value]
-    labels = [label(item, options) for item in items if item is not None and str(item).strip()]
-    return list(dict.fromkeys(labels))
-
-
-def _split_labels(text: str) -> Any:
-    if text.lstrip().startswith("["):
-        return parse_json(text)
-    if _LABEL_SEPARATOR.search(text):
-        return _LABEL_SEPARATOR.split(text)
-    return text.split(",")  # A comma is the last resort, being the likeliest to be part of a label.
-
-
-def parse_json(text: str) -> Any:
+def parse_structure(text: str) -> Any:
+    """A list or an object, in JSON or as pandas writes one into a cell."""
     try:
-        return jsontext.loads(text)
-    except ValueError:
+        try:
+            return jsontext.loads(text)
+        except json.JSONDecodeError:
+            return jsontext.loads(jsontext.dumps(_python_literal(text)))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         raise BadCell("{} is not valid JSON. Write a list or an object with double quotes.", text) from None
 
 
-def conform(value: Any, shape: Shape, marks: set[str], path: str) -> Any:
-    """An expected value in the schema's types. A value or a key that does not fit is a BadCell.
-
-    `marks` are as for `number`. `path` names the field in messages, and ends in a dot unless it is empty.
-    """
-    types = shape.types - {"null"}
-    if _means_null(value, shape, types):
-        return None
-    if shape.enum and not isinstance(value, dict | list):
-        return label(value, shape.enum)
-    if "array" in types and shape.item.enum:
-        return label_list(value, shape.item.enum)
-    if isinstance(value, str) and types & {"array", "object"} and "string" not in types:
-        value = parse_json(value)
-    if not isinstance(value, dict | list):
-        return _conform_scalar(value, shape, types, marks, path)
-    found_type = "object" if isinstance(value, dict) else "array"
-    if shape.enum or (types and found_type not in types):
-        raise _wrong_type(value, types, path)
-    if isinstance(value, dict):
-        return _conform_object(value, shape, marks, path)
-    return [conform(item, shape.item, marks, path) for item in value]
-
-
-def _means_null(value: Any, shape: Shape, types: set[str]) -> bool:
-    """Whether a cell stands for no value. `null` may be a label, and a blank may be real text."""
-    if not is_blank(value):
-        return False
-    if is_null(value) and match(spelt(value), shape.enum, loose=False) is None:
-        return True
-    allows_free_text = "string" in types and not shape.enum
-    return bool(types) and not allows_free_text
-
-
-def _conform_object(value: dict[str, Any], shape: Shape, marks: set[str], path: str) -> dict[str, Any]:
-    fields = {}
-    for key, item in value.items():
-        spellings = find(key, shape.names)
-        name = spellings[0] if spellings else key
-        child = shape.child(name)
-        if child is None:
-            raise BadCell(f"the schema has no field '{path}{key}'. {suggest(key, shape.names)}")
-        fields[name] = conform(item, child, marks, f"{path}{name}.")
-    return fields
-
-
-def _conform_scalar(value: Any, shape: Shape, types: set[str], marks: set[str], path: str) -> Any:
-    if types == {"string"}:
-        return str(value) if isinstance(value, str) else as_text(value)
-    if not types or "string" in types:
-        return typed(value)
-    if shape.is_number:
-        if isinstance(value, str):
-            return number(value, marks)
-        if is_number(value):
-            return value
-    if "boolean" in types:
-        word = as_text(value).strip().lower()
-        if word in _BOOLEANS:
-            return _BOOLEANS[word]
-    raise _wrong_type(value, types, path)
-
-
-def _wrong_type(value: Any, types: set[str], path: str) -> BadCell:
-    wanted = " or ".join(sorted(types)) or "enum"
-    field = path.removesuffix(".")
-    return BadCell(f"{{}} is not of type {wanted}, as '{field}' is in the schema. Fix one.", value)
+def _python_literal(text: str) -> Any:
+    # NumPy puts no comma between items, and Python would join ['a' 'b'] into one text.
+    separated = _PYTHON_STRING.sub(lambda found: found["string"] + ("," if found["next"] else ""), text)
+    with warnings.catch_warnings(action="ignore"):  # of a backslash that escapes nothing
+        return ast.literal_eval(separated.strip())

@@ -1,12 +1,18 @@
 """A config's dataset and few-shot examples, loaded once for all the variants that read them alike."""
 
+from evalrun.config.kinds import AnswerColumns
 from evalrun.config.load import Config, columns_of
+from evalrun.config.output import match
 from evalrun.config.settings import DatasetSettings
 from evalrun.core.errors import Problems, suggest
-from evalrun.core.jsontext import dumps
+from evalrun.core.jsontext import as_text, dumps
 from evalrun.data import documents
+from evalrun.data.answer_cells import label_of, options_of
 from evalrun.data.examples import Dataset, read_examples
+from evalrun.data.paths import ABSENT, value_at
 from evalrun.data.sources import Fetched, fetch, open_rows
+from evalrun.data.table import Wanted
+from evalrun.data.where import Where
 
 
 class DatasetLoader:
@@ -31,10 +37,16 @@ class DatasetLoader:
             self._datasets[reading] = self._read(config, answer_columns)
         return self._datasets[reading]
 
-    def _read(self, config: Config, answer_columns: str | dict[str, str] | None) -> Dataset:
+    def _read(self, config: Config, answer_columns: AnswerColumns | None) -> Dataset:
         settings = config.dataset
         problems = Problems()
-        file = open_rows(self._fetch(config), settings, _columns(settings, answer_columns), problems)
+        wanted = _wanted(settings, answer_columns)
+        if config.source.data is None:
+            file = open_rows(self._fetch(config), settings, wanted, problems)
+        else:
+            from evalrun.data.frames import read_frame
+
+            file = read_frame(config.source.data, wanted, problems)
         return read_examples(file, config, settings, answer_columns, problems)
 
     def _fetch(self, config: Config) -> Fetched:
@@ -49,35 +61,76 @@ def load_shots(config: Config) -> Dataset:
     given = config.classifier.few_shot_rows()
     if not given:
         return Dataset.empty()
+    dataset = config.dataset
     path = given if isinstance(given, str) else None
-    settings = DatasetSettings(path=path, input=config.dataset.input, expected=config.dataset.expected)
-    columns = _columns(settings, None)
+    settings = DatasetSettings(
+        path=path, input=dataset.input, expected=dataset.expected, columns=dataset.columns
+    )
     problems = Problems()
-    if path:
-        file = open_rows(fetch(settings, config.source.folder), settings, columns, problems)
-    else:
-        file = documents.read_document(given, config.source.name, None, columns, problems)
+    if path is None:
+        file = documents.read_document(given, config.source.name, None, _wanted(settings, None), problems)
+        return read_examples(file, config, settings, None, problems)
+    fetched = fetch(settings, config.source.folder)
+    if dataset.where:
+        settings = settings.model_copy(update={"where": _conditions_for(fetched, settings, dataset)})
+    file = open_rows(fetched, settings, _wanted(settings, None), problems, encoding_key=None)
     return read_examples(file, config, settings, None, problems)
 
 
-def _columns(settings: DatasetSettings, answer_columns: str | dict[str, str] | None) -> list[str]:
-    columns = [*settings.input, *columns_of(settings.expected), *columns_of(answer_columns), *settings.slices]
-    columns += [
-        name for name in (settings.id, settings.also_accept, settings.group, settings.split_column) if name
-    ]
-    return list(dict.fromkeys(columns))
+def _conditions_for(
+    shots: Fetched, settings: DatasetSettings, dataset: DatasetSettings
+) -> dict[str, list[str | None]]:
+    """Those that some example meets. `answer: accept` is about this file too, but `split: test` is not."""
+    every_column = Wanted([], settings.columns, likely=_wanted(settings, None).columns)
+    rows = [row for _, row in open_rows(shots, settings, every_column, Problems(), encoding_key=None).rows]
+    conditions = {}
+    for column, values in dataset.where.items():
+        where = Where({column: values})
+        cells = (value_at(row, column) for row in rows)
+        if any(cell is not ABSENT and where.keeps({column: cell}) for cell in cells):
+            conditions[column] = values
+    return conditions
+
+
+def _wanted(settings: DatasetSettings, answer_columns: AnswerColumns | None) -> Wanted:
+    columns = [*settings.input, *columns_of(settings.expected), *columns_of(answer_columns)]
+    columns += [*settings.slices, *settings.where]
+    columns += filter(None, (settings.id, settings.also_accept, settings.group, settings.split_column))
+    return Wanted(list(dict.fromkeys(columns)), settings.columns)
 
 
 def _check_fields(
-    config: Config, columns: str | dict[str, str] | None, keys: tuple[str, str], extra: str | None = None
+    config: Config, columns: AnswerColumns | None, keys: tuple[str, str], extra: str | None = None
 ) -> None:
     """Each key of `{output field: column}` must be a field of the schema, or else `extra`."""
-    if not isinstance(columns, dict):
-        return
     shape = config.output.shape
     problems = Problems()
-    for name in columns:
-        if name != extra and not shape.child(name):
+    if isinstance(columns, list):
+        field = next(iter(config.output.wrap(None) or ()), "")
+        _check_label_columns(config, field, columns, config.source.where(*keys), problems)
+    elif isinstance(columns, dict):
+        for name, entry in columns.items():
             place = config.source.where(*keys, name)
-            problems.append(f"{place}: the schema has no such field. {suggest(name, shape.names)}")
+            if name != extra and not shape.child(name):
+                problems.append(f"{place}: the schema has no such field. {suggest(name, shape.names)}")
+            elif isinstance(entry, list):
+                _check_label_columns(config, name, entry, place, problems)
     problems.check()
+
+
+def _check_label_columns(
+    config: Config, field: str, columns: list[str], place: str, problems: Problems
+) -> None:
+    """Each column of a list must be named after one of its field's labels."""
+    options = options_of(config.output, field)
+    if not options:
+        problems.append(
+            f"{place}: a list names a column for each label. For several fields, write {{field: column}}."
+        )
+        return
+    for column in columns:
+        name = label_of(column, options)
+        if match(name, options, loose=True) is None:
+            problems.append(
+                f"{place}: '{name}' is not one of the labels. {suggest(name, map(as_text, options))}"
+            )

@@ -2,18 +2,27 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrun.core.errors import Problems
-from evalrun.data.grids import HEADER_SEARCH, Header, Line, find_header, read_grid
-from evalrun.data.table import MAX_CELL, DataFile
+from evalrun.data.grids import HEADER_SEARCH, Header, Line, locate_header, read_grid
+from evalrun.data.table import MAX_CELL, DataFile, Wanted
 
 _SEPARATORS = (",", ";", "\t", "|")  # Of two that fit equally well, the earlier is taken.
 _MAX_HEADER_LINE = 100_000  # characters of each line that are searched for the header
 _TEXT_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
+
+
+class _Layout(NamedTuple):
+    """How a file reads with one separator."""
+
+    separator: str
+    quote: str
+    header: Header
+    top: list[Line]  # the records among which the header was found
 
 
 class _UnreadableRecord(Exception):
@@ -25,25 +34,29 @@ class _UnreadableRecord(Exception):
         self.reason = reason
 
 
-def read_delimited(
-    text: str, name: str, columns: list[str], likely: Sequence[str], problems: Problems
-) -> DataFile:
-    """Reads delimited text. With no `columns` all are read, and the `likely` names help find the header."""
+def read_delimited(text: str, name: str, wanted: Wanted, problems: Problems) -> DataFile:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     top = [line[:_MAX_HEADER_LINE] for line in islice(_text_lines(text), HEADER_SEARCH)]
-    headers = {separator: _header_with(separator, top, columns or likely) for separator in _SEPARATORS}
-    separator = max(headers, key=lambda separator: headers[separator].fit)
-    header = headers[separator]
+    layouts = [_layout(text, top, separator, wanted) for separator in _SEPARATORS]
+    separator, quote, header, top_records = max(layouts, key=lambda layout: layout.header.fit)
     is_raw = separator == "\t" and _is_raw_tsv(text, header)
+    first_line = max(1, header.number)
     records = _records(
-        _text_lines(text, header.number),
-        header.number,
+        _text_lines(text, first_line),
+        first_line,
         delimiter=separator,
+        quotechar=quote,
         quoting=csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL,
-        skipinitialspace=_is_spaced(text, top, header, separator),
+        skipinitialspace=header.number > 0 and _is_spaced(text, top, header, separator),
         strict=True,
     )
-    return read_grid(name, f"{name}:", header, _after_header(records, name, problems), columns, problems)
+    file = DataFile(name, f"{name}:", iter(()))
+    if quote != '"':
+        file.notes.append(
+            f"The cells of {name} are taken to be quoted with {quote}, since only then do they line up."
+        )
+    rows = _readable(islice(records, 1 if header.number else 0, None), name, problems)
+    return read_grid(file, header, top_records, rows, wanted.columns, problems)
 
 
 def _text_lines(text: str, first: int = 1) -> Iterator[str]:
@@ -65,16 +78,35 @@ def _records(lines: Iterable[str], first: int, **dialect: Any) -> Iterator[Line]
         raise _UnreadableRecord(number, str(error)) from None
 
 
-def _header_with(separator: str, top: list[str], columns: Sequence[str]) -> Header:
+def _layout(text: str, top: list[str], separator: str, wanted: Wanted) -> _Layout:
     """The best header in the `top` lines of a file, if this is its separator."""
+    quote = _quote_mark(text, separator)
     # A quoted heading may hold a line break, so the lines are first read together.
-    together = find_header(list(_records(top, 1, delimiter=separator)), columns)
+    together = list(_records(top, 1, delimiter=separator, quotechar=quote))
     # A stray quote in a title would swallow the header that way, so each is also read alone.
-    single_lines: list[Line] = []
+    alone: list[Line] = []
     for number, line in enumerate(top, 1):
-        single_lines += _records([line], number, delimiter=separator)
-    alone = find_header(single_lines, columns)
-    return alone if alone.fit.named_columns > together.fit.named_columns else together
+        alone += _records([line], number, delimiter=separator, quotechar=quote)
+    layouts = [_Layout(separator, quote, locate_header(lines, wanted), lines) for lines in (together, alone)]
+    return max(layouts, key=lambda layout: layout.header.fit.named_columns)
+
+
+def _quote_mark(text: str, separator: str) -> str:
+    """A single quote only if every record then has the same number of cells, and with a double one not."""
+    # A tab is rarely inside a text, so there a single quote is just that, and a double one may be too.
+    if separator == "\t" or (f"{separator}'" not in text and f"'{separator}" not in text):
+        return '"'
+
+    def lines_up(quote: str) -> bool:
+        records = _records(_text_lines(text), 1, delimiter=separator, quotechar=quote, strict=True)
+        widths = (len(cells) for _, cells in records if cells)
+        try:
+            first = next(widths, 0)
+            return first > 1 and all(width == first for width in widths)
+        except _UnreadableRecord:
+            return False
+
+    return "'" if lines_up("'") and not lines_up('"') else '"'
 
 
 def _is_raw_tsv(text: str, header: Header) -> bool:
@@ -82,7 +114,7 @@ def _is_raw_tsv(text: str, header: Header) -> bool:
 
     That is so if every line is one whole row, and some cell opens a quote but is not a well-quoted cell.
     """
-    lines = [line for line in _text_lines(text, header.number) if line.strip()]
+    lines = [line for line in _text_lines(text, max(1, header.number)) if line.strip()]
     tabs = len(header.names) - 1
     if any(line.count("\t") != tabs for line in lines):
         return False
@@ -101,10 +133,10 @@ def _is_spaced(text: str, top: list[str], header: Header, separator: str) -> boo
     return re.search(r"^ ", text, re.MULTILINE) is None
 
 
-def _after_header(records: Iterator[Line], name: str, problems: Problems) -> Iterator[Line]:
-    """The records after the first. One that cannot be read is added to `problems`, and ends the file."""
+def _readable(records: Iterator[Line], name: str, problems: Problems) -> Iterator[Line]:
+    """A record that cannot be read is added to `problems`, and ends the file."""
     try:
-        yield from islice(records, 1, None)
+        yield from records
     except _UnreadableRecord as error:
         if "limit" in error.reason:
             problem = f"a cell is over the limit of {MAX_CELL:,} characters."

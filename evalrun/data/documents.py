@@ -4,18 +4,17 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from evalrun.core import jsontext, yamltext
 from evalrun.core.errors import Problems, UsageError, listing, suggest
 from evalrun.data import paging
-from evalrun.data.table import DataFile, Row, find, missing_column
+from evalrun.data.nested_rows import Numbered, read_records
+from evalrun.data.paths import ABSENT, value_at
+from evalrun.data.table import NAME_THE_CELLS, DataFile, Wanted, find
 
 _MAX_PROBLEMS = 1000  # Past this many bad lines, the rest of a file is not read.
 _VALUE_START = re.compile(r"[^\s\ufeff]")
-
-# A line or record number, and the value there, which should be a row but has not been checked.
-_Numbered = tuple[int, Any]
 
 
 def _constant(word: str) -> Any:
@@ -31,25 +30,24 @@ _DECODER = json.JSONDecoder(
 
 
 def read_json(
-    text: str, name: str, records: str | None, columns: list[str], problems: Problems, *, kind: str
+    text: str, name: str, records: str | None, wanted: Wanted, problems: Problems, *, kind: str
 ) -> DataFile:
     """Reads one JSON document, or a series of values that are each a row.
 
     `kind` is "lines" for text that says it is JSON Lines, and otherwise where it came from: "file" or "url".
     """
     by_line = kind == "lines"
-    values = _json_values(text, name, problems, by_line=by_line)
+    values = json_values(text, name, problems, by_line=by_line)
     first_two = list(islice(values, 2))
     if len(first_two) == 1:
         _, only_value = first_two[0]
-        is_one_row = by_line and not records and not isinstance(only_value, list)
+        is_one_row = by_line and not records and not _looks_like_rows(only_value)
         if not is_one_row:
-            return read_document(only_value, name, records, columns, problems, remote=kind == "url")
-    place = f"{name}:"
-    return DataFile(name, place, _rows(chain(first_two, values), name, place, columns, problems))
+            return read_document(only_value, name, records, wanted, problems, remote=kind == "url")
+    return read_records(chain(first_two, values), name, f"{name}:", wanted, problems)
 
 
-def _json_values(text: str, name: str, problems: Problems, *, by_line: bool) -> Iterator[_Numbered]:
+def json_values(text: str, name: str, problems: Problems, *, by_line: bool) -> Iterator[Numbered]:
     """Each top-level JSON value with its line, so that one reader serves both a document and JSON Lines.
 
     Bad JSON is added to `problems`. With `by_line`, reading then goes on at the next line.
@@ -86,33 +84,33 @@ def _reason(error: ValueError | RecursionError) -> str:
 
 
 def read_yaml(
-    text: str, name: str, records: str | None, columns: list[str], problems: Problems, *, remote: bool
+    text: str, name: str, records: str | None, wanted: Wanted, problems: Problems, *, remote: bool
 ) -> DataFile:
-    return read_document(yamltext.parse(text, name), name, records, columns, problems, remote=remote)
+    return read_document(yamltext.parse(text, name), name, records, wanted, problems, remote=remote)
 
 
 def read_document(
     document: Any,
     name: str,
     records: str | None,
-    columns: list[str],
+    wanted: Wanted,
     problems: Problems,
     *,
     remote: bool = False,
 ) -> DataFile:
     """Reads the rows of a parsed document. `records` is the dotted path to them, if the config gives one."""
     notes: list[str] = []
+    held = document
     if records:
-        rows = _follow(document, records, name)
+        held = _follow(document, records, name)
     elif records is None and isinstance(document, dict):
-        rows, notes = _guess_rows(document, name, columns)
-    else:
-        rows = document
+        held, notes = _guess_rows(document, name, wanted)
+    rows = _as_list(held, wanted) if isinstance(held, dict) else held
     if not isinstance(rows, list):
         raise UsageError(f"{name}: holds no list of rows. Write one mapping of columns for each row.")
     if remote:
-        paging.check(name, document, len(rows))
-    numbered: Iterable[_Numbered]
+        paging.check(name, document, len(rows), rows=held)
+    numbered: Iterable[Numbered]
     lines = getattr(rows, "lines", None)  # Only a list that was read from YAML knows its lines.
     if lines:
         place = f"{name}:"
@@ -120,7 +118,9 @@ def read_document(
     else:
         place = f"{name}, record "
         numbered = enumerate(rows, 1)
-    return DataFile(name, place, _rows(numbered, name, place, columns, problems), notes=notes)
+    file = read_records(numbered, name, place, wanted, problems)
+    file.notes += notes
+    return file
 
 
 def _follow(document: Any, records: str, name: str) -> Any:
@@ -134,64 +134,61 @@ def _follow(document: Any, records: str, name: str) -> Any:
     return node
 
 
-def _guess_rows(document: dict[str, Any], name: str, columns: list[str]) -> tuple[Any, list[str]]:
-    """The rows of a document that is a mapping, or None if it has none, and notes on where they were."""
-    is_one_row = columns and all(find(column, document) for column in columns)
-    if is_one_row:
+def _guess_rows(document: dict[str, Any], name: str, wanted: Wanted) -> tuple[Any, list[str]]:
+    """What holds the rows in a document that is a mapping, or None, and notes on where that was."""
+    if _as_list(document, wanted) is not None:
+        return document, []
+    if wanted.columns and all(value_at(document, column) is not ABSENT for column in wanted.columns):
         return [document], []
     candidates = [key for key, value in document.items() if _looks_like_rows(value)]
+    # A list of arrays may be anything, so it is a candidate only where no list of mappings is.
+    candidates = [key for key in candidates if isinstance(document[key][0], dict)] or candidates
     if len(candidates) == 1:
         key = candidates[0]
         return document[key], [f"The rows of {name} are under '{key}'."]
-    if candidates or any(_holds_a_list(value) for value in document.values()):
-        raise UsageError(
-            f"{name}: set dataset.records to the key that holds the rows: {listing(candidates or document)}."
-        )
+    if candidates or any(isinstance(value, dict) for value in document.values()):
+        keys = listing(candidates or document)
+        fix = f"set dataset.records (for init, --records) to the key that holds the rows: {keys}."
+        if candidates and isinstance(document[candidates[0]][0], list) and not wanted.names:
+            fix += f" The rows are arrays, so also name their cells with {NAME_THE_CELLS}."
+        raise UsageError(f"{name}: {fix}")
     return None, []
 
 
 def _looks_like_rows(value: Any) -> bool:
-    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
+    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict | list)
 
 
-def _holds_a_list(value: Any) -> bool:
-    return isinstance(value, dict) and any(isinstance(item, list) for item in value.values())
-
-
-class _KeyMatch(NamedTuple):
-    """How a record's keys answer to the config's columns."""
-
-    keys: dict[str, str]  # the record's key for each column that it has
-    doubled: list[str]  # the columns that more than one key spells
-
-
-def _match_keys(keys: tuple[str, ...], columns: list[str]) -> _KeyMatch:
-    """With no `columns`, every key is a column."""
-    spellings = {column: find(column, keys) for column in columns or keys}
-    return _KeyMatch(
-        keys={column: found[0] for column, found in spellings.items() if found},
-        doubled=[column for column, found in spellings.items() if len(found) > 1],
+def _as_list(mapping: dict[str, Any], wanted: Wanted) -> list[Any] | None:
+    """The rows of a mapping that holds a table by column, or a row for each id. None for any other."""
+    values = list(mapping.values())
+    has_the_columns = all(
+        find(column.partition(".")[0], mapping) or find(column, mapping) for column in wanted.columns
     )
+    if len(values) > 1 and has_the_columns and _are_columns(values):
+        if isinstance(values[0], dict):
+            values = [[column[index] for index in values[0]] for column in values]
+        return [dict(zip(mapping, cells, strict=True)) for cells in zip(*values, strict=True)]
+    if values and all(isinstance(value, dict) for value in values) and _are_rows(values, wanted):
+        return [row if find("id", row) else {"id": key, **row} for key, row in mapping.items()]
+    return None
 
 
-def _rows(
-    records: Iterable[_Numbered], name: str, place: str, columns: list[str], problems: Problems
-) -> Iterator[Row]:
-    """Each record's values under the config's column names. A column that no record has is a UsageError."""
-    # Most records have the same keys, so each set of keys is matched only once.
-    matches: dict[tuple[str, ...], _KeyMatch] = {}
-    for number, record in records:
-        if not isinstance(record, dict):
-            problems.append(f"{place}{number}: not a row. Write a mapping of column names to values.")
-            continue
-        keys = tuple(record)
-        if keys not in matches:
-            matches[keys] = _match_keys(keys, columns)
-        match = matches[keys]
-        if match.doubled:
-            problems.append(f"{place}{number}: two keys are named '{match.doubled[0]}'. Rename one.")
-        yield number, {column: record[key] for column, key in match.keys.items()}
-    all_keys = list(dict.fromkeys(chain.from_iterable(matches)))
-    absent = [column for column in columns if not find(column, all_keys)]
-    if all_keys and absent:
-        raise UsageError(*(f"{name}: {missing_column(column, all_keys)}" for column in absent))
+def _are_columns(values: list[Any]) -> bool:
+    """As pandas writes a table by default, with each column keyed by the rows' numbers; or as plain lists."""
+    first = values[0]
+    if not isinstance(first, dict | list) or not first or any(type(one) is not type(first) for one in values):
+        return False
+    if isinstance(first, dict):
+        return all(key.isdigit() for key in first) and all(one.keys() == first.keys() for one in values)
+    return all(len(one) == len(first) for one in values) and any(isinstance(one[0], str) for one in values)
+
+
+def _are_rows(values: list[dict[str, Any]], wanted: Wanted) -> bool:
+    if wanted.columns:
+        columns = [column for column in wanted.columns if not find(column, ["id"])]
+        return any(all(value_at(row, column) is not ABSENT for column in columns) for row in values)
+    # Splits such as `train` and `test` have the same keys too, but those hold rows.
+    shared = set(values[0]).intersection(*values)
+    holds_rows = all(_looks_like_rows(value) for value in values[0].values())
+    return len(values) > 1 and bool(shared) and not holds_rows

@@ -7,16 +7,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from evalrun.config.load import Config
+from evalrun.config.kinds import AnswerColumns
+from evalrun.config.load import Config, columns_of
 from evalrun.config.settings import DatasetSettings
-from evalrun.core.errors import Problems, UsageError, count
+from evalrun.core.errors import Problems, UsageError, count, listing
 from evalrun.core.jsontext import as_text, digest
 from evalrun.core.schemas import Shape
 from evalrun.data import cells, clusters
 from evalrun.data.answer_cells import AnswerCells
 from evalrun.data.cells import BadCell, is_blank
+from evalrun.data.conforming import conform
+from evalrun.data.label_cells import label_list
+from evalrun.data.paths import is_beneath, overlaps
 from evalrun.data.selection import held_out, input_key
-from evalrun.data.table import MAX_CELL, DataFile, Row, find
+from evalrun.data.table import MAX_CELL, DataFile, Row
+from evalrun.data.where import Where
 from evalrun.records import Example, Json
 from evalrun.records.keys import SLICES
 
@@ -44,13 +49,16 @@ def read_examples(
     file: DataFile,
     config: Config,
     settings: DatasetSettings,
-    answer_columns: str | dict[str, str] | None,
+    answer_columns: AnswerColumns | None,
     problems: Problems,
 ) -> Dataset:
     reader = _Reader(file, config, settings, answer_columns)
     dataset = reader.read(problems)
     _check_labels(dataset, config.output.label_field, problems)
+    _check_above_the_header(file, reader.expected, columns_of(settings.expected), problems)
+    _check_nesting(file, settings, problems)
     problems.check()
+    dataset.notes.extend(reader.where.notes(dataset.name))
     if not dataset.examples:
         raise UsageError(f"{dataset.name}: has no rows. Add at least one example.")
     if all(is_blank(value) for example in dataset.examples for value in example.input.values()):
@@ -85,14 +93,54 @@ def _check_labels(dataset: Dataset, label_field: str | None, problems: Problems)
             problems.append(f"{dataset.where(example)}: has no label. Fill it in, or delete the row.")
 
 
+def _check_above_the_header(
+    file: DataFile, expected: AnswerCells, columns: list[str], problems: Problems
+) -> None:
+    """A line there is a row, and no title, if it holds an answer, or the same in that place as another."""
+    cells_seen = Counter(tuple(row[column].strip() for column in columns) for _, row in file.above)
+    numbers = []
+    for number, row in file.above:
+        answer = tuple(row[column].strip() for column in columns)
+        if any(answer) and (cells_seen[answer] > 1 or _is_readable(expected, row)):
+            numbers.append(number)
+    if numbers:
+        problems.append(
+            f"{file.place}{listing(numbers, 3)}: these look like rows, but are above the header, as after a "
+            "sort. Move the header to the top, or delete them."
+        )
+
+
+def _is_readable(expected: AnswerCells, row: Json) -> bool:
+    try:
+        expected.read(row)
+    except BadCell:
+        return False
+    return True
+
+
+def _check_nesting(file: DataFile, settings: DatasetSettings, problems: Problems) -> None:
+    """Only the rows can show this, since `a.b` may be a column of its own beside `a`."""
+    for answer in (*columns_of(settings.expected), *columns_of(settings.also_accept)):
+        for column in settings.input:
+            if answer in file.nested and is_beneath(answer, column):
+                problems.append(
+                    f"{file.name}: the input '{column}' holds the expected answer, '{answer}', which the "
+                    "classifier must not see. In dataset.input, name only the parts that it may."
+                )
+
+
 def _slice_name(column: str, value: str) -> str:
     return sys.intern(SLICES.of(f"{column}.{value}").name)
+
+
+def _is_input(column: str, settings: DatasetSettings) -> bool:
+    return any(overlaps(column, other) for other in settings.input)
 
 
 def _conceal_slices(dataset: Dataset, settings: DatasetSettings) -> None:
     """A slice's name is shown, so it must not be made from input that only the holdout has."""
     for index, column in enumerate(settings.slices):
-        if not find(column, settings.input):
+        if not _is_input(column, settings):
             continue
         in_dev = {example.slices[index] for example in dataset.examples if not dataset.holdout[example.row]}
         for example in dataset.examples:
@@ -108,7 +156,7 @@ class _Reader:
         file: DataFile,
         config: Config,
         settings: DatasetSettings,
-        answer_columns: str | dict[str, str] | None,
+        answer_columns: AnswerColumns | None,
     ) -> None:
         self.file = file
         self.settings = settings
@@ -117,17 +165,22 @@ class _Reader:
         self.marks: dict[str, set[str]] = {}  # the decimal marks of each column of numbers
         self.expected = self._answer_cells(settings.expected, recorded=False)
         self.recorded = self._answer_cells(answer_columns, recorded=True) if answer_columns else None
+        self.where = Where(settings.where)
+        self.id_is_input = settings.id is not None and _is_input(settings.id, settings)
         self.id_lines: dict[str, int] = {}
         self.copies: Counter[str] = Counter()
         self.groups: list[str | None] = []  # of each example, if the config names a column
 
-    def _answer_cells(self, columns: str | dict[str, str], *, recorded: bool) -> AnswerCells:
+    def _answer_cells(self, columns: AnswerColumns, *, recorded: bool) -> AnswerCells:
         return AnswerCells(self.output, columns, self.marks, recorded=recorded, textual=self.file.textual)
 
     def read(self, problems: Problems) -> Dataset:
         dataset = Dataset(self.file.name, self.file.place, self.file.notes, [], [], [], [])
         has_holdout = bool(self.settings.holdout or self.settings.split_column)
         for number, row in self._rows():
+            if self.settings.where and not self.where.keeps(row):
+                self._pass_over(row)
+                continue
             held = has_holdout  # until that is known, a message must not quote the row
             try:
                 given = self._input(row)
@@ -152,6 +205,12 @@ class _Reader:
             if self.recorded:
                 dataset.recorded.append(self.recorded.read(row))
         return dataset
+
+    def _pass_over(self, row: Json) -> None:
+        """A row that is left out still takes its number among equal inputs, so that no other id changes."""
+        if not self.settings.id:
+            with contextlib.suppress(BadCell):
+                self._derived_id(self._input(row))
 
     def _rows(self) -> Iterable[Row]:
         """Reads ahead for the decimal marks of number columns: `1,250` alone does not say what it is."""
@@ -193,7 +252,7 @@ class _Reader:
         """Text that does not fit its type stays text, for the input schema to reject."""
         if shape and shape.types and "string" not in shape.types:
             with contextlib.suppress(BadCell):
-                return cells.conform(text, shape, self.marks.get(column, set()), "")
+                return conform(text, shape, self.marks.get(column, set()), "")
         return text
 
     def _is_held_out(self, row: Json, given: Json) -> bool:
@@ -212,7 +271,7 @@ class _Reader:
         name = _name_in(row.get(column))
         if name is None:
             raise BadCell(f"has no '{column}'. Give the row an id.")
-        if held and find(column, given):  # an id is shown even for a holdout row, so it must not be its input
+        if held and self.id_is_input:  # an id is shown even for a holdout row, so it must not be its input
             return self._derived_id(given)
         first = self.id_lines.setdefault(name, number)
         if first != number:
@@ -229,7 +288,7 @@ class _Reader:
         column = self.settings.also_accept
         if not column:
             return ()
-        return tuple(map(as_text, cells.label_list(row.get(column), self.output.options)))
+        return tuple(map(as_text, label_list(row.get(column), self.output.options)))
 
     def _slices(self, row: Json) -> tuple[str, ...]:
         names = []

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from evalrun.core.errors import Problems, UsageError, count
-from evalrun.data.table import DataFile, Row, find, missing_column
+from evalrun.core.errors import Problems, UsageError, count, listing
+from evalrun.data.table import NAME_THE_CELLS, DataFile, Row, Wanted, find, is_header, missing_column
 
 HEADER_SEARCH = 50  # The header must be within this many lines of the top.
 
@@ -15,6 +15,21 @@ Line = tuple[int, list[str]]
 
 class ErrorCell(str):
     """A formula's error, such as #N/A."""
+
+    @property
+    def problem(self) -> str:
+        return f"a cell holds the error {self}. Fix its formula."
+
+
+class UnstoredCell(ErrorCell):
+    """A formula whose value the workbook does not hold. Its text is the cell's address."""
+
+    @property
+    def problem(self) -> str:
+        return (
+            f"{self} is a formula with no stored value. Open and save the file in a spreadsheet; "
+            "or, if it is text that starts with =, format it as text."
+        )
 
 
 class Fit(NamedTuple):
@@ -26,9 +41,19 @@ class Fit(NamedTuple):
 
 
 class Header(NamedTuple):
-    number: int  # of its line
+    number: int  # of its line, or 0 if the config names the cells
     names: list[str]
     fit: Fit
+
+
+def locate_header(lines: list[Line], wanted: Wanted) -> Header:
+    """The names that the config gives the cells, or else a header among the file's first `lines`."""
+    if not wanted.names:
+        return find_header(lines, wanted.columns or wanted.likely)
+    names = list(wanted.names)
+    aligned = sum(1 for _, cells in lines if _filled_width(cells) <= len(names) <= len(cells) and any(cells))
+    number, first = next(((number, cells) for number, cells in lines if any(cells)), (0, []))
+    return Header(number if is_header(first, names) else 0, names, Fit(aligned_lines=aligned))
 
 
 def find_header(lines: list[Line], columns: Sequence[str]) -> Header:
@@ -61,23 +86,36 @@ def _filled_width(cells: list[str]) -> int:
 
 
 def read_grid(
-    name: str, place: str, header: Header, lines: Iterator[Line], columns: list[str], problems: Problems
+    file: DataFile,
+    header: Header,
+    top: list[Line],
+    lines: Iterator[Line],
+    columns: list[str],
+    problems: Problems,
 ) -> DataFile:
-    """Reads the `lines` under a header. With no `columns`, every column that has a name is read."""
+    """Gives the file the `lines` under a header. With no `columns`, every column that has a name is read."""
     if not any(header.names):
-        raise UsageError(f"{name}: is empty. Add a header and rows.")
-    notes = []
+        raise UsageError(f"{file.name}: is empty. Add a header and rows.")
     if header.number > 1:
-        notes.append(f"The header is at {place}{header.number}; what is above it is not data.")
-    rows = _RowReader(place, header, columns, problems).read(lines)
-    return DataFile(name, place, rows, textual=True, notes=notes)
+        file.notes.append(f"The header is at {file.where(header.number)}; what is above it is not data.")
+    reader = _RowReader(file, header, columns, problems)
+    above = [line for line in top if line[0] < header.number]
+    file.above = [
+        (number, reader.row_of(cells)) for number, cells in above if len(cells) >= reader.fewest_cells
+    ]
+    file.rows = reader.read(lines)
+    file.textual = True
+    return file
 
 
-def _column_indexes(place: str, header: Header, columns: list[str]) -> dict[str, int]:
+def _column_indexes(file: DataFile, header: Header, columns: list[str]) -> dict[str, int]:
     """Where each column is in the header. One that is not there exactly once is a UsageError."""
     if not columns:
         columns = [name.strip() for name in header.names if name.strip()]
-    where = f"{place}{header.number}"
+    where = file.where(header.number) if header.number else f"{file.name}, in dataset.columns"
+    fix = " Name the right one in the config."
+    if header.number and not header.fit.named_columns:
+        fix += f" If there is no header, name the cells with {NAME_THE_CELLS}."
     indexes = {}
     faults = Problems()
     for column in columns:
@@ -87,7 +125,7 @@ def _column_indexes(place: str, header: Header, columns: list[str]) -> dict[str,
         elif found:
             faults.append(f"{where}: {len(found)} columns are named '{column}'. Rename one.")
         else:
-            faults.append(f"{where}: {missing_column(column, header.names)}")
+            faults.append(f"{where}: {missing_column(column, header.names, fix)}")
     faults.check()
     return indexes
 
@@ -95,31 +133,58 @@ def _column_indexes(place: str, header: Header, columns: list[str]) -> dict[str,
 class _RowReader:
     """Turns lines into rows, and reports the lines that do not fit the header."""
 
-    def __init__(self, place: str, header: Header, columns: list[str], problems: Problems) -> None:
-        self.place = place
+    def __init__(self, file: DataFile, header: Header, columns: list[str], problems: Problems) -> None:
+        self.file = file
         self.problems = problems
         self.width = len(header.names)
-        self.indexes = _column_indexes(place, header, columns)
+        self.named_by = "the header has" if header.number else "dataset.columns names"
+        self.indexes = _column_indexes(file, header, columns)
+        self.fewest_cells = max(self.indexes.values(), default=0) + 1
         # When every column is read, an error may be in one that nobody will use.
         self.refuses_errors = bool(columns)
+        # An unnamed first column is a data frame's index. Text in a later one may have spilt over.
+        named = [bool(name.strip()) for name in header.names]
+        self.unnamed = (
+            [index for index in range(named.index(True), self.width) if not named[index]]
+            if any(named)
+            else []
+        )
+
+    def row_of(self, cells: list[str]) -> dict[str, str]:
+        return {column: cells[index] for column, index in self.indexes.items()}
 
     def read(self, lines: Iterator[Line]) -> Iterator[Row]:
-        fewest_cells = max(self.indexes.values(), default=0) + 1
         numbers_by_size: dict[int, list[int]] = defaultdict(list)
+        spilt = []
         for number, cells in lines:
-            if not any(map(str.strip, cells)):
+            if self.is_blank(cells):
                 continue
-            if len(cells) < fewest_cells or any(cells[self.width :]):
+            if len(cells) < self.fewest_cells or any(cells[self.width :]):
                 self.report_size(number, len(cells))
                 continue
-            row = {column: cells[index] for column, index in self.indexes.items()}
-            error = _first_error(row)
-            if error and self.refuses_errors:
-                self.report(number, f"a cell holds the error {error}. Fix its formula.")
+            row = self.row_of(cells)
+            errors = [cell for cell in row.values() if isinstance(cell, ErrorCell)]
+            if errors and self.refuses_errors:
+                for error in errors:
+                    self.report(number, error.problem)
                 continue
+            if self.unnamed and any(cells[index].strip() for index in self.unnamed if index < len(cells)):
+                spilt.append(number)
             numbers_by_size[len(cells)].append(number)
             yield number, row
         self.report_shifted(numbers_by_size)
+        if spilt:
+            self.file.notes.append(
+                f"Text in a column with no heading is not read, and may have spilt out of the cell "
+                f"before it: {self.file.place}{listing(spilt)}."
+            )
+
+    def is_blank(self, cells: list[str]) -> bool:
+        """A formula that was filled down past the data, in a column that is not read, makes no row."""
+        for index, cell in enumerate(cells):
+            if cell.strip() and not (isinstance(cell, UnstoredCell) and index not in self.indexes.values()):
+                return False
+        return True
 
     def report_shifted(self, numbers_by_size: dict[int, list[int]]) -> None:
         """Reports the rows that have more empty cells past the header than other rows have.
@@ -135,16 +200,9 @@ class _RowReader:
     def report_size(self, number: int, size: int) -> None:
         self.report(
             number,
-            f"{count(size, 'cell')}, but the header has {self.width}. "
+            f"{count(size, 'cell')}, but {self.named_by} {self.width}. "
             "Put double quotes around text that holds the separator or a line break.",
         )
 
     def report(self, number: int, problem: str) -> None:
-        self.problems.append(f"{self.place}{number}: {problem}")
-
-
-def _first_error(row: dict[str, str]) -> ErrorCell | None:
-    for cell in row.values():
-        if isinstance(cell, ErrorCell):
-            return cell
-    return None
+        self.problems.append(f"{self.file.where(number)}: {problem}")

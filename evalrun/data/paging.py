@@ -27,12 +27,12 @@ class _Clue(NamedTuple):
     value: Any
 
 
-def check(name: str, envelope: Any, size: int) -> None:
+def check(name: str, envelope: Any, size: int, rows: Any = None) -> None:
     """Raises a UsageError if there are more pages than this one of `size` rows.
 
-    `envelope` is the document around the rows, or the reply's headers.
+    `envelope` is the document around the `rows`, or the reply's headers.
     """
-    clues = list(_clues(envelope))
+    clues = list(_clues(envelope, rows))
     says_no_more = any(_MORE.fullmatch(clue.bare_name) and clue.value is False for clue in clues)
     for clue in clues:
         # Some APIs give a cursor on their last page too, beside a key such as `has_more: false`.
@@ -53,9 +53,9 @@ def checked(name: str, headers: Mapping[str, str], rows: Iterator[Row]) -> Itera
     check(name, headers, size)
 
 
-def _clues(node: Any) -> Iterator[_Clue]:
-    """Every key at any depth, except those in lists, where the rows are."""
-    if not isinstance(node, Mapping):
+def _clues(node: Any, rows: Any) -> Iterator[_Clue]:
+    """Every key at any depth, except those in lists or in the rows."""
+    if not isinstance(node, Mapping) or node is rows:
         return
     for key, value in node.items():
         if isinstance(value, list):
@@ -63,7 +63,7 @@ def _clues(node: Any) -> Iterator[_Clue]:
         # Headers are always text, and some bodies also write "false" or "120".
         meaning = typed(Plain(value)) if isinstance(value, str) else value
         yield _Clue(key, _bare_name(key), meaning)
-        yield from _clues(value)
+        yield from _clues(value, rows)
 
 
 def _bare_name(key: str) -> str:

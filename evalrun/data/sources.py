@@ -1,7 +1,7 @@
 """Gets a dataset's bytes from a file or a URL, and hands them to the reader of their format."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -9,12 +9,15 @@ from urllib.parse import urlsplit
 from evalrun.config.settings import DatasetSettings
 from evalrun.core import secrets
 from evalrun.core.errors import Problems, UsageError
-from evalrun.core.files import MAX_DATASET_BYTES, decode, read_bytes, shown
-from evalrun.data import delimited, documents, paging, workbooks
-from evalrun.data.table import DataFile
+from evalrun.core.files import MAX_DATASET_BYTES, read_bytes, shown
+from evalrun.data import delimited, documents, paging
+from evalrun.data.table import DataFile, Wanted
+from evalrun.data.text import dataset_text
 
 DOWNLOAD_SECONDS = 600
 _ZIP_SIGNATURE = b"PK\x03\x04"
+_GZIP_SIGNATURE = b"\x1f\x8b"
+_PARQUET_SIGNATURE = b"PAR1"
 # By a suffix, or by a word in a content type.
 _FORMATS = {
     **dict.fromkeys((".csv", ".tsv", "csv", "tab-separated"), "text"),
@@ -29,7 +32,7 @@ class Fetched(NamedTuple):
     """A dataset's bytes, and all that hints at their format."""
 
     name: str  # as messages show it
-    suffix: str
+    suffix: str  # of what is inside, for a gzip file
     data: bytes
     headers: dict[str, str]  # of the reply, for a URL
 
@@ -37,61 +40,73 @@ class Fetched(NamedTuple):
 def fetch(settings: DatasetSettings, folder: Path) -> Fetched:
     if settings.url is None:
         path = folder / (settings.path or "")
-        return Fetched(shown(path), path.suffix, read_bytes(path, MAX_DATASET_BYTES), {})
+        return _unpacked(shown(path), path.name, read_bytes(path, MAX_DATASET_BYTES), {})
     name = secrets.public_url(settings.url)
     url = secrets.expand_url(settings.url)
     data, headers = _download(url, secrets.expand_headers(settings.headers), name)
-    return Fetched(name, PurePosixPath(urlsplit(url).path).suffix, data, headers)
+    return _unpacked(name, urlsplit(url).path, data, headers)
+
+
+def _unpacked(name: str, file_name: str, data: bytes, headers: dict[str, str]) -> Fetched:
+    if data.startswith(_GZIP_SIGNATURE):
+        from evalrun.data import packed
+
+        data = packed.gunzip(data, name)
+    return Fetched(name, PurePosixPath(file_name.lower().removesuffix(".gz")).suffix, data, headers)
 
 
 def open_rows(
     fetched: Fetched,
     settings: DatasetSettings,
-    columns: list[str],
+    wanted: Wanted,
     problems: Problems,
-    likely: Sequence[str] = (),
+    encoding_key: str | None = "dataset.encoding",
 ) -> DataFile:
-    """A row's problems are added as the rows are read.
+    """A row's problems are added as the rows are read. A rarer format's reader is imported when needed."""
+    name = fetched.name
+    data = fetched.data
+    if data.startswith(_PARQUET_SIGNATURE) and (
+        data.endswith(_PARQUET_SIGNATURE) or fetched.suffix == ".parquet"
+    ):
+        from evalrun.data import parquet
 
-    With no `columns` every column is read, and the `likely` names help to find the header.
-    """
-    if _format(fetched) == "workbook" or fetched.data.startswith(_ZIP_SIGNATURE):
-        file = workbooks.read_workbook(fetched.data, fetched.name, settings.sheet, columns, likely, problems)
+        file = parquet.read_parquet(data, name, wanted, problems)
+    elif _format(fetched) == "workbook" or data.startswith(_ZIP_SIGNATURE):
+        from evalrun.data import workbooks
+
+        file = workbooks.read_workbook(data, name, settings.sheet, wanted, problems)
     else:
-        file = _read_text(fetched, settings, columns, likely, problems)
+        has_holdout = bool(settings.holdout or settings.split_column)
+        text = dataset_text(data, name, settings.encoding, may_quote=not has_holdout, setting=encoding_key)
+        file = _read_text(text, fetched, settings, wanted, problems)
     if fetched.headers:
-        file.rows = paging.checked(fetched.name, fetched.headers, file.rows)
+        file.rows = paging.checked(name, fetched.headers, file.rows)
     return file
 
 
 def _format(fetched: Fetched) -> str | None:
     """By the file's suffix, or else by the reply's content type."""
-    if fetched.suffix.lower() in _FORMATS:
-        return _FORMATS[fetched.suffix.lower()]
+    if fetched.suffix in _FORMATS:
+        return _FORMATS[fetched.suffix]
     content_type = fetched.headers.get("content-type", "").lower()
     return next((kind for word, kind in _FORMATS.items() if word in content_type), None)
 
 
 def _read_text(
-    fetched: Fetched, settings: DatasetSettings, columns: list[str], likely: Sequence[str], problems: Problems
+    text: str, fetched: Fetched, settings: DatasetSettings, wanted: Wanted, problems: Problems
 ) -> DataFile:
     name = fetched.name
     kind = _format(fetched)
     remote = settings.url is not None
-    text, encoding = decode(fetched.data, name, settings.encoding)
     looks_like_json = kind is None and text[:1000].lstrip().startswith(("{", "["))
     if kind == "yaml":
-        file = documents.read_yaml(text, name, settings.records, columns, problems, remote=remote)
-    elif kind == "lines":
-        file = documents.read_json(text, name, settings.records, columns, problems, kind="lines")
-    elif kind == "json" or looks_like_json:
+        return documents.read_yaml(text, name, settings.records, wanted, problems, remote=remote)
+    if kind == "lines":
+        return documents.read_json(text, name, settings.records, wanted, problems, kind="lines")
+    if kind == "json" or looks_like_json:
         origin = "url" if remote else "file"
-        file = documents.read_json(text, name, settings.records, columns, problems, kind=origin)
-    else:
-        file = delimited.read_delimited(text, name, columns, likely, problems)
-    if not encoding.lower().startswith(("utf", "ascii")) and not text.isascii():
-        file.notes.append(f"{name} was read as {encoding}. If its text looks wrong, set dataset.encoding.")
-    return file
+        return documents.read_json(text, name, settings.records, wanted, problems, kind=origin)
+    return delimited.read_delimited(text, name, wanted, problems)
 
 
 def _download(url: str, headers: dict[str, str], name: str) -> tuple[bytes, dict[str, str]]:

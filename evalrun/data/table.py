@@ -1,8 +1,8 @@
 """Rows as any format yields them, and the matching of column names."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrun.config.output import fold
 from evalrun.core.errors import listing, nearest
@@ -14,6 +14,17 @@ MAX_CELL = 10_000_000  # characters
 Row = tuple[int, dict[str, Any]]
 
 
+NAME_THE_CELLS = "dataset.columns (for init, --columns), such as [text, label]"
+
+
+class Wanted(NamedTuple):
+    """What a reader is to look for."""
+
+    columns: list[str]  # with none, every column is read
+    names: Sequence[str] = ()  # of the cells, in order, where the file does not name them
+    likely: Sequence[str] = ()  # headings that help to find the header, where there are no `columns`
+
+
 @dataclass
 class DataFile:
     """An opened dataset. Its rows are read as they are asked for, and only once."""
@@ -23,6 +34,8 @@ class DataFile:
     rows: Iterator[Row]
     textual: bool = False  # every cell is text, so a blank cannot be told from a missing value
     notes: list[str] = field(default_factory=list)  # what the reader assumed, to be told to the user
+    above: list[Row] = field(default_factory=list)  # the lines above the header, read as if they were rows
+    nested: set[str] = field(default_factory=set)  # the columns that were found by a path, as rows are read
 
     def where(self, number: int) -> str:
         return f"{self.place}{number}"
@@ -43,3 +56,8 @@ def missing_column(column: str, names: Iterable[str], fix: str = " Name the righ
     match = nearest(column, names)
     guess = f"Did you mean '{match}'? " if match else ""
     return f"no column '{column}'. {guess}The columns are: {listing(names)}.{fix}"
+
+
+def is_header(cells: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether a file that `dataset.columns` names has those very names on its first line."""
+    return list(map(fold, cells)) == list(map(fold, names))

@@ -2,85 +2,62 @@
 
 import datetime
 import io
-import re
-import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from evalrun.core.errors import Problems, UsageError, listing, suggest
-from evalrun.core.files import MAX_DATASET_BYTES
-from evalrun.data.grids import HEADER_SEARCH, ErrorCell, Fit, Header, Line, find_header, read_grid
-from evalrun.data.table import DataFile, find
-
-MAX_SHEET_CELLS = 100_000_000
-
-# This matches the XML tag of a cell with content, such as `<c r="B7">`. An empty cell's tag ends in `/>`.
-_FILLED_CELL = re.compile(rb'\br="(?P<column>[A-Z]{1,3})(?P<row>\d{1,9})"[^>]*(?<!/)>')
+from evalrun.data import sheet_xml
+from evalrun.data.grids import (
+    HEADER_SEARCH,
+    ErrorCell,
+    Fit,
+    Header,
+    Line,
+    UnstoredCell,
+    locate_header,
+    read_grid,
+)
+from evalrun.data.table import DataFile, Wanted, find
 
 _SheetValues = list[list[Any]]  # a sheet's rows, with the types that the workbook gives its cells
 
 
-def read_workbook(
-    data: bytes, name: str, sheet: str | None, columns: list[str], likely: Sequence[str], problems: Problems
-) -> DataFile:
-    """Reads the named sheet, or else the visible one that has the columns.
-
-    With no `columns` all are read, and the `likely` names help to find the header.
-    """
+def read_workbook(data: bytes, name: str, sheet: str | None, wanted: Wanted, problems: Problems) -> DataFile:
+    """Reads the named sheet, or else the visible one that has the columns."""
     try:
-        _check_size(data, name)
+        unstored = sheet_xml.inspect(data, name)
         sheets = _load_sheets(data, name, sheet)
     except (UsageError, KeyboardInterrupt):
         raise
+    except MemoryError:
+        raise UsageError(f"{name}: needs more memory than there is. Export a CSV.") from None
     except BaseException as error:  # A panic in the Rust reader is no Exception.
         raise UsageError(
             f"{name}: cannot be opened as a workbook ({error}). Save it again, with no password."
         ) from None
-    headers = {}
+    tops = {}
     for title, values in sheets.items():
-        top = list(islice(_lines(values), HEADER_SEARCH))
-        headers[title] = find_header(top, columns or likely)
-    title = _choose_sheet(headers, name, columns)
+        _mark(values, unstored.get(title, []))
+        tops[title] = list(islice(_lines(values), HEADER_SEARCH))
+    headers = {title: locate_header(top, wanted) for title, top in tops.items()}
+    title = _choose_sheet(headers, name, wanted)
     header = headers[title]
     under_header = islice(_lines(sheets[title]), header.number, None)
-    return read_grid(name, f"{name}, sheet {title}, row ", header, under_header, columns, problems)
+    file = DataFile(name, f"{name}, sheet {title}, row ", iter(()))
+    return read_grid(file, header, tops[title], under_header, wanted.columns, problems)
 
 
-def _check_size(data: bytes, name: str) -> None:
-    """Refuses a workbook that would fill memory, by unpacking to gigabytes or by a cell in a far corner."""
-    if not zipfile.is_zipfile(io.BytesIO(data)):
+def _mark(values: _SheetValues, unstored: list[sheet_xml.Address]) -> None:
+    """The reader gives such a formula as an empty cell, and leaves out the rows and columns of only those."""
+    if not unstored:
         return
-    with zipfile.ZipFile(io.BytesIO(data)) as book:
-        if sum(part.file_size for part in book.infolist()) > MAX_DATASET_BYTES:
-            raise UsageError(
-                f"{name}: unpacks past the limit of {MAX_DATASET_BYTES // 10**6} MB. Export a CSV."
-            )
-        for path in book.namelist():
-            is_sheet = "worksheets/" in path and path.endswith(".xml")
-            if is_sheet and _cells_spanned(book.read(path)) > MAX_SHEET_CELLS:
-                raise UsageError(
-                    f"{name}: a sheet spans over the limit of {MAX_SHEET_CELLS:,} cells. "
-                    "Delete the stray ones."
-                )
-
-
-def _cells_spanned(sheet_xml: bytes) -> int:
-    """The size of the rectangle from A1 that holds every filled cell, all of which the reader allocates."""
-    last_row = 0
-    last_column = 0
-    for cell in _FILLED_CELL.finditer(sheet_xml):
-        last_row = max(last_row, int(cell["row"]))
-        last_column = max(last_column, _column_number(cell["column"]))
-    return last_row * last_column
-
-
-def _column_number(letters: bytes) -> int:
-    """A is 1, Z is 26 and AA is 27."""
-    number = 0
-    for letter in letters:
-        number = number * 26 + (letter - ord("A") + 1)
-    return number
+    width = max(len(values[0]) if values else 0, *(cell.column for cell in unstored))
+    values.extend([] for _ in range(max(cell.row for cell in unstored) - len(values)))
+    for row in values:
+        row.extend([""] * (width - len(row)))
+    for cell in unstored:
+        values[cell.row - 1][cell.column - 1] = UnstoredCell(cell.name)
 
 
 def _load_sheets(data: bytes, name: str, sheet: str | None) -> dict[str, _SheetValues]:
@@ -103,11 +80,11 @@ def _load_sheets(data: bytes, name: str, sheet: str | None) -> dict[str, _SheetV
     return sheets
 
 
-def _choose_sheet(headers: dict[str, Header], name: str, columns: list[str]) -> str:
+def _choose_sheet(headers: dict[str, Header], name: str, wanted: Wanted) -> str:
     """The title of the sheet whose header fits best. It is a UsageError if several could hold the rows."""
     if not headers:
         raise UsageError(f"{name}: has no visible sheet. Name one with dataset.sheet.")
-    fitting = [title for title, header in headers.items() if _could_hold_rows(header.fit, columns)]
+    fitting = [title for title, header in headers.items() if _could_hold_rows(header.fit, wanted)]
     if len(fitting) > 1:
         raise UsageError(
             f"{name}: several sheets could hold the rows: {listing(fitting)}. "
@@ -116,9 +93,11 @@ def _choose_sheet(headers: dict[str, Header], name: str, columns: list[str]) -> 
     return max(headers, key=lambda title: headers[title].fit)
 
 
-def _could_hold_rows(fit: Fit, columns: list[str]) -> bool:
-    if columns:
-        return fit.named_columns == len(columns)
+def _could_hold_rows(fit: Fit, wanted: Wanted) -> bool:
+    if wanted.names:
+        return fit.aligned_lines > 0
+    if wanted.columns:
+        return fit.named_columns == len(wanted.columns)
     # With no columns to look for, two likely names or three lines of a table are enough.
     return fit.named_columns >= 2 or fit.aligned_lines >= 3
 
@@ -130,6 +109,8 @@ def _lines(values: _SheetValues) -> Iterator[Line]:
 
 def _cell_text(value: Any) -> str:
     """A cell as the spreadsheet would export it."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, float):

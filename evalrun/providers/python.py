@@ -14,6 +14,7 @@ from typing import Any
 
 from evalrun.config.kinds import Code, key
 from evalrun.config.overrides import Assignment
+from evalrun.config.prompt import variable
 from evalrun.config.settings import KeyRules, ProviderOptions
 from evalrun.core import usercode
 from evalrun.core.errors import Problems, Rejected, Unusable, UsageError, listing
@@ -36,7 +37,9 @@ class Python(Provider[PythonOptions]):
     Options = PythonOptions
     capabilities = Capabilities(confidence=True, spending="unseen", opaque=True)
     noun = "a Python function"
-    _function: Callable[..., Any]  # set by `prepare`
+    # Set by `prepare`.
+    _function: Callable[..., Any]
+    _keywords: list[str]  # for each input column
 
     def identity(self) -> Json:
         return {"function": usercode.describe(self.options.function, self.config.source.folder)}
@@ -45,19 +48,27 @@ class Python(Provider[PythonOptions]):
         columns = self.config.dataset.input
         with problems.gather(self.config.source.where("classifier", "function")):
             self._function = usercode.load(self.options.function, self.config.source.folder)
-            fault = usercode.misfit(self._function, **dict.fromkeys(columns))
+            self._keywords = list(dict.fromkeys(columns))
+            if usercode.misfit(self._function, **dict.fromkeys(columns)):
+                # No parameter can be named `data.text`, so such a column goes by its name in a prompt.
+                self._keywords = list(map(variable, self._keywords))
+            fault = usercode.misfit(self._function, **dict.fromkeys(self._keywords))
+            if len(set(self._keywords)) < len(self._keywords):
+                fault = "two of those are the same"
             if fault:
                 raise UsageError(
-                    f"is called with the keywords {listing(columns)}, but: {fault}. Rename its parameters."
+                    f"is called with the keywords {listing(self._keywords)}, but: {fault}. "
+                    "Rename its parameters."
                 )
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
         deadline = self.config.run.timeout
         started = monotonic()
         self.context.caller.traffic.calls += 1
+        given = dict(zip(self._keywords, copy.deepcopy(example.input).values(), strict=True))
         try:
             async with asyncio.timeout(deadline):
-                value = await usercode.call("exception", self._function, **copy.deepcopy(example.input))
+                value = await usercode.call("exception", self._function, **given)
             prediction = self.output.accept(self.output.wrap(_as_json(value)), loose=True)
         except TimeoutError:
             failure = Failure("timeout", f"no answer within run.timeout, {deadline:g} s")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalrun.config.kinds import Columns, key
+from evalrun.config.kinds import AnswerColumns, Columns, key
 from evalrun.config.settings import KeyRules, ProviderOptions
 from evalrun.core.errors import Unusable
 from evalrun.core.jsontext import digest
@@ -17,8 +17,8 @@ class RecordedOptions(ProviderOptions):
 
     key_rules = KeyRules(ignored_elsewhere=("output",), need_a_provider=("output",))
 
-    def answer_columns(self) -> str | dict[str, str] | None:
-        columns: str | dict[str, str] | None = self.output
+    def answer_columns(self) -> AnswerColumns | None:
+        columns: AnswerColumns | None = self.output
         return columns
 
 

@@ -1,6 +1,7 @@
 """Settles the gate's verdict on the whole dataset from a random prefix of it."""
 
 import math
+from collections.abc import Sequence
 
 from evalrun.core.errors import listing
 from evalrun.measures import catalog
@@ -117,14 +118,15 @@ class EarlyGate:
         self.seen += 1
         self._errors += result.error is not None
         self._answered = self._answered or result.worst.answered
+        assumptions: Sequence[Assumption | None] = (
+            [Assumption(side) for side in SIDES] if result.unknown else [None]
+        )
         for spec, estimator in self._rates:
-            worst, best = (
-                dict(estimator.observe(spec, self._task, Assumption(side), result)) for side in SIDES
-            )
-            for member in worst:
+            cases = [dict(estimator.observe(spec, self._task, assume, result)) for assume in assumptions]
+            for member in cases[0]:
                 race = self._races.get(spec.key.of(member).name)
                 if race:
-                    race.add([bool(worst[member]), bool(best[member])])
+                    race.add([bool(case[member]) for case in cases])
         # At this rate of errors a whole run would end with no verdict at all.
         too_many_errors = self._errors * self._size > self._error_budget * self.seen
         if too_many_errors or not self._answered:

@@ -1,4 +1,4 @@
-"""A finished run: what each stage gave, under an id. It is what `evalrun.run()` returns."""
+"""A finished run: what each stage gave, under an id."""
 
 from dataclasses import asdict, dataclass, field
 

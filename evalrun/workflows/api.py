@@ -10,12 +10,13 @@ from evalrun.config.source import Source
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.providers.python import answering_with
-from evalrun.verdict.run import Run
+from evalrun.workflows.finished import Run
 
 
 def run(
     config: str | os.PathLike[str] | Mapping[str, Any],
     *,
+    data: Any = None,
     classifier: Callable[..., Any] | None = None,
     evaluators: Mapping[str, type] | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -34,6 +35,7 @@ def run(
 ) -> Run:
     """Runs a config, given as a file's path or as a dict, and returns the finished run.
 
+    `data` replaces the dataset's file with a list of dicts, or a pandas, Polars or Hugging Face table.
     `classifier` replaces the config's provider with a function, sync or async. `evaluators` maps field paths
     to evaluator classes. `overrides` maps dotted keys to values, as `--set` does. The rest are the options of
     `evalrun run`. A mistake in the config or the dataset raises `UsageError` before any call.
@@ -53,12 +55,17 @@ def run(
         max_cost=max_cost,
         traceback=traceback,
     )
-    experiment = Experiment(Source.read(config if isinstance(config, Mapping) else Path(config)), options)
+    source = Source.read(config if isinstance(config, Mapping) else Path(config))
+    if data is not None:
+        source = source._replace(data=data)
+        no_file = [("dataset.path", None), ("dataset.url", None)]
+        options = options._replace(overrides=[*options.overrides, *no_file])
+    experiment = Experiment(source, options)
     finished = experiment.run(experiment.plan())
     stop = finished.decision.stop
     if stop and stop.kind == "interrupted":
         raise KeyboardInterrupt  # now that the finished work is saved
-    return finished
+    return Run(**vars(finished))
 
 
 def _assignments(

@@ -1,11 +1,9 @@
 """`evalrun init`: writes a config for a dataset that has none, or a starter project."""
 
-import json
 import os
-import re
 from importlib import resources
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evalrun.config.prompt import variable
 from evalrun.config.settings import DatasetSettings
@@ -13,15 +11,18 @@ from evalrun.config.source import Source
 from evalrun.config.validate import validate
 from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.files import shown, write_atomic
-from evalrun.data.guessing import Guess, Roles, guess_columns
+from evalrun.core.yamlwriting import block, inline, quoted
+from evalrun.data.guessing.answers import Answer
+from evalrun.data.guessing.roles import Guess, Roles, guess_columns
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.providers import starters
 from evalrun.providers.python import answering_with
 from evalrun.providers.starters import Starter
+from evalrun.records import Json
 
 STARTER_DATASET = "examples.csv"
-_NOT_TEXT_IN_YAML = {"true", "false", "yes", "no", "on", "off", "y", "n", "null", ".nan", ".inf"}
+MOST_LISTED = 40  # columns
 
 
 class Choices(NamedTuple):
@@ -30,7 +31,8 @@ class Choices(NamedTuple):
     columns: Roles
     provider: str | None
     model: str | None
-    reading: dict[str, str]  # sheet, records and encoding
+    reading: Json  # sheet, records, encoding and columns, as the config has them
+    where: list[str]  # each as COLUMN=VALUE
 
 
 def write_config(dataset: Path | None, target: Path, choices: Choices) -> list[str]:
@@ -50,21 +52,21 @@ def write_config(dataset: Path | None, target: Path, choices: Choices) -> list[s
         raise UsageError(
             f"{shown(target)}: cannot be written ({error.strerror}). Choose another place with -o."
         ) from None
-    if starter.note:
-        notes.append(starter.note)
     return [f"Wrote {listing(shown(path) for path in (target, *project))}.", *notes]
 
 
 def _write(dataset: Path, target: Path, choices: Choices, starter: Starter) -> list[str]:
-    written = {"path": str(dataset), **choices.reading}
+    written = {"path": str(dataset), **choices.reading, "where": _conditions(choices.where)}
     settings = validate(DatasetSettings, written, Source.read({}), ("dataset",), Problems())
     guess = guess_columns(settings, choices.columns)
+    if guess.answer.schema and not starter.prompted:
+        starter = starters.for_a_schema(choices.provider, choices.model)
     lines = [
         "# Run it with `evalrun run`. `evalrun schema` describes every key.",
-        f"name: {_quoted(dataset.stem)}",
+        f"name: {quoted(dataset.stem)}",
         *_dataset_lines({"path": _path_from(target, dataset), **choices.reading}, guess),
         *_classifier_lines(starter, guess),
-        *_threshold_lines(guess),
+        *_threshold_lines(guess.answer),
     ]
     text = "\n".join(lines) + "\n"
     # It is tried before it is written, with a classifier that needs nothing installed.
@@ -72,72 +74,82 @@ def _write(dataset: Path, target: Path, choices: Choices, starter: Starter) -> l
     trial = RunOptions(overrides=answering_with(lambda **_: None))
     plan = Experiment(Source.parse(text, target), trial).plan("preview")
     write_atomic(target, [text])
-    return [*_notes(starter, guess), *plan.notes]
+    return [*_notes(starter, guess), *plan.notes, *filter(None, [starter.note])]
+
+
+def _conditions(flags: list[str]) -> dict[str, list[str]]:
+    conditions: dict[str, list[str]] = {}
+    for flag in flags:
+        column, equals, value = flag.partition("=")
+        if not column or not equals:
+            raise UsageError("--where: write it as COLUMN=VALUE, such as answer=accept.")
+        conditions.setdefault(column, []).append(value)
+    return conditions
 
 
 def _path_from(config: Path, dataset: Path) -> str:
     """Relative to the config, unless an absolute path was given for a file that is far from it."""
-    relative = Path(os.path.relpath(dataset.resolve(), config.parent.resolve())).as_posix()
+    try:
+        relative = Path(os.path.relpath(dataset.resolve(), config.parent.resolve())).as_posix()
+    except ValueError:  # on another Windows drive
+        return dataset.resolve().as_posix()
     if dataset.is_absolute() and relative.startswith("../.."):
         return dataset.as_posix()
     return relative
 
 
-def _dataset_lines(reading: dict[str, str], guess: Guess) -> list[str]:
-    inputs = ", ".join(map(_quoted, guess.inputs))
-    if len(guess.inputs) > 1:
-        inputs = f"[{inputs}]"
+def _dataset_lines(reading: Json, guess: Guess) -> list[str]:
     lines = ["dataset:"]
-    lines += [f"  {key}: {_quoted(value)}" for key, value in reading.items()]
-    lines.append(f"  input: {inputs}  # all that the classifier sees")
-    lines.append(f"  expected: {_quoted(guess.label)}")
+    lines += [f"  {key}: {inline(value)}" for key, value in reading.items()]
+    if guess.where:
+        conditions = {column: _one_or_list(values) for column, values in guess.where.items()}
+        lines.append(f"  where: {inline(conditions)}  # other rows are left out")
+    lines.append(f"  input: {inline(_one_or_list(guess.inputs))}  # all that the classifier sees")
+    lines.append(f"  expected: {inline(guess.answer.expected)}")
     if guess.id:
-        lines.append(f"  id: {_quoted(guess.id)}")
+        lines.append(f"  id: {quoted(guess.id)}")
     return lines
+
+
+def _one_or_list(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else values
 
 
 def _classifier_lines(starter: Starter, guess: Guess) -> list[str]:
     lines = ["classifier:", f"  provider: {starter.provider}"]
     if starter.model:
-        lines.append(f"  model: {_quoted(starter.model)}")
+        lines.append(f"  model: {quoted(starter.model)}")
     if starter.function:
         lines.append(f"  function: {starter.function}")
-    if starter.prompted:
+    schema = guess.answer.schema
+    if starter.prompted and schema:
+        lines.append("  system: Fill in each field from the text. Give only what the text supports.")
+    elif starter.prompted:
         lines.append("  system: Choose the one label that fits the text best.")
     if starter.prompted and len(guess.inputs) > 1:
         lines.append("  prompt: |")
         lines += [f"    {name}: {{{{ {name} }}}}" for name in map(variable, guess.inputs)]
+    if schema:
+        return [*lines, "  schema:  # a `description` can say what a field means", *block(schema, depth=2)]
     lines.append("  labels:  # after each colon, you can say what the label means")
-    lines += [f"    {_quoted(label)}:" for label in guess.labels]
+    lines += [f"    {quoted(label)}:" for label in guess.answer.labels]
     return lines
 
 
-def _threshold_lines(guess: Guess) -> list[str]:
-    baseline = max(guess.labels.values()) / sum(guess.labels.values())
+def _threshold_lines(answer: Answer) -> list[str]:
+    baseline = answer.baseline
     halfway = (1 + baseline) / 2
     # Rounding must not bring it down to the baseline, where a constant answer passes, nor up to 1.
     digits = next((places for places in range(2, 12) if baseline < round(halfway, places) < 1), 2)
-    return [
-        "thresholds:",
-        f"  accuracy: {halfway:.{digits}f}  # halfway from the baseline, {baseline:.{digits}f}, to perfect",
-        "  # recall: 0.5  # a floor for every label",
-    ]
+    limit = f"{halfway:.{digits}f}  # halfway from the baseline, {baseline:.{digits}f}, to perfect"
+    if answer.schema:
+        return ["thresholds:", f"  pass_rate: {limit}", "  # field: 0.5  # a floor for every field"]
+    return ["thresholds:", f"  accuracy: {limit}", "  # recall: 0.5  # a floor for every label"]
 
 
 def _notes(starter: Starter, guess: Guess) -> list[str]:
-    notes = [
-        f"Input: {listing(guess.inputs)}. Label: {guess.label}, with {len(guess.labels):,} labels. "
-        f"Provider: {starter.provider}."
-    ]
-    rare = [label for label, rows in guess.labels.items() if rows == 1]
-    if rare:
-        notes.append(f"Labels with one row, which may be typos: {listing(rare)}.")
+    taken, *remarks = guess.answer.notes
+    notes = [f"Input: {listing(guess.inputs)}. {taken} Provider: {starter.provider}.", *remarks]
+    if guess.left_out:
+        notes.append(f"Columns left out: {listing(guess.left_out, MOST_LISTED)}.")
     return notes
-
-
-def _quoted(text: str) -> str:
-    """As YAML, which any other reader would also take for text."""
-    is_simple = re.fullmatch(r"[A-Za-z_.][\w./-]*( [\w./-]+)*", text)
-    if is_simple and text.lower() not in _NOT_TEXT_IN_YAML:
-        return text
-    return json.dumps(text, ensure_ascii=not text.isprintable())

@@ -1,0 +1,38 @@
+"""Hugging Face stores a label as a number, and the labels' names in the dataset's `features`."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from evalrun.records import Json
+
+
+def named(rows: Iterable[Any], features: Any) -> Iterator[Any]:
+    """The rows, with each such number replaced by its name."""
+    labelled = {}
+    if isinstance(features, dict):
+        labelled = {column: feature for column, feature in features.items() if "ClassLabel" in repr(feature)}
+    for row in rows:
+        yield _in_object(row, labelled) if labelled else row
+
+
+def _in_object(row: Json, features: Json) -> Json:
+    return {key: _named(value, features.get(key)) for key, value in row.items()}
+
+
+def _named(value: Any, feature: Any) -> Any:
+    if isinstance(feature, list) and feature:  # an older way to write a list of something
+        feature = {"_type": "List", "feature": feature[0]}
+    if not isinstance(feature, dict):
+        return value
+    if isinstance(feature.get("_type"), str) and "feature" in feature:
+        feature = feature["feature"]
+    if isinstance(value, list):
+        return [_named(item, feature) for item in value]
+    if isinstance(value, dict):
+        return _in_object(value, feature)
+    names = feature.get("names")
+    if feature.get("_type") != "ClassLabel" or not isinstance(names, list) or not isinstance(value, int):
+        return value
+    if value < 0:  # a test split whose labels are withheld
+        return None
+    return names[value] if value < len(names) else value

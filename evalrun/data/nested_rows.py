@@ -1,0 +1,88 @@
+"""Takes the config's columns from records: mappings that may be nested, or arrays."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from evalrun.core.errors import Problems, UsageError, count
+from evalrun.core.jsontext import as_text
+from evalrun.data.paths import ABSENT, paths_in, value_at
+from evalrun.data.table import NAME_THE_CELLS, DataFile, Row, Wanted, find, is_header, missing_column
+
+# A line or record number, and the value there, which should be a row but has not been checked.
+Numbered = tuple[int, Any]
+
+
+def read_records(
+    records: Iterable[Numbered], name: str, place: str, wanted: Wanted, problems: Problems
+) -> DataFile:
+    file = DataFile(name, place, iter(()))
+    file.rows = _rows(_as_mappings(records, file, wanted, problems), file, wanted.columns, problems)
+    return file
+
+
+def _as_mappings(
+    records: Iterable[Numbered], file: DataFile, wanted: Wanted, problems: Problems
+) -> Iterator[Row]:
+    names = wanted.names
+    for index, (number, record) in enumerate(records):
+        if isinstance(record, dict):
+            yield number, record
+        elif not isinstance(record, list):
+            problems.append(f"{file.where(number)}: not a row. Write a mapping of column names to values.")
+        elif not names:
+            raise UsageError(
+                f"{file.where(number)}: this row is an array. Name its cells with {NAME_THE_CELLS}."
+            )
+        elif len(record) != len(names):
+            cells = count(len(record), "cell")
+            problems.append(
+                f"{file.where(number)}: {cells}, but dataset.columns names {len(names)}. Fix one."
+            )
+        elif index or not is_header(list(map(as_text, record)), names):
+            yield number, dict(zip(names, record, strict=True))
+
+
+class _KeyMatch(NamedTuple):
+    """How a record's keys answer to the config's columns."""
+
+    keys: dict[str, str]  # the record's key for each column that it has
+    doubled: list[str]  # the columns that more than one key spells
+    paths: list[str]  # the other columns that could lie deeper
+
+
+def _match_keys(keys: tuple[str, ...], columns: list[str]) -> _KeyMatch:
+    """With no `columns`, every key is a column."""
+    spellings = {column: find(column, keys) for column in columns or keys}
+    return _KeyMatch(
+        keys={column: found[0] for column, found in spellings.items() if found},
+        doubled=[column for column, found in spellings.items() if len(found) > 1],
+        paths=[column for column, found in spellings.items() if not found and "." in column],
+    )
+
+
+def _rows(records: Iterable[Row], file: DataFile, columns: list[str], problems: Problems) -> Iterator[Row]:
+    """Each record's values under the config's column names. A column that no record has is a UsageError."""
+    # Most records have the same keys, so each set of keys is matched only once.
+    matches: dict[tuple[str, ...], _KeyMatch] = {}
+    first = None
+    for number, record in records:
+        first = first or record
+        keys = tuple(record)
+        if keys not in matches:
+            matches[keys] = _match_keys(keys, columns)
+        match = matches[keys]
+        if match.doubled:
+            problems.append(f"{file.where(number)}: two keys are named '{match.doubled[0]}'. Rename one.")
+        row = {column: record[key] for column, key in match.keys.items()}
+        for path in match.paths:
+            value = value_at(record, path)
+            if value is not ABSENT:
+                row[path] = value
+                file.nested.add(path)
+        yield number, row
+    all_keys = list(dict.fromkeys(chain.from_iterable(matches)))
+    absent = [column for column in columns if column not in file.nested and not find(column, all_keys)]
+    if all_keys and absent:
+        leaves = [path for path, value in paths_in(first) if "." in path and not any(paths_in(value))]
+        raise UsageError(*(f"{file.name}: {missing_column(column, all_keys + leaves)}" for column in absent))

@@ -1,0 +1,55 @@
+"""Makes dataset files, and reads them back through a run."""
+
+import io
+import zipfile
+
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+
+import evalrun
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, lines in sheets.items():
+        sheet = book.create_sheet(name)
+        for line in lines:
+            sheet.append(line)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def zipped(parts):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def edited(book, old, new):
+    """A workbook with some of its XML replaced."""
+    with zipfile.ZipFile(io.BytesIO(book)) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    assert any(old in content for content in parts.values())
+    return zipped({name: content.replace(old, new) for name, content in parts.items()})
+
+
+def parquet(records, metadata=None, **options):
+    frame = pyarrow.Table.from_pylist(records) if isinstance(records, list) else pyarrow.table(records)
+    pyarrow.parquet.write_table(frame.replace_schema_metadata(metadata), buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+def load(project, name, content, classifier=None, **dataset):
+    project.write(name, content)
+    classifier = classifier or {"labels": ["a", "b"]}
+    return evalrun.run(
+        {"dataset": {"path": name, **dataset}, "classifier": classifier}, classifier=lambda **_: "a"
+    )
+
+
+def table(run):
+    """Each row's inputs, and then its expected values."""
+    return [[*result.input.values(), *result.expected.values()] for result in run.examples]
