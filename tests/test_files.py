@@ -167,7 +167,7 @@ BAD = {
     "sheets.xlsx": (workbook(A=[["id", "text", "label"]], B=[["id", "text", "label"]]), "dataset.sheet"),
     "picture.csv": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is a binary file"),
     "paper.pdf": (b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n", "is a binary file"),
-    "store.db": (b"SQLite format 3\0", "is a binary file"),
+    "store.db": (b"SQLite format 3\0\x10\0\x01\x01\0", "is a binary file"),
     "packed.csv.bz2": (bz2.compress(b"id,text,label\n1,x,a\n"), "is a binary file"),
     "wide.csv": ("id,text,label\n1,x,a\n".encode("utf-16-le"), "dataset.encoding: utf-16-le"),
     "archive.zip": (zipped({"d.csv": "id,text,label\n1,x,a\n"}), "is a ZIP archive"),

@@ -129,3 +129,8 @@ def test_a_holdout_stays_concealed_in_rows_and_in_a_notebook():
     run = evalrun.run(CONFIG | {"dataset": {"holdout": 0.5}}, data=data, split="holdout")
     assert run.rows()
     assert "SEALED" not in str(run.rows()) + run._repr_html_()
+
+
+def test_columns_names_those_of_a_frame_that_has_no_names():
+    config = CONFIG | {"dataset": {"columns": ["text", "label", "prediction"]}}
+    assert evalrun.run(config, data=pandas.DataFrame([["x", "a", "a"]])).examples[0].input == {"text": "x"}

@@ -82,7 +82,6 @@ def test_one_label_to_a_row(project, name, content):
 @pytest.mark.parametrize(
     "content",
     [
-        "text,price,taste\none,1,1\ntwo,0,1\nthree,0,0\n",
         "text,tags\none,price#taste\ntwo,taste\nthree,\n",
         "text,tags\none,price; taste\ntwo,Taste\nthree,\nfour,taste\n",
         "text,tags\none,\"['price', 'taste']\"\ntwo,taste\nthree,[]\n",
@@ -117,7 +116,9 @@ def test_a_flag_that_names_a_heading_settles_that(project):
     content = each(lambda text, label: {"Beschreibung": text, "Urteil": label})
     assert refused(project, "d.csv", content, "If it is a header, add --label")
     assert proposed(project, "d.csv", content, "--label", "urteil")[0] == PLAIN
-    project.write("long.csv", content * 5)
+    project.write(
+        "long.csv", [row | {"Beschreibung": f"Fall Nummer {at}"} for at, row in enumerate(content * 5)]
+    )
     assert project.cli("init", "long.csv", "-o", "long.yaml").code == 0
 
 
@@ -201,7 +202,7 @@ def test_a_schema_is_drawn_from_the_gold_objects_without_giving_them_away(projec
 
 
 def test_with_no_key_a_schema_gets_a_provider_that_can_fill_it(project):
-    project.write("d.csv", "text,price,taste\none,1,1\ntwo,0,1\n")
+    project.write("d.csv", "text,a,b,c\none,1,1,0\ntwo,0,1,1\nthree,1,0,0\n")
     ran = project.cli("init", "d.csv", ANTHROPIC_API_KEY=None, OPENAI_API_KEY=None)
     assert "Provider: anthropic" in ran.said
     assert "Set ANTHROPIC_API_KEY" in ran.said
@@ -216,3 +217,46 @@ def test_a_dataset_on_another_windows_drive(project, monkeypatch):
     monkeypatch.setattr(os.path, "relpath", relpath)
     write_config(path, project.folder / "evalrun.yaml", Choices(Roles([], [], None), "openai", None, {}, []))
     assert yaml.safe_load(project.read("evalrun.yaml"))["dataset"]["path"] == path.as_posix()
+
+
+@pytest.mark.parametrize(
+    ("content", "phrase"),
+    [
+        ("text,is_spam,is_mobile\none,1,1\ntwo,0,1\nthree,0,0\n", "Add --label"),
+        ("text,bad,good\none,1,0\ntwo,0,1\nthree,,\n", "d.csv:4: has no label"),
+        ('text,labels\none,"[0, 1, 0]"\ntwo,"[1, 0, 0]"\n', "but not their names"),
+        ("text,gold\none,{'a': array([1])}\ntwo,{'a': array([2])}\n", "not valid JSON"),
+        ("text,label,status\none,a,done\ntwo,b,done\nthree,b,rejected\n", "--where"),
+        ("text,label,rejected\none,a,\ntwo,b,\nthree,b,x\n", "--where"),
+        ("iphone12,phones\na red kettle,home\na large sofa,home\nthe new novel,books\n", "--columns"),
+        ("Where is it,question\na red kettle,home\na large sofa,home\nthe new novel,books\n", "--columns"),
+    ],
+)
+def test_a_second_reading_stops_it(project, content, phrase):
+    assert refused(project, "d.csv", content, phrase)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "first"),
+    [
+        ("text,sentiment,is_retweet\none,1,1\ntwo,0,1\nthree,0,0\n", [], ["one", "1"]),
+        ("text,labels\none,[1 2]\ntwo,[0]\n", [], ["one", ["1", "2"]]),
+        ("text,a,b\none,0.9,0.8\ntwo,0.1,0.2\n", ["--label", "a", "--label", "b"], ["one", ["a", "b"]]),
+        (
+            "text,gold\none,\"{'tax': 0.2, 'off': 0.1}\"\ntwo,\"{'tax': 0.1, 'off': 0}\"\n",
+            [],
+            ["one", 0.2, 0.1],
+        ),
+        ("name,label,about\nx,a,it is the first\ny,b,it is not\nz,a,it is the first\n", [], ["x", "a"]),
+    ],
+)
+def test_what_only_looks_like_another_shape(project, content, flags, first):
+    assert proposed(project, "d.csv", content, *flags)[0][0] == first
+
+
+def test_the_answers_to_two_questions_are_not_mixed(project):
+    def task(text, label):
+        result = {"from_name": "mood" if label == "good" else "urgency", "value": {"choices": [label]}}
+        return {"data": {"text": text}, "annotations": [{"result": [result]}]}
+
+    assert refused(project, "d.json", each(task), "mixes the answers to mood, urgency")

@@ -102,11 +102,33 @@ def test_a_path_that_leads_nowhere(project):
 
 
 def test_an_input_must_not_hold_the_answer(project):
-    with pytest.raises(UsageError, match=r"the input 'row' holds the expected answer, 'row.label'"):
+    with pytest.raises(UsageError, match=r"the input 'row' overlaps the expected answer, 'row.label'"):
         load(project, "d.jsonl", [{"row": {"text": "x", "label": "a"}}], input="row", expected="row.label")
     assert table(load(project, "d.csv", "row,row.label\nx,a\n", input="row", expected="row.label")) == [
         ["x", "a"]
     ]
+
+
+def test_an_input_must_not_be_part_of_the_answer(project):
+    with pytest.raises(UsageError, match=r"the input 'cats.a' overlaps the expected answer, 'cats'"):
+        load(
+            project,
+            "d.jsonl",
+            [{"text": "x", "cats": {"a": 1, "b": 0}}],
+            input=["text", "cats.a"],
+            expected="cats",
+        )
+
+
+def test_an_error_does_not_list_rows_that_are_keyed_by_their_text(project):
+    keyed = {"SEALED": {"label": "a", "split": "holdout"}, "open": {"label": "b", "split": "dev"}}
+    ran = project.setup(keyed, "openai", file="d.json", dataset={"split_column": "split"}).cli("check")
+    assert ran.refused("no column 'text'")
+    assert "SEALED" not in ran.said
+
+
+def test_a_title_of_several_lines_is_no_row(project):
+    assert table(load(project, "d.csv", "Made by,QA\nChecked by,QA\ntext,label\nx\0y,a\n")) == [["x\0y", "a"]]
 
 
 def test_part_of_a_holdouts_input_does_not_leak_as_an_id_or_a_slice(project):
@@ -193,6 +215,8 @@ def test_recorded_answers_may_be_scores_too(project):
         ("['a', \"b\"]", ["a", "b"]),
         ("['a' 'b'\n 'C#']", ["a", "b", "C#"]),
         ("[]", []),
+        ("('a', 'b')", ["a", "b"]),
+        ("{'b', 'a'}", ["a", "b"]),
         ("a#b", ["a", "b"]),
         ("C#", ["C#"]),
         ("C#,a", ["C#", "a"]),
@@ -233,7 +257,10 @@ def test_hugging_faces_names_for_integer_labels(project):
 def test_rows_above_the_header_are_not_lost(project, labels):
     """With z, the rows above have a label that `init` would not find below."""
     lines = [f"{at},text {at},{labels[at > 39]},a\n" for at in range(60)]
-    project.setup("".join([*lines[:40], "id,text,label,prediction\n", *lines[40:], "60,last,a,a\n"]))
+    project.setup(
+        "".join([*lines[:40], "id,text,label,prediction\n", *lines[40:], "60,last,a,a\n"]),
+        classifier={"labels": list("abz")},
+    )
     assert project.run().refused("data.csv:1, 2, 3 and 37 more", "above the header")
     assert project.cli("init", "data.csv", "-o", "new.yaml").refused("above the header")
 

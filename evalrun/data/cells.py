@@ -15,6 +15,8 @@ from evalrun.core.yamltext import Plain, is_null, typed
 _PYTHON_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[.,])\d{3}")  # such as 1,250 or 1.250
 _PYTHON_STRING = re.compile(r"""(?P<string>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(?P<next>\s++(?=['"]))?""")
+_SPACED_NUMBERS = re.compile(r"\[[-+\d.eE\s]*\]")
+_STRUCTURE = re.compile(r"""\s*([\[{]|\(['")])""")  # the start of a list, an object, or a tuple of texts
 BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -94,13 +96,17 @@ def unwrapped(value: Any) -> Any:
     return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
+def spells_a_structure(value: Any) -> bool:
+    return isinstance(value, str) and _STRUCTURE.match(value) is not None
+
+
 def parse_structure(text: str) -> Any:
     """A list or an object, in JSON or as pandas writes one into a cell."""
     try:
         try:
             return jsontext.loads(text)
         except json.JSONDecodeError:
-            return jsontext.loads(jsontext.dumps(_python_literal(text)))
+            return jsontext.loads(json.dumps(_python_literal(text), default=sorted))  # a set is a list
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         raise BadCell("{} is not valid JSON. Write a list or an object with double quotes.", text) from None
 
@@ -108,5 +114,7 @@ def parse_structure(text: str) -> Any:
 def _python_literal(text: str) -> Any:
     # NumPy puts no comma between items, and Python would join ['a' 'b'] into one text.
     separated = _PYTHON_STRING.sub(lambda found: found["string"] + ("," if found["next"] else ""), text)
+    if _SPACED_NUMBERS.fullmatch(text.strip()):
+        separated = "[" + ",".join(text.strip()[1:-1].split()) + "]"
     with warnings.catch_warnings(action="ignore"):  # of a backslash that escapes nothing
         return ast.literal_eval(separated.strip())

@@ -12,7 +12,7 @@ def named(rows: Iterable[Any], features: Any) -> Iterator[Any]:
     if isinstance(features, dict):
         labelled = {column: feature for column, feature in features.items() if "ClassLabel" in repr(feature)}
     for row in rows:
-        yield _in_object(row, labelled) if labelled else row
+        yield _in_object(row, labelled) if labelled and isinstance(row, dict) else row
 
 
 def _in_object(row: Json, features: Json) -> Json:

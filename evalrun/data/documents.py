@@ -136,18 +136,21 @@ def _follow(document: Any, records: str, name: str) -> Any:
 
 def _guess_rows(document: dict[str, Any], name: str, wanted: Wanted) -> tuple[Any, list[str]]:
     """What holds the rows in a document that is a mapping, or None, and notes on where that was."""
+    is_one_row = wanted.columns and all(value_at(document, one) is not ABSENT for one in wanted.columns)
+    if is_one_row and not _are_columns(list(document.values())):
+        return [document], []
     if _as_list(document, wanted) is not None:
         return document, []
-    if wanted.columns and all(value_at(document, column) is not ABSENT for column in wanted.columns):
-        return [document], []
     candidates = [key for key, value in document.items() if _looks_like_rows(value)]
     # A list of arrays may be anything, so it is a candidate only where no list of mappings is.
     candidates = [key for key in candidates if isinstance(document[key][0], dict)] or candidates
     if len(candidates) == 1:
         key = candidates[0]
         return document[key], [f"The rows of {name} are under '{key}'."]
-    if candidates or any(isinstance(value, dict) for value in document.values()):
-        keys = listing(candidates or document)
+    # The keys of rows may be their text, so only those that could lead to rows are named.
+    deeper = [key for key, value in document.items() if _holds_rows(value)]
+    if candidates or deeper:
+        keys = listing(candidates or deeper)
         fix = f"set dataset.records (for init, --records) to the key that holds the rows: {keys}."
         if candidates and isinstance(document[candidates[0]][0], list) and not wanted.names:
             fix += f" The rows are arrays, so also name their cells with {NAME_THE_CELLS}."
@@ -157,6 +160,11 @@ def _guess_rows(document: dict[str, Any], name: str, wanted: Wanted) -> tuple[An
 
 def _looks_like_rows(value: Any) -> bool:
     return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict | list)
+
+
+def _holds_rows(value: Any) -> bool:
+    inner = value.values() if isinstance(value, dict) else ()
+    return any(isinstance(item, dict) or _looks_like_rows(item) for item in inner)
 
 
 def _as_list(mapping: dict[str, Any], wanted: Wanted) -> list[Any] | None:
@@ -187,7 +195,7 @@ def _are_columns(values: list[Any]) -> bool:
 def _are_rows(values: list[dict[str, Any]], wanted: Wanted) -> bool:
     if wanted.columns:
         columns = [column for column in wanted.columns if not find(column, ["id"])]
-        return any(all(value_at(row, column) is not ABSENT for column in columns) for row in values)
+        return any(value_at(row, column) is not ABSENT for row in values for column in columns)
     # Splits such as `train` and `test` have the same keys too, but those hold rows.
     shared = set(values[0]).intersection(*values)
     holds_rows = all(_looks_like_rows(value) for value in values[0].values())

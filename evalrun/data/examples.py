@@ -20,7 +20,7 @@ from evalrun.data.conforming import conform
 from evalrun.data.label_cells import label_list
 from evalrun.data.paths import is_beneath, overlaps
 from evalrun.data.selection import held_out, input_key
-from evalrun.data.table import MAX_CELL, DataFile, Row
+from evalrun.data.table import ABOVE_THE_HEADER, MAX_CELL, DataFile, Row
 from evalrun.data.where import Where
 from evalrun.records import Example, Json
 from evalrun.records.keys import SLICES
@@ -96,18 +96,14 @@ def _check_labels(dataset: Dataset, label_field: str | None, problems: Problems)
 def _check_above_the_header(
     file: DataFile, expected: AnswerCells, columns: list[str], problems: Problems
 ) -> None:
-    """A line there is a row, and no title, if it holds an answer, or the same in that place as another."""
-    cells_seen = Counter(tuple(row[column].strip() for column in columns) for _, row in file.above)
-    numbers = []
-    for number, row in file.above:
-        answer = tuple(row[column].strip() for column in columns)
-        if any(answer) and (cells_seen[answer] > 1 or _is_readable(expected, row)):
-            numbers.append(number)
+    """A line there is a row, and no title, if it holds an answer."""
+    numbers = [
+        number
+        for number, row in file.above
+        if any(row[column].strip() for column in columns) and _is_readable(expected, row)
+    ]
     if numbers:
-        problems.append(
-            f"{file.place}{listing(numbers, 3)}: these look like rows, but are above the header, as after a "
-            "sort. Move the header to the top, or delete them."
-        )
+        problems.append(f"{file.place}{listing(numbers, 3)}: {ABOVE_THE_HEADER}")
 
 
 def _is_readable(expected: AnswerCells, row: Json) -> bool:
@@ -122,9 +118,11 @@ def _check_nesting(file: DataFile, settings: DatasetSettings, problems: Problems
     """Only the rows can show this, since `a.b` may be a column of its own beside `a`."""
     for answer in (*columns_of(settings.expected), *columns_of(settings.also_accept)):
         for column in settings.input:
-            if answer in file.nested and is_beneath(answer, column):
+            holds_it = answer in file.nested and is_beneath(answer, column)
+            is_part_of_it = column in file.nested and is_beneath(column, answer)
+            if holds_it or is_part_of_it:
                 problems.append(
-                    f"{file.name}: the input '{column}' holds the expected answer, '{answer}', which the "
+                    f"{file.name}: the input '{column}' overlaps the expected answer, '{answer}', which the "
                     "classifier must not see. In dataset.input, name only the parts that it may."
                 )
 

@@ -28,7 +28,7 @@ class _Foreign:
 
 
 def read_frame(data: Any, wanted: Wanted, problems: Problems) -> DataFile:
-    rows = (_plain(row, MAX_DEPTH) for row in _rows_of(data))
+    rows = (_plain(row, MAX_DEPTH) for row in _rows_of(data, wanted))
     if hasattr(getattr(data, "features", None), "to_dict") and not hasattr(data, "iloc"):
         rows = (row for row in class_names.named(rows, data.features.to_dict()))
     file = read_records(enumerate(rows, 1), NAME, f"{NAME}, row ", wanted, problems)
@@ -36,10 +36,12 @@ def read_frame(data: Any, wanted: Wanted, problems: Problems) -> DataFile:
     return file
 
 
-def _rows_of(data: Any) -> Iterable[Any]:
+def _rows_of(data: Any, wanted: Wanted) -> Iterable[Any]:
     rows: Iterable[Any] = data
     if hasattr(data, "iloc") and hasattr(data, "columns"):
-        rows = _pandas_rows(data)
+        rows = _pandas_rows(data, wanted)
+    elif hasattr(data, "features") and hasattr(data, "to_list"):  # whatever format it is set to give
+        rows = data.to_list()
     elif hasattr(data, "to_dicts"):
         rows = data.to_dicts()
     elif hasattr(data, "to_pylist"):
@@ -55,7 +57,9 @@ def _rows_of(data: Any) -> Iterable[Any]:
     return rows
 
 
-def _pandas_rows(frame: Any) -> Iterable[Any]:
+def _pandas_rows(frame: Any, wanted: Wanted) -> Iterable[Any]:
+    if wanted.names and list(frame.columns) == list(range(len(frame.columns))):  # they have no names
+        return list(frame.itertuples(index=False, name=None))
     if not frame.columns.is_unique:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise UsageError(f"{NAME}: two columns are named '{twice}'. Rename one.")

@@ -7,7 +7,16 @@ from evalrun.config.output import match
 from evalrun.core.errors import listing, nearest
 from evalrun.core.jsontext import as_text
 from evalrun.core.yamltext import typed
-from evalrun.data.cells import BOOLEANS, BadCell, is_blank, number, parse_structure, spelt, unwrapped
+from evalrun.data.cells import (
+    BOOLEANS,
+    BadCell,
+    is_blank,
+    number,
+    parse_structure,
+    spells_a_structure,
+    spelt,
+    unwrapped,
+)
 
 # In the order in which they are tried. A comma or a hash sign is the likeliest to be part of a label.
 SEPARATORS = (re.compile(r"[;|\n]"), re.compile(","), re.compile("#"))
@@ -26,7 +35,7 @@ def _option(value: Any, options: list[Any]) -> Any:
 
 def _structure_in(value: Any, options: list[Any]) -> Any:
     """The list or object that a text spells, unless it is one whole label."""
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")) and _option(value, options) is None:
+    if spells_a_structure(value) and _option(value, options) is None:
         return parse_structure(value)
     return value
 
@@ -57,8 +66,14 @@ def label_list(value: Any, options: list[Any]) -> list[Any]:
     elif isinstance(value, str) and _option(value, options) is None:
         value = _split(value, options)
     items = value if isinstance(value, list) else [value]
+    if is_a_vector(items) and len(items) == len(options) > 2:
+        raise BadCell("{} has a 0 or 1 for each label, but not their names. Give each label a column.", items)
     labels = [label(item, options) for item in items if item is not None and str(item).strip()]
     return list(dict.fromkeys(labels))
+
+
+def is_a_vector(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > 1 and all(item in (0, 1) for item in value)
 
 
 def _split(text: str, options: list[Any]) -> list[str]:

@@ -49,6 +49,9 @@ def main() -> None:
     binary = [name for name, kind in zip(schema.names, schema.types, strict=True) if _holds_bytes(kind)]
     print(json.dumps({"binary": binary, "huggingface": schema.metadata_str.get("huggingface")}), flush=True)
     kept = [index for index, name in enumerate(schema.names) if name not in binary]
+    if not binary:  # much quicker than a batch at a time
+        write_ndjson(batches, sys.stdout.buffer, explicit_nulls=True)
+        return
     for batch in batches:
         write_ndjson(batch.select(kept), sys.stdout.buffer, explicit_nulls=True)
 

@@ -16,6 +16,11 @@ Row = tuple[int, dict[str, Any]]
 
 NAME_THE_CELLS = "dataset.columns (for init, --columns), such as [text, label]"
 
+ABOVE_THE_HEADER = (
+    "these look like rows, but are above the header, as after a sort. "
+    "Move the header to the top, or delete them."
+)
+
 
 class Wanted(NamedTuple):
     """What a reader is to look for."""

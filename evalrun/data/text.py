@@ -23,7 +23,7 @@ def dataset_text(
         raise _undecodable(error, name, encoding, may_quote=may_quote, setting=setting) from None
     except UnicodeError as error:
         raise UsageError(f"{name}: not {encoding} text ({error}). Save the file as UTF-8.") from None
-    if "\0" in text[:_TOP]:
+    if text.count("\0", 0, _TOP) > 1:  # one alone may be a stray in a cell
         raise _binary(name, setting)
     return text
 
@@ -31,7 +31,7 @@ def dataset_text(
 def _binary(name: str, setting: str | None) -> UsageError:
     wide = f" If it is UTF-16 with no byte-order mark, set {setting}: utf-16-le." if setting else ""
     return UsageError(
-        f"{name}: is a binary file, not {_FORMATS}. Export the rows in one of those, as UTF-8.{wide}"
+        f"{name}: is a binary file or UTF-32, not {_FORMATS}. Export one of those, as UTF-8.{wide}"
     )
 
 

@@ -36,8 +36,9 @@ class _Field(NamedTuple):
 def propose_answer(file: str, columns: list[Column]) -> Answer:
     for column in columns:
         _check_cells(file, column)
+        _check_structures(file, column, list(map(_parsed, column.values)))
     paths = [column.path for column in columns]
-    if len(columns) > 1 and all(column.is_binary for column in columns):
+    if len(columns) > 1 and all(map(_holds_a_score, columns)):
         names = _names(columns)
         marks = [
             dict(zip(names, row, strict=True)) for row in zip(*(one.texts for one in columns), strict=True)
@@ -57,6 +58,10 @@ def propose_answer(file: str, columns: list[Column]) -> Answer:
     return answer
 
 
+def _holds_a_score(column: Column) -> bool:
+    return column.is_binary or all(re.fullmatch(r"0|1|0?\.\d+|1\.0+", text) for text in column.distinct)
+
+
 def _names(columns: list[Column]) -> list[str]:
     short = [short_name(column.path) for column in columns]
     return short if len(set(short)) == len(short) else [column.path for column in columns]
@@ -70,6 +75,22 @@ def _check_cells(file: str, column: Column) -> None:
     if assertion:
         raise UsageError(
             f"{file}: in '{column.path}', {listing([assertion])} is {label_cells.ABOUT_ASSERTIONS}"
+        )
+
+
+def _check_structures(file: str, column: Column, values: list[Any]) -> None:
+    given = [value for value in values if value is not None]
+    if given and all(label_cells.is_a_vector(value) and len(value) == len(given[0]) for value in given):
+        raise UsageError(
+            f"{file}: '{column.path}' has a 0 or 1 for each label, but not their names. "
+            "Give each label a column."
+        )
+    # Among plain labels, `[none]` is one more. Among lists, it is a cell that could not be read.
+    unread = [value for value in given if cells.spells_a_structure(value)]
+    among_lists = any(isinstance(value, list | dict) for value in given)
+    if any(among_lists or "'" in text for text in unread):
+        raise UsageError(
+            f"{file}: in '{column.path}', {listing(unread[:1])} is not valid JSON. Export JSON Lines."
         )
 
 
@@ -132,7 +153,7 @@ def _field(column: Column) -> _Field:
     name = short_name(column.path)
     values = list(map(_parsed, column.values))
     given = [value for value in values if value is not None]
-    if given and all(map(_is_scores, given)):
+    if given and all(_is_scores(value, column) for value in given):
         return _from_scores(name, [value or {} for value in values])
     items = [item for value in given if isinstance(value, list) for item in value]
     if any(isinstance(value, dict) for value in given) or any(
@@ -146,26 +167,45 @@ def _field(column: Column) -> _Field:
 def _parsed(cell: Any) -> Any:
     if cells.is_blank(cell):
         return None
-    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+    if cells.spells_a_structure(cell):
         with contextlib.suppress(cells.BadCell):  # then it is a label such as [none]
             return cells.parse_structure(cell)
     return typed(cell) if isinstance(cell, dict) else cell
 
 
-def _is_scores(value: Any) -> bool:
+def _is_scores(value: Any, column: Column) -> bool:
+    """Other numbers from 0 to 1 may be rates to extract, unless they add up or the column's name says so."""
     if not isinstance(value, dict) or not value:
         return False
-    return all(isinstance(score, bool) or (is_number(score) and 0 <= score <= 1) for score in value.values())
+    scores = list(value.values())
+    if not all(isinstance(score, bool) or (is_number(score) and 0 <= score <= 1) for score in scores):
+        return False
+    adds_up = len(scores) > 1 and _adds_up(scores)
+    return set(scores) <= {0, 1} or adds_up or column.is_named("cats|categories|labels|scores")
+
+
+def _adds_up(scores: list[float]) -> bool:
+    """As probabilities do that were rounded to two places."""
+    return abs(sum(scores) - 1) < 0.02
 
 
 def _from_scores(name: str, rows: list[Json]) -> _Field:
-    """One label to a row if every row has a clear winner, and otherwise any number."""
-    scores = [{label: label_cells.score(cell) for label, cell in row.items()} for row in rows]
+    """One label to a row if every row has a clear winner, and otherwise any number.
+
+    A row that is wholly blank has no say. With one label to a row, reading it then names its line.
+    """
+    marked = [row for row in rows if not all(map(cells.is_blank, row.values()))]
+    scores = [{label: label_cells.score(cell) for label, cell in row.items()} for row in marked]
     applying = [[label for label, score in row.items() if score > label_cells.APPLIES] for row in scores]
-    if all(len(labels) <= 1 and any(row.values()) for labels, row in zip(applying, scores, strict=True)):
+    several = not all(
+        len(labels) == 1 or (not labels and _adds_up(list(row.values())))
+        for labels, row in zip(applying, scores, strict=True)
+    )
+    if not several:
         applying = [[max(row, key=row.__getitem__)] for row in scores]
     every_label = list(dict.fromkeys(label for row in rows for label in row))
-    return _from_labels(name, applying, every_label, several=not all(applying))
+    field = _from_labels(name, applying + [[]] * (len(rows) - len(marked)), every_label, several=several)
+    return field._replace(words=f"{field.words}, read from marks or scores")
 
 
 def _labels_in(value: Any, separator: re.Pattern[str] | None) -> list[str]:
@@ -177,7 +217,7 @@ def _labels_in(value: Any, separator: re.Pattern[str] | None) -> list[str]:
 
 
 def _separator(texts: list[str]) -> re.Pattern[str] | None:
-    """The mark between several labels in a cell, if half of the parts that it makes are also found alone."""
+    """The mark between several labels in a cell, if enough of its parts are also found elsewhere."""
     whole = set(map(fold, set(texts)))
     for separator in label_cells.SEPARATORS:
         splits = [[fold(part) for part in separator.split(text)] for text in whole if separator.search(text)]
@@ -188,8 +228,9 @@ def _separator(texts: list[str]) -> re.Pattern[str] | None:
         laters = {part for split in splits for part in split[1:]}
         # In `FOOD#PRICE` each part keeps its place. In a list, one that is first here is second there.
         free = (parts & whole) | (firsts & laters)
-        is_prose = separator.pattern == ","  # as in `Yes, definitely`, which needs more evidence
-        if 2 * len(free) >= len(parts) + is_prose:
+        # A comma is also in prose, as in `Yes, definitely`, and so needs more evidence.
+        enough = 2 * len(free) > len(parts) if separator.pattern == "," else 3 * len(free) >= len(parts)
+        if enough:
             return separator
     return None
 

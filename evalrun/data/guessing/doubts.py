@@ -1,17 +1,19 @@
 """Signs that a file's rows are not what they seem: a header that is a row, or rows that were rejected."""
 
 import re
+from collections import Counter
 
 from evalrun.config.output import fold
 from evalrun.core.errors import UsageError, listing
 from evalrun.data.guessing.columns import INPUT_NAMES, LABEL_NAMES, WHOLE_LABEL_NAMES, Column, Columns
+from evalrun.data.table import ABOVE_THE_HEADER, Row
 
 _PRODIGY_ANSWERS = {"accept", "reject", "ignore"}
-_ACCEPTS = re.compile(r"accept(ed)?|approved?|confirmed|verified")
-_REJECTS = re.compile(r"reject(ed)?|ignored?|skip(ped)?|discard(ed)?|cancell?ed|pending")
+_REJECTS = re.compile(r"reject(ed)?|ignored?|skip(ped)?|discard(ed)?")
+_MOST_VERDICTS = 6  # kinds of value
 _VERDICT_NAMES = r"accept|approv|confirm|verified|valid|reject|ignore|skip|discard|cancel"
 _YES_AND_NO = ({"true", "false"}, {"yes", "no"}, {"1", "0"}, {"y", "n"})
-_CODE_NAME = re.compile(r"[^\W\d]\w*[\d_]\w*")  # such as v1 or customer_note
+_CODE_NAME = re.compile(r"[a-z]{1,3}\d+|[^\W\d]\w*_\w+")  # such as v1 or customer_note
 _LONGEST_HEADING = 3  # words
 _ENOUGH_ROWS = 20  # for it to be no accident that the first line is the shortest
 
@@ -40,8 +42,10 @@ def _heads_its_own_value(column: Column) -> bool:
 
 def _is_a_heading(column: Column) -> bool:
     heading = fold(column.path)
-    if re.fullmatch(f"id|{WHOLE_LABEL_NAMES}|{INPUT_NAMES}", heading):
+    if re.fullmatch(f"id|{WHOLE_LABEL_NAMES}", heading):
         return True
+    if re.fullmatch(INPUT_NAMES, heading):  # `question` may as well be the first row's label
+        return column.words >= 2
     if _is_unlike_its_texts(heading, column):
         return True
     if column.distinct and all(map(_is_a_number, column.distinct)):
@@ -64,6 +68,27 @@ def _is_a_number(text: str) -> bool:
     return re.fullmatch(r"[-+]?\d[\d.,]*", text) is not None
 
 
+def check_above(file: Columns, labels: list[Column], above: list[Row]) -> None:
+    """A run refuses a line above the header that holds a label. After a sort, one may be found only there."""
+    answers = {number: tuple(row.get(column.path, "") for column in labels) for number, row in above}
+    times = Counter(answers.values())
+    numbers = [number for number, answer in answers.items() if any(answer) and times[answer] > 1]
+    if numbers:
+        raise UsageError(f"{file.name}:{listing(numbers, 3)}: {ABOVE_THE_HEADER}")
+
+
+def check_questions(file: Columns, labels: list[Column]) -> None:
+    """Label Studio lists a row's answers in the order given, so one place may hold several questions'."""
+    for label in labels:
+        beside = label.path.partition(".value.")[0] + ".from_name"
+        for column in file.all:
+            if column.path == beside and len(column.distinct) > 1:
+                raise UsageError(
+                    f"{file.name}: '{label.path}' mixes the answers to {listing(sorted(column.distinct))}. "
+                    "Export it as JSON-MIN or CSV, which has a column for each."
+                )
+
+
 def is_a_verdict(column: Column) -> bool:
     """Whether it may say that a row's label was accepted or rejected."""
     if column.is_nested or column.is_a_models or column.hints_at(LABEL_NAMES):
@@ -71,9 +96,9 @@ def is_a_verdict(column: Column) -> bool:
     values = column.distinct
     if values and values <= _PRODIGY_ANSWERS:
         return True
-    in_words = any(map(_ACCEPTS.fullmatch, values)) and any(map(_REJECTS.fullmatch, values))
-    is_few = len(values) <= 6
-    return (in_words and is_few) or (column.hints_at(_VERDICT_NAMES) and values in _YES_AND_NO)
+    in_words = any(map(_REJECTS.fullmatch, values)) and len(values) <= _MOST_VERDICTS
+    is_yes_or_no = values in _YES_AND_NO or (column.is_binary and "" in column.texts)
+    return in_words or (column.hints_at(_VERDICT_NAMES) and is_yes_or_no)
 
 
 def accepted_only(file: Columns, others: list[Column]) -> dict[str, list[str | None]]:

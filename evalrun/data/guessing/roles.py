@@ -11,9 +11,10 @@ from evalrun.data.guessing import doubts
 from evalrun.data.guessing.answers import Answer, propose_answer
 from evalrun.data.guessing.columns import INPUT_NAMES, LABEL_NAMES, WHOLE_LABEL_NAMES, Column, Columns
 from evalrun.data.guessing.schemas import MAX_LABELS
+from evalrun.data.label_cells import score
 from evalrun.data.paths import is_beneath, overlaps
 from evalrun.data.sources import fetch, open_rows
-from evalrun.data.table import Wanted
+from evalrun.data.table import Row, Wanted
 from evalrun.data.where import Where
 
 ROWS_TO_A_CATEGORY = 20  # a column whose values repeat this often is no text, however long they are
@@ -40,7 +41,7 @@ class Guess(NamedTuple):
 
 def guess_columns(settings: DatasetSettings, flagged: Roles) -> Guess:
     """Stops and names the flag to add wherever the file allows more than one reading."""
-    file = _read(settings, flagged)
+    file, above = _read(settings, flagged)
     label_paths = [column.path for column in _labels(file, flagged)]
     where = {file.named(path, "--where").path: values for path, values in settings.where.items()}
     taken = [*label_paths, *flagged.inputs, *where]
@@ -49,6 +50,8 @@ def guess_columns(settings: DatasetSettings, flagged: Roles) -> Guess:
         file = _kept(file, where)
 
     labels = [file.named(path, "--label") for path in label_paths]
+    doubts.check_above(file, labels, above)
+    doubts.check_questions(file, labels)
     answer = propose_answer(file.name, labels)
     id_column = file.named(flagged.id, "--id") if flagged.id else _unique_id(file, taken)
     ids = [id_column.path] if id_column else []
@@ -60,7 +63,8 @@ def guess_columns(settings: DatasetSettings, flagged: Roles) -> Guess:
     return Guess(inputs, answer, id_column.path if id_column else None, where, left_out)
 
 
-def _read(settings: DatasetSettings, flagged: Roles) -> Columns:
+def _read(settings: DatasetSettings, flagged: Roles) -> tuple[Columns, list[Row]]:
+    """The rows, and the lines above their header."""
     named = [*flagged.inputs, *flagged.labels, *filter(None, [flagged.id]), *settings.where]
     problems = Problems()
     opened = open_rows(
@@ -74,7 +78,7 @@ def _read(settings: DatasetSettings, flagged: Roles) -> Columns:
     # A flag that names a heading says that there is a header.
     if opened.textual and not settings.columns and not named:
         doubts.check_header(file)
-    return file
+    return file, opened.above
 
 
 def _besides(columns: list[Column], taken: list[str]) -> list[Column]:
@@ -126,17 +130,30 @@ def _labels(file: Columns, flagged: Roles) -> list[Column]:
     whole = [column for column in possible if column.is_nested and _is_named_like_gold(column)]
     possible = [one for one in possible if not any(is_beneath(one.path, other.path) for other in whole)]
 
-    one_hot = [
+    ticks = [
         column for column in free if column.is_own and column.is_binary and not doubts.is_a_verdict(column)
     ]
-    stands_alone = any(column.is_named("label|target|class|gold|expected|truth") for column in one_hot)
-    if len(one_hot) > 1 and not stands_alone and all(column in one_hot for column in possible):
-        return one_hot
+    if _is_one_for_each_label(ticks) and all(column in ticks for column in possible):
+        return ticks
     likely = _narrowed(possible, "label", WHOLE_LABEL_NAMES, LABEL_NAMES)
     if len(likely) != 1:
         options = listing(column.path for column in likely or file.all)
-        raise UsageError(f"{file.name}: cannot tell which column holds the label: {options}. Add --label.")
+        raise UsageError(
+            f"{file.name}: cannot tell which column holds the label: {options}. Add --label, once for each. "
+            "If the first line is a row and no header, add --columns instead."
+        )
     return likely
+
+
+def _is_one_for_each_label(ticks: list[Column]) -> bool:
+    """Two columns of 0 and 1 may be a label and some flag, unless each row has exactly one of them."""
+    if len(ticks) < 2:
+        return False
+    rows = zip(*(column.texts for column in ticks), strict=True)
+    if all(sum(map(score, row)) == 1 for row in rows if any(row)):
+        return True
+    varied = all(len(set(column.texts)) > 1 for column in ticks)
+    return len(ticks) > 2 and varied and not any(map(_is_named_like_gold, ticks))
 
 
 def _is_named_like_gold(column: Column) -> bool:
@@ -156,7 +173,9 @@ def _could_hold_labels(column: Column) -> bool:
 
 def _likely_input(file: Columns, free: list[Column], labels: list[Column]) -> Column:
     """A column named `text`, or else one of those with at least half as much text as the longest."""
-    candidates = [column for column in free if not column.is_nested]
+    candidates = [one for one in free if not one.is_nested and not _follows_the_label(one, labels)]
+    # An item of a list, such as one of the options shown to an annotator, is only a last resort.
+    candidates = [one for one in candidates if not re.search(r"\.\d+\.", one.path)] or candidates
     lengths = {column: sum(map(len, column.texts)) for column in candidates}
     longest = max(lengths.values(), default=0)
     possible = [column for column in candidates if column.name == "text" or 2 * lengths[column] >= longest]
@@ -165,7 +184,7 @@ def _likely_input(file: Columns, free: list[Column], labels: list[Column]) -> Co
         options = listing(column.path for column in likely or file.all)
         raise UsageError(f"{file.name}: cannot tell which column is the input: {options}. Add --input.")
     # Left out, a second text may make the task impossible. Taken, it may give the answer away.
-    texts = [column for column in candidates if column is likely[0] or _is_a_text(column, labels)]
+    texts = [column for column in candidates if column is likely[0] or _is_a_text(column)]
     if len(texts) > 1:
         raise UsageError(
             f"{file.name}: several columns hold text: {listing(column.path for column in texts)}. "
@@ -174,14 +193,18 @@ def _likely_input(file: Columns, free: list[Column], labels: list[Column]) -> Co
     return likely[0]
 
 
-def _is_a_text(column: Column, labels: list[Column]) -> bool:
-    if column.is_a_models or (column.words < PROSE and not column.is_named(f"{INPUT_NAMES}|{_SECOND_TEXTS}")):
+def _follows_the_label(column: Column, labels: list[Column]) -> bool:
+    """Such a column only spells the label out, and so gives it away."""
+    if column.is_named(INPUT_NAMES):
         return False
-    # One that follows from the label only spells it out.
     answers = list(zip(*(label.texts for label in labels), strict=True))
-    follows_the_label = len(set(zip(answers, column.texts, strict=True))) == len(set(answers)) < len(answers)
-    is_a_category = len(column.distinct) <= max(1, len(answers) // ROWS_TO_A_CATEGORY)
-    return column.words > 0 and not is_a_category and not follows_the_label
+    return len(set(zip(answers, column.texts, strict=True))) == len(set(answers)) < len(answers)
+
+
+def _is_a_text(column: Column) -> bool:
+    is_named_like_one = column.words > 0 and column.is_named(f"{INPUT_NAMES}|{_SECOND_TEXTS}")
+    is_a_category = len(column.distinct) <= max(1, len(column.values) // ROWS_TO_A_CATEGORY)
+    return (column.words >= PROSE or is_named_like_one) and not is_a_category and not column.is_a_models
 
 
 def _narrowed(candidates: list[Column], usual: str, names: str, hints: str) -> list[Column]:
