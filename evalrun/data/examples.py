@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 from evalrun.config.kinds import AnswerColumns
 from evalrun.config.load import Config, columns_of
 from evalrun.config.settings import DatasetSettings
-from evalrun.core.errors import Problems, UsageError, count, listing
+from evalrun.core.errors import Problems, UsageError, count
 from evalrun.core.jsontext import as_text, digest
 from evalrun.core.schemas import Shape
 from evalrun.data import cells, clusters
 from evalrun.data.answer_cells import AnswerCells
 from evalrun.data.cells import BadCell, is_blank
 from evalrun.data.conforming import conform
+from evalrun.data.file_checks import check_above_the_header, check_nesting
 from evalrun.data.label_cells import label_list
-from evalrun.data.paths import is_beneath, overlaps
+from evalrun.data.paths import overlaps
 from evalrun.data.selection import held_out, input_key
-from evalrun.data.table import ABOVE_THE_HEADER, MAX_CELL, DataFile, Row
+from evalrun.data.table import MAX_CELL, DataFile, Row
 from evalrun.data.where import Where
 from evalrun.records import Example, Json
 from evalrun.records.keys import SLICES
@@ -55,8 +56,8 @@ def read_examples(
     reader = _Reader(file, config, settings, answer_columns)
     dataset = reader.read(problems)
     _check_labels(dataset, config.output.label_field, problems)
-    _check_above_the_header(file, reader.expected, columns_of(settings.expected), problems)
-    _check_nesting(file, settings, problems)
+    check_above_the_header(file, reader.expected, columns_of(settings.expected), problems)
+    check_nesting(file, settings, problems)
     problems.check()
     dataset.notes.extend(reader.where.notes(dataset.name))
     if not dataset.examples:
@@ -91,40 +92,6 @@ def _check_labels(dataset: Dataset, label_field: str | None, problems: Problems)
     for example in dataset.examples:
         if example.expected.get(label_field) is None:
             problems.append(f"{dataset.where(example)}: has no label. Fill it in, or delete the row.")
-
-
-def _check_above_the_header(
-    file: DataFile, expected: AnswerCells, columns: list[str], problems: Problems
-) -> None:
-    """A line there is a row, and no title, if it holds an answer."""
-    numbers = [
-        number
-        for number, row in file.above
-        if any(row[column].strip() for column in columns) and _is_readable(expected, row)
-    ]
-    if numbers:
-        problems.append(f"{file.place}{listing(numbers, 3)}: {ABOVE_THE_HEADER}")
-
-
-def _is_readable(expected: AnswerCells, row: Json) -> bool:
-    try:
-        expected.read(row)
-    except BadCell:
-        return False
-    return True
-
-
-def _check_nesting(file: DataFile, settings: DatasetSettings, problems: Problems) -> None:
-    """Only the rows can show this, since `a.b` may be a column of its own beside `a`."""
-    for answer in (*columns_of(settings.expected), *columns_of(settings.also_accept)):
-        for column in settings.input:
-            holds_it = answer in file.nested and is_beneath(answer, column)
-            is_part_of_it = column in file.nested and is_beneath(column, answer)
-            if holds_it or is_part_of_it:
-                problems.append(
-                    f"{file.name}: the input '{column}' overlaps the expected answer, '{answer}', which the "
-                    "classifier must not see. In dataset.input, name only the parts that it may."
-                )
 
 
 def _slice_name(column: str, value: str) -> str:
