@@ -72,9 +72,8 @@ def test_concealed_files_still_compare_and_merge(guarded):
     for number in (1, 2):
         guarded.run("--split", "holdout", "--shard", f"{number}/2", to=f"{number}.json")
     assert guarded.json("merge", "1.json", "2.json").data["details"] == whole.data["details"]
-    assert (
-        guarded.run("--split", "holdout", "--against", "whole.json").data["comparison"]["paired"] == 9
-    )  # one got no reply
+    compared = guarded.run("--split", "holdout", "--against", "whole.json").data["comparison"]
+    assert compared["paired"] == 9  # one row got no reply
     assert guarded.cli("rescore", "whole.json").refused(whole.data["id"])
 
 

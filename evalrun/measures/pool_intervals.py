@@ -21,7 +21,7 @@ class Intervals:
         self._repeats = repeats
         items = sum(len(held) * times for held, times in clusters.items())
         squares = sum(len(held) ** 2 * times for held, times in clusters.items())
-        self._cluster_size = squares / items / repeats if items else 1.0
+        self.cluster_size = squares / items / repeats if items else 1.0
 
     def shares(self, parts: Callable[[Any], Iterable[tuple[Name, float, float]]]) -> dict[Name, Measure]:
         """`parts` says what an item adds to each share: its name, the hits, and the tries."""
@@ -62,7 +62,7 @@ class Intervals:
             variance += pull * pull * times
         lowest, width = (-1, 2) if signed else (0, 1)
         share = (value - lowest) / width
-        worth /= self._cluster_size
+        worth /= self.cluster_size
         # One imagined miss is added, which matters only while few have been seen.
         rows = (share * (1 - share) + 1 / worth) / (variance / width**2 + 1 / worth**2)
         low, high = wilson(share, rows)

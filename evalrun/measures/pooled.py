@@ -22,9 +22,8 @@ from evalrun.stats import paired
 
 Pool = Mapping[Any, float]  # the weight of each distinct item
 Values = dict[MeasureKey, float | None]
-Units = Mapping[
-    tuple[Items, Items], float
-]  # the weight of each distinct cluster, as its items before and after
+# The weight of each distinct cluster, as its items before and after.
+Units = Mapping[tuple[Items, Items], float]
 PairedRows = list[tuple[Result, Result]]
 
 UNKNOWN = "unknown"  # an item that leaves its pool's measures undefined

@@ -89,7 +89,7 @@ def average_measures(
     values = average_values(tallies)
     measures = {}
     for key, fraction in ((MACRO_RECALL, _recall), (MACRO_PRECISION, _precision), (MACRO_F1, _f1)):
-        slope, worth = _of_a_plain_average(tallies, marks, fraction)
+        slope, worth = _of_a_plain_average(tallies, marks, fraction, intervals.cluster_size)
         measures[key] = intervals.around(values[key], slope, worth, n)
     weighted = values[WEIGHTED_F1]
     support = classification.total_support(tallies.values())
@@ -107,7 +107,7 @@ def _label_slope(fraction: Fraction, tally: Tally, mark: Tally) -> float:
 
 
 def _of_a_plain_average(
-    tallies: Tallies, marks: Marks, fraction: Fraction
+    tallies: Tallies, marks: Marks, fraction: Fraction, cluster_size: float
 ) -> tuple[Callable[[Any], float], float]:
     """Its slope, and the rows that it is worth: fewer than there are, where some labels are rare."""
     sizes = {
@@ -119,8 +119,9 @@ def _of_a_plain_average(
         total = 0.0
         for label, mark in marks(item):
             if label in sizes:
-                # One row moves a rare label further than a slope shows. This is the jackknife's allowance.
-                leverage = sizes[label] / max(1, sizes[label] - 1)
+                # One cluster moves a rare label further than a slope shows. This is the jackknife's allowance.
+                clusters = sizes[label] / cluster_size
+                leverage = clusters / max(1, clusters - 1)
                 total += max(1, leverage) * _label_slope(fraction, tallies[label], mark)
         return total / len(sizes)
 

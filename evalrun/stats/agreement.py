@@ -61,9 +61,8 @@ class Agreement:
         self.chance = self._chance_of(self._given)
         self._gold_spread = 1 - _squares(self._expected)
         self._answer_spread = 1 - _squares(self._given)
-        self._gold_lead = 1 - self._chance_of(
-            self._expected
-        )  # over chance, of the expected labels themselves
+        # How far the expected labels themselves are above chance.
+        self._gold_lead = 1 - self._chance_of(self._expected)
 
     def _as_shares(self, weights: Weights) -> Weights:
         return {label: weight / self.n for label, weight in weights.items()}

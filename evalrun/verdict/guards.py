@@ -10,7 +10,7 @@ from evalrun.stats.basic import at_least
 GUARDS_ALPHA = 0.025  # one-sided, and shared among them all
 COLLAPSE = 0.5  # of its value: a guard that loses this much cannot pass, even within noise
 COLLAPSE_ROWS = 3  # but only if it loses as many rows, net
-MOSTLY = 0.5
+MOSTLY = 0.5  # a guard above this is mostly right
 NAMED = 3  # guards that fell within noise
 
 
@@ -58,7 +58,8 @@ class Guards:
         within_noise = [name for name in self.dipped if name not in self.fallen][:NAMED]
         if within_noise:
             changes = (f"{name} {self._shifts[name].steps.mean:+.3f}" for name in within_noise)
-            phrases.append(f"fell most, within noise: {', '.join(changes)}")
+            within = "the margin or noise" if self._margin else "noise"
+            phrases.append(f"fell most, within {within}: {', '.join(changes)}")
         labels = [shift for shift in self._shifts.values() if shift.spec.guard == "label"]
         if labels:
             phrases.append(self._detectable(labels))
@@ -70,9 +71,8 @@ class Guards:
         size = sizes[len(sizes) // 2]
         changes = (step * step * rows for shift in labels for step, rows in shift.steps.rows.items())
         flipping = math.fsum(changes) / sum(shift.steps.n for shift in labels)
-        level = paired.tarone_level(
-            [*self._lowest_ps, 0.0], GUARDS_ALPHA
-        )  # that label would be one more test
+        with_that_label = [*self._lowest_ps, 0.0]  # it would be one more test
+        level = paired.tarone_level(with_that_label, GUARDS_ALPHA)
         drop = paired.detectable_in_few(size, flipping, level)
         if drop is None or drop + self._margin > 1:
             return "these rows are too few to detect a drop in one label"
