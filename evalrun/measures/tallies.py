@@ -119,7 +119,7 @@ def _of_a_plain_average(
         total = 0.0
         for label, mark in marks(item):
             if label in sizes:
-                # One cluster moves a rare label further than a slope shows. This is the jackknife's allowance.
+                # One cluster moves a rare label further than a slope shows, as a jackknife would find.
                 clusters = sizes[label] / cluster_size
                 leverage = clusters / max(1, clusters - 1)
                 total += max(1, leverage) * _label_slope(fraction, tallies[label], mark)
