@@ -10,6 +10,7 @@ from evalrun.records import Attempt, Example, Result, Task
 T = TypeVar("T")
 Row = TypeVar("Row")
 Unknown = list[tuple[Example, Attempt]]  # the attempts that got no reply, or no score
+PairedRows = list[tuple[Result, Result]]
 
 
 class Facts(NamedTuple):

@@ -117,7 +117,8 @@ def outcomes(evidence: Evidence) -> dict[str, FieldOutcomes]:
     task = evidence.task
     pool = VALUES.pool(evidence)
     rows = len(evidence.results)
-    empty = dict.fromkeys(_totals(pool), float(rows))
+    totals = _totals(pool)
+    empty = dict.fromkeys(totals, float(rows))
     for counted, weight in pool.items():
         for path, counts in counted:
             if any(counts):
@@ -129,5 +130,5 @@ def outcomes(evidence: Evidence) -> dict[str, FieldOutcomes]:
             empty[path] -= 1 / task.repeats
     return {
         path: FieldOutcomes(*(round(number, 6) for number in (*counts, max(0.0, empty[path]))))
-        for path, counts in _totals(pool).items()
+        for path, counts in totals.items()
     }

@@ -13,7 +13,7 @@ from itertools import chain
 from typing import Any
 
 from evalrun.core.jsontext import digest
-from evalrun.measures.evidence import Evidence, Pairs, Unknown
+from evalrun.measures.evidence import Evidence, PairedRows, Pairs, Unknown
 from evalrun.measures.pool_intervals import Intervals, Items
 from evalrun.measures.spec import POOLED, Extents, MeasureSpec
 from evalrun.measures.values import Change, Extent, Measure, spanning
@@ -24,7 +24,6 @@ Pool = Mapping[Any, float]  # the weight of each distinct item
 Values = dict[MeasureKey, float | None]
 # The weight of each distinct cluster, as its items before and after.
 Units = Mapping[tuple[Items, Items], float]
-PairedRows = list[tuple[Result, Result]]
 
 UNKNOWN = "unknown"  # an item that leaves its pool's measures undefined
 BOOTSTRAP_ROWS = 2000  # more distinct clusters than this are too slow to resample

@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 from evalrun.data.clusters import clustered
 from evalrun.data.selection import same_input_key
-from evalrun.measures.evidence import Evidence, Facts, Pairs
+from evalrun.measures.evidence import Evidence, Facts, PairedRows, Pairs
 from evalrun.records import Attempt, Example, Failure, Prediction, Result, RunLog, Score, Setup
 from evalrun.verdict.outcomes import RowChanges
 from evalrun.verdict.run import Run
 
 MIN_OVERLAP = 0.5  # the share of rows that must pair up, overall and for each label
 FEW_ROWS = 3  # a label with fewer says nothing either way
-
-PairedRows = list[tuple[Result, Result]]
 
 
 class Candidate(NamedTuple):

@@ -12,9 +12,8 @@ from evalrun.verdict.doubt import holds, on_other_rows, on_these_rows
 from evalrun.verdict.pairing import Candidate
 from evalrun.verdict.run import Run
 
-ALPHA = (
-    0.05  # the chance of recommending a variant that would miss a threshold, shared among all that are tried
-)
+# The chance of recommending a variant that would miss a threshold, shared among all that are tried.
+ALPHA = 0.05
 
 
 class LabelRecall(NamedTuple):
