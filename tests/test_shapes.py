@@ -1,7 +1,9 @@
 """Rows as other tools keep them: with no header, nested, filtered, or with labels as columns and scores."""
 
 import gzip
+import io
 import json
+import zipfile
 
 import pytest
 from support.files import edited, load, parquet, table, workbook
@@ -302,6 +304,16 @@ def test_a_cell_in_a_far_corner_is_named(project):
     ran = project.setup(book, file="d.xlsx").run()
     assert ran.refused("CU1000000", "Delete the stray ones")
     assert "password" not in ran.said
+
+
+@pytest.mark.parametrize("part", ["workbook.xml", "sheet1.xml"])
+def test_a_far_cell_is_found_whatever_the_case_of_the_parts(project, part):
+    book = edited(workbook(S=[NAMES, ["x", "a"], ["stray"]]), b'r="A3"', b'r="CU1000000"')
+    renamed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(book)) as source, zipfile.ZipFile(renamed, "w") as target:
+        for path in source.namelist():
+            target.writestr(path.replace(part, part.capitalize()), source.read(path))
+    assert project.setup(renamed.getvalue(), file="d.xlsx").run().refused("sheet S", "CU1000000")
 
 
 def test_a_packed_dataset_from_a_url(project, api):

@@ -33,7 +33,7 @@ def inspect(data: bytes, name: str) -> dict[str, list[Address]]:
     if not zipfile.is_zipfile(io.BytesIO(data)):
         return {}
     with zipfile.ZipFile(io.BytesIO(data)) as book:
-        parts = book.namelist()
+        parts = {part.lower(): part for part in book.namelist()}  # The reader ignores their case.
         if "mimetype" not in parts and not any(part.startswith("xl/") for part in parts):
             raise UsageError(
                 f"{name}: is a ZIP archive, not a workbook. Unpack it, and name the file inside."
@@ -42,24 +42,26 @@ def inspect(data: bytes, name: str) -> dict[str, list[Address]]:
             raise UsageError(
                 f"{name}: unpacks past the limit of {MAX_DATASET_BYTES // 10**6} MB. Export a CSV."
             )
-        if "xl/workbook.xml" not in parts:  # another kind of workbook
-            return {}
-        workbook = book.read("xl/workbook.xml")
+        workbook = b""
+        titles = {}
+        if "xl/workbook.xml" in parts:  # Other kinds of workbook have none.
+            workbook = book.read(parts["xl/workbook.xml"])
+            titles = _titles(workbook, book.read(parts["xl/_rels/workbook.xml.rels"]))
         # A library that cannot calculate stores 0 for every formula, and asks the spreadsheet to do it.
         uncalculated = re.search(rb'fullCalcOnLoad="(1|true)"', workbook) is not None
-        titles = _titles(workbook, book.read("xl/_rels/workbook.xml.rels"))
         unstored = {}
-        for part in parts:
-            title = titles.get(PurePosixPath(part).name)
-            if title is not None and "worksheets/" in part:
+        for path, part in parts.items():
+            file = PurePosixPath(path).name
+            if "worksheets/" in path and (file in titles or file.endswith(".xml")):
+                title = titles.get(file, part)
                 unstored[title] = _scan(book.read(part), f"{name}, sheet {title}", uncalculated=uncalculated)
         return unstored
 
 
 def _titles(workbook: bytes, relationships: bytes) -> dict[str, str]:
-    """Each sheet's title, by the name of its XML file."""
+    """Each sheet's title, by the lower-case name of its XML file."""
     files = {
-        link.get("Id"): PurePosixPath(link.get("Target", "")).name
+        link.get("Id"): PurePosixPath(link.get("Target", "")).name.lower()
         for link in ElementTree.fromstring(relationships)
     }
     titles = {}
