@@ -10,13 +10,13 @@ from support.project import ROOT
 from support.server import Raw, failure
 
 from evalrun.calls import endpoint
-from evalrun.calls.budget import Budget
+from evalrun.calls.account import Account
+from evalrun.calls.api import Api
 from evalrun.calls.cache import Cache
 from evalrun.calls.caller import Caller
-from evalrun.calls.service import Api
 from evalrun.calls.traffic import Traffic
 from evalrun.config.settings import RunSettings
-from evalrun.engine import loop
+from evalrun.core.threads import CALLS
 from evalrun.measures import catalog, execution
 from evalrun.measures.mean import Mean
 from evalrun.measures.spec import POOLED, RATE, MeasureSpec
@@ -103,7 +103,7 @@ def test_the_cache_and_retries_serve_an_api_that_is_no_chat(api):
 
     def translate_twice():
         cache = Cache(durable=True, ttl=60, warn=pytest.fail)
-        caller = Caller(Traffic(RunSettings(), cache, Budget(None), pytest.fail, retry_errors=False))
+        caller = Caller(Traffic(RunSettings(), cache, Account(), pytest.fail, retry_errors=False))
         service = caller.service(Translations(), server)
 
         async def ask():
@@ -111,7 +111,7 @@ def test_the_cache_and_retries_serve_an_api_that_is_no_chat(api):
             await caller.close()
             return [answer.reply for answer in answers]
 
-        assert loop.start(ask()).result() == ["hallo", "hallo"]
+        assert CALLS.start(ask()).result() == ["hallo", "hallo"]
         traffic = caller.traffic
         return traffic.calls, traffic.retries, traffic.shared, traffic.cached
 

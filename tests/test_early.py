@@ -78,6 +78,6 @@ def test_at_most_1_percent_of_verdicts_are_wrong_at_the_threshold(project, gate,
         generator.shuffle(results)
         early = EarlyGate(whole.setup, [result.example for result in results])
         assert any(early.add(result) for result in results)
-        mistakes += all(early.settled.values()) != whole.passed
+        mistakes += all(early.settled.thresholds.values()) != whole.passed
     print(mistakes / trials)
     assert mistakes / trials <= 0.01

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from evalrun.calls.batch_journal import BatchJob, open_jobs
-from evalrun.calls.batch_protocol import BatchProtocol, transfer
+from evalrun.calls.batch_protocol import BatchProtocol, Expired, transfer
 from evalrun.calls.faults import Temporary
 from evalrun.calls.request import Call, Request
 from evalrun.calls.service import Service
@@ -47,19 +47,13 @@ async def buy(
     progress: Callable[[int, int], None],
 ) -> None:
     """Afterwards the service has either a reply to each request, or has given up on it."""
-    cache = service.traffic.cache
-    cache.open()
-    if not cache.durable:
-        raise Halt("batch", "--batch needs a cache that works, or a kill would lose paid replies.")
     if not needed:
         return
-    purchase = _Purchase(service, protocol(service.client))
+    service.traffic.cache.check_before_paying()
+    purchase = _Purchase(service, protocol(service.buyer.client), needed)
     try:
-        fresh = await purchase.attach(needed)
-        purchase.check_budget(fresh)
-        for part in split(fresh, protocol.max_requests, protocol.max_bytes):
-            await purchase.submit(part)
-        await purchase.wait(progress)
+        await purchase.attach()
+        await purchase.see_through(progress)
     except (Unusable, LookupError, TypeError, ValueError) as error:
         raise Halt("batch", "the batch service failed. Run the same command again.", str(error)) from None
     finally:
@@ -68,33 +62,66 @@ async def buy(
 
 
 class _Purchase:
-    def __init__(self, service: Service[Any], protocol: BatchProtocol) -> None:
+    def __init__(self, service: Service[Any], protocol: BatchProtocol, needed: list[Request]) -> None:
         self._service = service
         self._protocol = protocol
         self._notify = service.traffic.notify
+        self._needed = {request.key: request for request in needed}
+        self._unsent: list[Request] = []
+        self._attached: set[str] = set()  # the tokens of jobs that an earlier command submitted
+        self._most_queued: int | None = None  # requests at once, if the account has shown a limit
         self.jobs: list[BatchJob] = []  # not yet collected
 
-    async def attach(self, needed: list[Request]) -> list[Request]:
-        """Takes over the jobs that hold any of these requests, and returns the requests that none holds."""
-        keys = {request.key for request in needed}
-        self.jobs = [job for job in open_jobs(self._service.endpoint) if not keys.isdisjoint(job.keys)]
+    async def attach(self) -> None:
+        """Takes over the jobs that hold any of the requests."""
+        earlier = open_jobs(self._service.endpoint)
+        self.jobs = [job for job in earlier if not self._needed.keys().isdisjoint(job.keys)]
         for job in list(self.jobs):
             if not job.ids and not await self._find(job):
                 self._drop(job)
         if self.jobs:
             self._notify(f"Attached to {count(len(self.jobs), 'batch job')} already submitted.")
+        self._attached = {job.token for job in self.jobs}
         taken = {key for job in self.jobs for key in job.keys}
-        return [request for request in needed if request.key not in taken]
+        self._unsent = [request for key, request in self._needed.items() if key not in taken]
 
-    def check_budget(self, requests: list[Request]) -> None:
-        limit = self._service.traffic.budget.limit
-        if limit is None:
-            return
-        cost = self._service.guess_cost(requests, batch=True)
-        if cost is not None and cost > limit:
-            raise Halt("max_cost", f"the batch would cost about ${cost:.4f}, over --max-cost ${limit:g}.")
+    def _requests_of(self, job: BatchJob) -> list[Request]:
+        """An earlier command's job may hold others too."""
+        return [self._needed[key] for key in job.keys if key in self._needed]
 
-    async def submit(self, requests: list[Request]) -> None:
+    async def see_through(self, progress: Callable[[int, int], None]) -> None:
+        total = len(self._needed)
+        pause = FIRST_POLL
+        while self.jobs or self._unsent:
+            if await self._submit_what_may_go():
+                pause = FIRST_POLL
+            waiting = 0
+            for job in list(self.jobs):
+                waiting += await self._check(job)
+            progress(max(0, total - waiting - len(self._unsent)), total)
+            if self.jobs:
+                await asyncio.sleep(pause)
+                pause = min(SLOWEST_POLL, pause * 1.5)
+
+    async def _submit_what_may_go(self) -> bool:
+        """Under a limit on what is queued, the jobs go one after another."""
+        if not self._unsent or (self._most_queued and self.jobs):
+            return False
+        self._service.traffic.cache.check_before_paying()
+        self._check_budget()
+        size = self._most_queued or len(self._unsent)
+        going, self._unsent = self._unsent[:size], self._unsent[size:]
+        for part in split(going, self._protocol.max_requests, self._protocol.max_bytes):
+            await self._submit(part)
+        return True
+
+    def _check_budget(self) -> None:
+        buyer = self._service.buyer
+        unpaid = [*self._unsent, *(request for job in self.jobs for request in self._requests_of(job))]
+        if buyer.worst_cost(unpaid, batch=True) > self._service.traffic.budget.left:
+            raise buyer.over_budget(unpaid, batch=True)
+
+    async def _submit(self, requests: list[Request]) -> None:
         token = os.urandom(8).hex()
         body = await self._protocol.prepare(requests, token)
         keys = [request.key for request in requests]
@@ -151,22 +178,37 @@ class _Purchase:
         job.save()
         return bool(job.ids)
 
-    async def wait(self, progress: Callable[[int, int], None]) -> None:
-        total = sum(len(job.keys) for job in self.jobs)
-        pause = FIRST_POLL
-        while self.jobs:
-            waiting = 0
-            for job in list(self.jobs):
-                states = await self._poll(job)
-                steps = [self._protocol.progress(state) for state in states]
-                if all(step.ended for step in steps):
-                    await self._collect(job, states)
-                else:
-                    waiting += len(job.keys) - min(step.done for step in steps)
-            progress(total - waiting, total)
-            if self.jobs:
-                await asyncio.sleep(pause)
-                pause = min(SLOWEST_POLL, pause * 1.5)
+    async def _check(self, job: BatchJob) -> int:
+        """Collects the job if it has ended, and returns how many of its requests are still waiting."""
+        states = await self._poll(job)
+        steps = [self._protocol.progress(state) for state in states]
+        if not all(step.ended for step in steps):
+            return len(job.keys) - min(step.done for step in steps)
+        if steps[0].over_limit:
+            self._send_again_in_halves(job, states[0])
+            return 0
+        try:
+            await self._collect(job, states)
+        except Expired:
+            if job.token not in self._attached:
+                raise Halt("batch", "the batch's results are missing. Run the same command again.") from None
+            self._notify(f"The results of batch {job.ids[0]} have expired, so its requests go again.")
+            self._unsent += self._requests_of(job)
+            self._drop(job)
+        return 0
+
+    def _send_again_in_halves(self, job: BatchJob, state: Json) -> None:
+        """A job that fails whole costs nothing."""
+        self._drop(job)
+        if len(job.keys) == 1:
+            advice = "the account's queue of batches is full. Run the same command when others have ended."
+            raise Halt("batch", advice, self._protocol.why_unanswered(state))
+        self._most_queued = (len(job.keys) + 1) // 2
+        self._unsent += self._requests_of(job)
+        self._notify(
+            f"Batch {job.ids[0]} is over the account's limit on queued tokens. "
+            f"Jobs of {count(self._most_queued, 'request')} now go one after another."
+        )
 
     async def _poll(self, job: BatchJob) -> list[Json]:
         paths = [f"{self._protocol.path}/{quote(name, safe='')}" for name in job.ids]
@@ -189,8 +231,9 @@ class _Purchase:
             for item in await self._protocol.results(state):
                 faults[item.key] = item.fault
                 body = json.dumps(item.body)
-                if item.key in unanswered and service.is_answer(body):
-                    service.keep_from_batch(item.key, body)
+                if item.key in unanswered and service.buyer.is_answer(body):
+                    own = [self._needed[item.key]] if item.key in self._needed else []
+                    service.keep_from_batch(item.key, body, service.buyer.worst_cost(own, batch=True))
                     unanswered.remove(item.key)
         only_look_alikes = not job.confirmed and faults.keys().isdisjoint(job.keys)
         if only_look_alikes:
@@ -199,7 +242,7 @@ class _Purchase:
         for key in unanswered:
             reason = faults.get(key) or self._protocol.why_unanswered(states[0])
             service.give_up(key, Unusable("batch", f"no reply from the batch: {reason}"))
-        if service.traffic.cache.durable:
+        if not service.traffic.cache.fault:
             self._drop(job)
         else:
             self.jobs.remove(job)  # its journal stays, so that these replies can be fetched again

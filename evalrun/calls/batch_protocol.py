@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalrun.calls.request import Call, Request
-from evalrun.core.errors import Unusable
+from evalrun.core.errors import Halt, Unusable
 from evalrun.records import Json
 
 if TYPE_CHECKING:
@@ -25,6 +25,11 @@ class BatchItem(NamedTuple):
 class JobProgress(NamedTuple):
     ended: bool
     done: int  # requests
+    over_limit: bool = False  # it failed whole, since the account may not queue so many tokens
+
+
+class Expired(Exception):
+    pass
 
 
 def transfer(path: str, content: bytes | None = None) -> Call:
@@ -66,7 +71,8 @@ class BatchProtocol(ABC):
     def progress(self, job: Json) -> JobProgress: ...
 
     @abstractmethod
-    async def results(self, job: Json) -> list[BatchItem]: ...
+    async def results(self, job: Json) -> list[BatchItem]:
+        """Raises `Expired` if the service no longer has them."""
 
     def why_unanswered(self, job: Json) -> str:
         """For a request that the ended job says nothing about."""
@@ -85,5 +91,10 @@ class BatchProtocol(ABC):
 
     async def download(self, path: str) -> Iterator[Json]:
         """The objects of a JSON Lines file."""
-        response = await self.client.send(transfer(path))
+        try:
+            response = await self.client.send(transfer(path))
+        except Halt as halt:
+            if halt.kind == "not_found":
+                raise Expired from None
+            raise
         return (json.loads(line) for line in response.text.split("\n") if line.strip())

@@ -3,9 +3,11 @@
 import time
 from typing import Any, TypeVar
 
+from evalrun.calls.api import Api
 from evalrun.calls.endpoint import Endpoint
-from evalrun.calls.service import Api, Service
+from evalrun.calls.service import Service
 from evalrun.calls.traffic import Traffic
+from evalrun.core.errors import count
 from evalrun.records import Spend
 
 T = TypeVar("T")
@@ -27,20 +29,32 @@ class Caller:
         reasons = (service.endpoint.missing for service in self.services)
         return list(dict.fromkeys(reason for reason in reasons if reason))
 
-    def start(self) -> None:
+    def start(self, planned: int) -> None:
         """A reply that was stored before this moment comes from an earlier run."""
         self.traffic.started = time.time()
+        self.traffic.planned = planned
+        self.traffic.budget_at_start = self.traffic.budget.left
         for service in self.services:
             service.api.look_up_price()
 
     async def close(self) -> None:
         for service in self.services:
-            await service.close()
+            await service.buyer.close()
         self.traffic.cache.close()
+
+    def notes(self) -> list[str]:
+        notes = [note for service in self.services for note in service.api.notes()]
+        asked_again = sum(service.buyer.caps.asked_again for service in self.services)
+        if asked_again:
+            notes.append(
+                f"The cap on a reply's tokens was lowered to suit the server's limits. It cut off "
+                f"{count(asked_again, 'answer')}, which got a second try. Set max_tokens to keep it fixed."
+            )
+        return list(dict.fromkeys(notes))
 
     def spend(self) -> Spend:
         traffic = self.traffic
-        amounts = [service.spent() for service in self.services]
+        amounts = [service.buyer.spent() for service in self.services]
         known = [amount for amount in amounts if amount is not None]
         usd = sum(known) if amounts and len(known) == len(amounts) else None
         oldest = None if traffic.oldest_cached is None else round(traffic.started - traffic.oldest_cached)

@@ -1,26 +1,26 @@
-"""HTTP to one endpoint: a deadline on each try, a cap on each reply, and bounded retries."""
+"""HTTP to one endpoint: each try at its turn and with a deadline, and bounded retries."""
 
 import asyncio
+import os
 from base64 import b64encode
-from datetime import timedelta
+from collections.abc import Callable
 from functools import lru_cache
 from time import monotonic
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from pyreqwest.client import ClientBuilder
-from pyreqwest.exceptions import PyreqwestError
-from pyreqwest.response import ResponseBodyReader
-
 from evalrun.calls.endpoint import Endpoint
-from evalrun.calls.faults import Temporary, classify
-from evalrun.calls.request import Call
+from evalrun.calls.faults import Temporary, Throttled, classify
+from evalrun.calls.quotas import Quotas, Taken
+from evalrun.calls.request import ONE_REQUEST, Call, Load
 from evalrun.calls.retries import RetryPolicy
 from evalrun.calls.traffic import Traffic
+from evalrun.calls.transport import Broken, Received, Transport
 from evalrun.core.errors import Halt, Unusable
 from evalrun.core.secrets import redact, redact_reply
 
-CONNECT_TIMEOUT = timedelta(seconds=10)
+TOO_SOON_TO_BILL = 1  # seconds; a connection that is dropped sooner was turned away, not worked on
+NOTICEABLE_WAIT = 1  # seconds
 
 
 class Response(NamedTuple):
@@ -31,81 +31,120 @@ class Response(NamedTuple):
 class Client:
     def __init__(self, endpoint: Endpoint, traffic: Traffic) -> None:
         self.endpoint = endpoint
+        self.quotas = Quotas()
         self._traffic = traffic
         self._pacer = traffic.pacer(endpoint.shown)
-        self._retries = RetryPolicy(traffic, self._pacer)
+        self.retries = RetryPolicy(traffic, self._pacer)
         self._headers = _headers(endpoint)
         self._url = lru_cache(maxsize=16)(endpoint.url)
-        # It reads the proxy and certificate variables itself.
-        builder = ClientBuilder().follow_redirects(False).connect_timeout(CONNECT_TIMEOUT)
         try:
-            self._http = builder.build()
-        except PyreqwestError as error:
-            raise Halt("tls", "HTTP cannot be set up. Check SSL_CERT_FILE.", _root_cause(error)) from None
+            self._transport = _open_transport(endpoint.base)
+        except Broken as error:
+            raise Halt("tls", "HTTP cannot be set up. Check SSL_CERT_FILE.", redact(error.cause)) from None
 
     async def close(self) -> None:
-        await self._http.close()
+        await self._transport.close()
 
     async def send(self, call: Call) -> Response:
         """Raises `Unusable` once no retry is left, and `Halt` for a fault that every call would meet."""
-        loop = self._retries.loop(repeatable=call.repeatable)
-        response: Response = await loop(self._try, call)
-        return response
 
-    async def _try(self, call: Call) -> Response:
-        """One try, at its turn. The pacer hears how it went."""
-        traffic = self._traffic
-        deadline = call.timeout or traffic.settings.timeout
-        sent = await self._pacer.turn()
-        if traffic.closing:
+        async def one_try() -> Response:
+            return await self.exchange(call, await self.turn(lambda: ONE_REQUEST))
+
+        return await self.retries.run(one_try, repeatable=call.repeatable)
+
+    async def turn(self, load: Callable[[], Load]) -> Taken:
+        """Waits until a call may go, which `exchange` must then send. Its load may change meanwhile."""
+        sent = await self._pacer.turn(lambda: self._wait_for_quotas(load()))
+        if self._traffic.closing:
+            self._pacer.slots.leave(sent, refused=False)
             raise asyncio.CancelledError
+        return self.quotas.take(load(), sent)
+
+    def _wait_for_quotas(self, load: Load) -> float:
+        wait = self.quotas.wait_for(load)
+        if wait >= NOTICEABLE_WAIT:
+            message = f"{self.endpoint.shown} is at its rate limit. Waiting between calls to keep to it."
+            self._traffic.notify_once("quota", message)
+        return wait
+
+    async def exchange(self, call: Call, turn: Taken) -> Response:
+        """One try. The pacer hears how it went."""
+        deadline = call.timeout or self._traffic.settings.timeout
+        refused = False
         try:
-            text = await self._exchange(call, deadline)
+            text = await self._answer(call, turn, deadline)
         except Unusable as error:
-            error.latency = monotonic() - sent
-            if error.kind == "timeout":
-                error.latency = deadline
-                if call.on_timeout:
-                    call.on_timeout()
-            elif error.kind == "rate_limit" and isinstance(error, Temporary):
-                self._pacer.throttled(sent, error.wait)
+            error.latency = deadline if error.kind == "timeout" else monotonic() - turn.at
+            refused = isinstance(error, Throttled)
+            self._report(error, turn.at)
             raise
-        latency = monotonic() - sent
+        finally:
+            self._pacer.slots.leave(turn.at, refused=refused)
+        latency = monotonic() - turn.at
         self._pacer.succeeded()
-        traffic.slowest = max(traffic.slowest, latency)
+        self._traffic.slowest = max(self._traffic.slowest, latency)
         return Response(text, latency)
 
-    async def _exchange(self, call: Call, deadline: float) -> str:
+    def _report(self, error: Unusable, sent: float) -> None:
+        if isinstance(error, Throttled):
+            self.quotas.short_of_tokens |= error.about_tokens
+            self._pacer.throttled(sent, error)
+        elif isinstance(error, Temporary) and error.kind != "timeout":
+            self._pacer.patience.failed(sent)
+
+    async def _answer(self, call: Call, turn: Taken, deadline: float) -> str:
+        status, headers, body = await self._receive(call, turn.at, deadline)
+        is_spent = self.quotas.read(headers, turn)
+        text = redact_reply(body.decode("utf-8-sig", "replace"))
+        if 200 <= status < 300 and (call.accept is None or call.accept(text)):
+            return text
+        error = classify(status, text, headers)
+        if isinstance(error, Throttled):
+            error.foreseeable = is_spent
+        elif isinstance(error, Unusable):
+            error.may_be_billed = 200 <= status < 300
+        raise error
+
+    async def _receive(self, call: Call, sent: float, deadline: float) -> Received:
         headers = self._headers
         if call.content_type:
             headers = {**headers, "content-type": call.content_type}
-        method = "GET" if call.content is None else "POST"
         self._traffic.in_flight += 1
         try:
-            request = self._http.request(method, self._url(call.path)).headers(headers)
-            async with (
-                asyncio.timeout(deadline),
-                request.body_bytes(call.content or b"").build_streamed() as response,
-            ):
-                body = await _read_body(response.body_reader, call.max_bytes)
-        except PyreqwestError as error:
-            raise self._connection_fault(error) from None
+            async with asyncio.timeout(deadline):
+                return await self._transport.exchange(
+                    self._url(call.path), headers, call.content, call.max_bytes
+                )
+        except Broken as error:
+            raise self._connection_fault(error, sent) from None
         except TimeoutError:
-            raise Temporary("timeout", f"no complete reply within run.timeout, {deadline:g} s") from None
+            message = f"no complete reply within run.timeout, {deadline:g} s"
+            raise Temporary("timeout", message, may_be_billed=True) from None
         finally:
             self._traffic.in_flight -= 1
-        text = redact_reply(body.decode("utf-8-sig", "replace"))
-        if 200 <= response.status < 300 and (call.accept is None or call.accept(text)):
-            return text
-        raise classify(response.status, text, response.headers)
 
-    def _connection_fault(self, error: PyreqwestError) -> Exception:
-        cause = _root_cause(error)
+    def _connection_fault(self, error: Broken, sent: float) -> Exception:
+        cause = redact(error.cause)
         if "certificate" in cause.lower():
             return Halt(
                 "tls", "the server's certificate is not trusted. For a private CA, set SSL_CERT_FILE.", cause
             )
-        return Temporary("connection", f"no reply from {self.endpoint.shown}: {cause}")
+        worked_on = error.connected and monotonic() - sent >= TOO_SOON_TO_BILL
+        return Temporary(
+            "connection", f"no reply from {self.endpoint.shown}: {cause}", may_be_billed=worked_on
+        )
+
+
+def _open_transport(url: str) -> Transport:
+    """pyreqwest is the faster, but it refuses some certificates that OpenSSL takes from SSL_CERT_FILE."""
+    if url.lower().startswith("https:") and os.environ.get("SSL_CERT_FILE"):
+        from evalrun.calls.with_httpx import HttpxTransport
+
+        return HttpxTransport()
+    from evalrun.calls.with_pyreqwest import PyreqwestTransport
+
+    return PyreqwestTransport()
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
@@ -115,20 +154,3 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
         login = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
         headers["authorization"] = f"Basic {b64encode(login.encode()).decode()}"
     return headers
-
-
-async def _read_body(reader: ResponseBodyReader, max_bytes: int) -> bytearray:
-    """The reader unzips, so the cap holds for what a reply unpacks to."""
-    body = bytearray()
-    while (chunk := await reader.read()) is not None:
-        body += chunk
-        if len(body) > max_bytes:
-            raise Unusable("too_large", f"the reply is over the limit of {max_bytes // 10**6} MB")
-    return body
-
-
-def _root_cause(error: PyreqwestError) -> str:
-    """The outer messages are vague, and quote the whole URL."""
-    details = getattr(error, "details", None) or {}
-    causes = details.get("causes")
-    return redact(str(causes[-1]["message"])) if causes else type(error).__name__

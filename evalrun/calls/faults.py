@@ -15,6 +15,7 @@ _SEARCHED_LENGTH = 2000  # This many characters of an error's message are search
 _SHOWN_LENGTH = 300
 
 _NUMBER = r"\d+(\.\d+)?"
+_RETRY_DELAY = re.compile(rf'"retryDelay"\s*:\s*"({_NUMBER})s"')  # Gemini's, in the body
 _ERROR_STATUS = r"[45]\d\d"
 _BILLING_CODES = re.compile(
     r"insufficient_quota|credit_balance|billing_(not|error|hard)|spend_limit|usage_limit_exceeded|PerDay"
@@ -27,6 +28,15 @@ _BAD_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|not a valid) model|\bmodel\b.{0,80}(not found|does not exist)", re.I
 )
 
+_FLAGGED = "input was flagged"
+_A_LIMIT = re.compile(r"rate.?limit|resource_exhausted|concurren", re.I)
+_TOKEN_LIMIT = re.compile(r"token|\bTPM\b", re.I)
+_TOO_MANY_TOKENS = re.compile(r"context (length|size|window)|max_model_len|too large", re.I)
+_THE_CAP_COUNTS = re.compile(r"max_\w*tokens|completion|output tokens|requested", re.I)
+
+# Finish reasons by which a compatible server reports a fault of its own.
+SERVER_ENDINGS = ("insufficient_system_resource", "abort", "error")
+_TOO_LARGE_STATUSES = (400, 413, 422, 429)
 _AUTH_STATUSES = (401, 403, 407)
 _RATE_LIMIT_STATUSES = (402, 429)  # A 402 that names no wait is taken as a billing failure first.
 _RETRY_STATUSES = (*_RATE_LIMIT_STATUSES, 408, 409)
@@ -48,9 +58,25 @@ _STATUS_OF = {
 class Temporary(Unusable):
     """A failure that waiting may fix. `wait` is how many seconds the server asks for, if it says."""
 
-    def __init__(self, kind: str, message: str, wait: float | None = None) -> None:
-        super().__init__(kind, message)
+    def __init__(
+        self, kind: str, message: str, wait: float | None = None, *, may_be_billed: bool = False
+    ) -> None:
+        super().__init__(kind, message, may_be_billed=may_be_billed)
         self.wait = wait
+
+
+class Throttled(Temporary):
+    """The request was turned away unprocessed."""
+
+    def __init__(self, message: str, wait: float | None, words: str) -> None:
+        super().__init__("rate_limit", message, wait)
+        self.about_tokens = bool(_TOKEN_LIMIT.search(words))
+        self.names_a_limit = wait is not None or self.about_tokens or bool(_A_LIMIT.search(words))
+        self.foreseeable = False  # the rate-limit headers account for it
+
+
+class CapTooHigh(Unusable):
+    """The server might take the request with a lower cap on the reply's tokens."""
 
 
 def classify(status: int, text: str, headers: Mapping[str, str]) -> Halt | Unusable:
@@ -66,6 +92,8 @@ def classify(status: int, text: str, headers: Mapping[str, str]) -> Halt | Unusa
         return Unusable("refusal", detail)
     if response.is_out_of_credit():
         return Halt("billing", "out of credit or quota. Check the account's billing.", detail)
+    if response.is_cap_too_high():
+        return CapTooHigh("http", detail)
     if response.is_firewall_page() or response.is_too_large():
         return Unusable("http", detail)
     if response.is_bad_key():
@@ -77,13 +105,19 @@ def classify(status: int, text: str, headers: Mapping[str, str]) -> Halt | Unusa
         advice = "the server redirects. Set base_url to its final address."
         return Halt("redirect", advice, f"HTTP {response.status}")
 
-    kind = "rate_limit" if response.status in _RATE_LIMIT_STATUSES else "http"
+    return _worth_waiting(response, detail)
+
+
+def _worth_waiting(response: "_FailedResponse", detail: str) -> Halt | Unusable:
+    is_throttle = response.status in _RATE_LIMIT_STATUSES
     if not response.is_worth_retrying():
-        return Unusable(kind, detail)
+        return Unusable("rate_limit" if is_throttle else "http", detail)
     wait = response.wait
     if wait is not None and wait > MAX_WAIT:
         return Halt("quota", f"the server asks for a wait of {wait:,.0f} s. Run again later.", detail)
-    return Temporary(kind, detail, wait)
+    if is_throttle:
+        return Throttled(detail, wait, f"{response.codes} {response.message}")
+    return Temporary("http", detail, wait)
 
 
 class _FailedResponse:
@@ -94,13 +128,15 @@ class _FailedResponse:
         self.headers = headers
         self.error = _error_in(text)
         self.message = _message_of(self.error, text)
-        self.codes = " ".join(str(self.error.get(key)) for key in ("type", "code", "details"))
+        self.codes = " ".join(str(self.error.get(key)) for key in ("type", "code", "status", "details"))
         # Some servers answer 200, and put the real status in the body.
         self.status = _status_in(self.error) if status == 200 else status
         self.wait = retry_after(headers)
+        if self.wait is None and (delay := _RETRY_DELAY.search(text)):
+            self.wait = float(delay[1])
 
     def is_content_refusal(self) -> bool:
-        flagged = self.status == 403 and "flagged_input" in self.text
+        flagged = self.status == 403 and ("flagged_input" in self.text or _FLAGGED in self.message.lower())
         return flagged or "content_filter" in self.codes
 
     def is_out_of_credit(self) -> bool:
@@ -113,6 +149,10 @@ class _FailedResponse:
     def is_firewall_page(self) -> bool:
         """A 403 with no JSON error is not the API's own, and may be about this one input."""
         return self.status == 403 and not self.error
+
+    def is_cap_too_high(self) -> bool:
+        too_many = self.status in _TOO_LARGE_STATUSES and _TOO_MANY_TOKENS.search(self.message)
+        return bool(too_many and _THE_CAP_COUNTS.search(self.message))
 
     def is_too_large(self) -> bool:
         """The request is over the rate limit by itself, so no wait will help."""
@@ -169,7 +209,10 @@ def _find_error(body: Any) -> Any:
     if body.get("error"):
         return body["error"]
     if "choices" in body:
-        return body["choices"][0]["error"]
+        choice = body["choices"][0]
+        if not choice.get("error") and choice["finish_reason"] in SERVER_ENDINGS:
+            return {"type": "server_error", "message": f"the reply ended with {choice['finish_reason']}"}
+        return choice["error"]
     return body
 
 

@@ -1,9 +1,12 @@
 """What is sent to an endpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 MAX_REPLY_BYTES = 10_000_000
+
+Load = Mapping[str, float]  # what a call takes from each of a server's rate limits, such as "tokens"
+ONE_REQUEST: Load = {"requests": 1}
 
 
 class Request(NamedTuple):
@@ -11,6 +14,7 @@ class Request(NamedTuple):
 
     key: str  # in the cache
     body: bytes
+    text: str = ""  # the input that the body was made from
 
 
 class Call(NamedTuple):
@@ -23,4 +27,3 @@ class Call(NamedTuple):
     timeout: float | None = None  # `run.timeout` by default
     max_bytes: int = MAX_REPLY_BYTES
     accept: Callable[[str], bool] | None = None  # whether the body of a 2xx reply is an answer
-    on_timeout: Callable[[], None] | None = None

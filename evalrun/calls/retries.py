@@ -2,13 +2,14 @@
 
 import asyncio
 import random
-
-from tenacity import AsyncRetrying, RetryCallState
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from evalrun.calls.faults import Temporary
 from evalrun.calls.pacing import Pacer
 from evalrun.calls.traffic import Traffic
 
+T = TypeVar("T")
 FIRST_BACKOFF = 0.25  # seconds; it doubles with each failure
 MOST_DOUBLINGS = 5
 MOST_TIMEOUTS = 2  # a request that timed out may have been paid for, so it gets one more try at most
@@ -25,52 +26,59 @@ class RetryPolicy:
 
     @property
     def server_is_dead(self) -> bool:
-        return self.exhausted >= DEAD_AFTER and not self.pacer.answered
+        patience = self.pacer.patience
+        return patience.has_run_out if patience.server_exists else self.exhausted >= DEAD_AFTER
 
-    def loop(self, *, repeatable: bool) -> AsyncRetrying:
-        """The loop for one request. One that is not `repeatable` is sent again only after a 429."""
+    async def run(self, one_try: Callable[[], Awaitable[T]], *, repeatable: bool = True) -> T:
+        """A request that is not `repeatable` is sent again only after a 429."""
         tries = _Tries(self, self.traffic.settings.retries if repeatable else 0)
-        return AsyncRetrying(retry=tries.should_retry, wait=tries.wait, sleep=self._sleep, reraise=True)
-
-    async def _sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
-        self.traffic.retries += 1
+        while True:
+            try:
+                return await one_try()
+            except Temporary as error:
+                wait = tries.wait_after(error)
+                if wait is None:
+                    raise
+            await asyncio.sleep(wait)
+            self.traffic.retries += 1
 
 
 class _Tries:
     def __init__(self, policy: RetryPolicy, retries: int) -> None:
         self._policy = policy
+        self._patience = policy.pacer.patience
         self._retries = retries
         self._failures = 0
+        self._used = 0  # of the retries
         self._timeouts = 0
+        self._answers_at_first_failure = 0
 
-    def should_retry(self, state: RetryCallState) -> bool:
-        error = _error_of(state)
-        if error is None:
-            return False
-        # A throttled request was turned away unprocessed, so it is safe to send again and uses no retry.
+    def wait_after(self, error: Temporary) -> float | None:
+        """The seconds until the next try, or None if there is to be none."""
         if error.kind == "rate_limit":
-            return not self._policy.pacer.stalled
-        return self._has_retry_left(error)
-
-    def _has_retry_left(self, error: Temporary) -> bool:
+            # It was turned away unprocessed, so it uses no retry. The pacer holds every request back.
+            return None if self._policy.pacer.stalled else 0
+        if not self._failures:
+            self._answers_at_first_failure = self._patience.answers
+        backoff: float = FIRST_BACKOFF * 2 ** min(self._failures, MOST_DOUBLINGS)
+        wait = max(error.wait or 0, backoff * random.uniform(0.5, 1))
         self._failures += 1
         if error.kind == "timeout":
             self._timeouts += 1
-        if self._failures > self._retries or self._timeouts >= MOST_TIMEOUTS or self._policy.server_is_dead:
+        if self._is_in_an_outage(error):
+            self._patience.say_waiting("is failing", wait)
+        else:
+            self._used += 1
+        if self._used > self._retries or self._timeouts >= MOST_TIMEOUTS or self._policy.server_is_dead:
             self._policy.exhausted += 1
+            return None
+        return wait
+
+    def _is_in_an_outage(self, error: Temporary) -> bool:
+        """A request that fails again after others were answered may be at fault itself, so it shows none."""
+        patience = self._patience
+        if error.kind == "timeout" or not self._retries or not patience.server_exists:
             return False
-        return True
-
-    def wait(self, state: RetryCallState) -> float:
-        error = _error_of(state)
-        if error is None or error.kind == "rate_limit":
-            return 0  # the pacer holds every request back
-        backoff: float = FIRST_BACKOFF * 2 ** min(self._failures - 1, MOST_DOUBLINGS)
-        return max(error.wait or 0, backoff * random.uniform(0.5, 1))
-
-
-def _error_of(state: RetryCallState) -> Temporary | None:
-    """The last try's failure, if waiting may fix it."""
-    error = state.outcome.exception() if state.outcome else None
-    return error if isinstance(error, Temporary) else None
+        if patience.answers == self._answers_at_first_failure:
+            patience.outage = True
+        return patience.outage

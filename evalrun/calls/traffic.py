@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable
 
-from evalrun.calls.budget import Budget, Reservations
+from evalrun.calls.account import Account
 from evalrun.calls.cache import Cache
 from evalrun.calls.pacing import Pacer
+from evalrun.calls.patience import Patience
 from evalrun.config.settings import RunSettings
 
 
@@ -14,20 +15,22 @@ class Traffic:
         self,
         settings: RunSettings,
         cache: Cache,
-        budget: Budget,
+        account: Account,
         notify: Callable[[str], None],
         *,
         retry_errors: bool,
     ) -> None:
         self.settings = settings
         self.cache = cache
-        self.budget = budget
-        self.reservations = Reservations(budget)
+        self.budget = account.budget
         self.notify = notify
         self.retry_errors = retry_errors  # ask again for a cached reply that is of no use
+        self._account = account
         self._pacers: dict[str, Pacer] = {}
 
         self.started = time.time()
+        self.planned = 0  # answers that the run needs
+        self.budget_at_start = account.budget.left
         self.closing = False  # no new call may start
         self.in_flight = 0
         self.slowest = 0.0  # the seconds that a reply has taken at most
@@ -37,10 +40,16 @@ class Traffic:
         self.cached = 0  # answers that an earlier run paid for
         self.shared = 0  # answers that an identical request in this run paid for
         self.oldest_cached: float | None = None  # when the oldest of those in use was stored
-        self.met_stale = False
+        self._said: set[str] = set()
 
     def pacer(self, server: str) -> Pacer:
         """The classifier and a judge keep one pace if they call one server."""
         if server not in self._pacers:
-            self._pacers[server] = Pacer(self.settings.requests_per_minute, self.settings.retries)
+            patience = Patience(server, self.settings, self._account.answered, self.notify)
+            self._pacers[server] = Pacer(self.settings.requests_per_minute, patience)
         return self._pacers[server]
+
+    def notify_once(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self.notify(message)

@@ -1,19 +1,15 @@
 """The command line: options in, a report and an exit code out."""
 
 import gc
-import signal
 import sys
 from typing import NoReturn
 
-from evalrun.core.errors import SIGNAL_CODES, Terminated, signal_kind
-
-
-def _terminate(number: int, frame: object) -> NoReturn:
-    raise Terminated
+from evalrun.cli import process
+from evalrun.core.errors import SIGNAL_CODES, signal_kind
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, _terminate)
+    process.take_charge()
     # A run's records hold no cycles, and sweeping a million of them again and again would double its time.
     gc.set_threshold(50_000, 10, 1000)
     try:
@@ -23,4 +19,4 @@ def main() -> NoReturn:
     except KeyboardInterrupt as interrupt:
         code = SIGNAL_CODES[signal_kind(interrupt)]
     gc.freeze()  # or Python sweeps them once more at exit
-    sys.exit(code)
+    process.end(code)

@@ -1,11 +1,10 @@
 """Progress on stderr: a bar in a terminal, and elsewhere a line now and then."""
 
-import sys
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from evalrun.engine.options import Progress
-from evalrun.reports.console import notify
+from evalrun.reports.console import ERR, notify
 
 if TYPE_CHECKING:
     from rich import progress
@@ -19,7 +18,7 @@ class ShownProgress(Progress):
         self._logged = monotonic()
 
     def update(self, stage: str, done: int, total: int) -> None:
-        if sys.stderr.isatty():
+        if ERR.isatty():
             self._bar = self._bar or _start_bar()
             [task] = self._bar.task_ids
             self._bar.update(task, description=stage, completed=done, total=total, refresh=True)
@@ -39,7 +38,7 @@ def _start_bar() -> "progress.Progress":
     bar = progress.Progress(
         *progress.Progress.get_default_columns(),
         progress.MofNCompleteColumn(),
-        console=console.Console(file=sys.stderr),
+        console=console.Console(file=ERR),
         auto_refresh=False,
         transient=True,
         redirect_stdout=False,

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from evalrun.calls.cache import clear as clear_cache
+from evalrun.calls import cache_file
 from evalrun.cli import flags
 from evalrun.cli.exits import refusals
 from evalrun.config.reference import config_schema
@@ -87,5 +87,13 @@ cache = Typer(no_args_is_help=True, help="Manage cached replies.")
 def clear() -> None:
     """Delete the cached replies. Saved runs and the holdout record stay."""
     with refusals():
-        freed = clear_cache()
+        freed = cache_file.clear()
     console.say(f"Cleared {freed / 1e6:.1f} MB of cached replies.")
+
+
+@cache.command()
+def repair() -> None:
+    """Rebuild a damaged cache from the replies that can still be read."""
+    with refusals():
+        kept = cache_file.repair()
+    console.say(f"Cached replies kept: {kept:,}.")

@@ -1,5 +1,6 @@
 """The prompt template, which sees the input columns and nothing else."""
 
+import json
 import re
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
@@ -68,13 +69,20 @@ def _sandbox() -> "Environment":
             return str(value)  # This is where a StrictUndefined raises its error.
         return as_text(value)
 
-    return ImmutableSandboxedEnvironment(
+    environment = ImmutableSandboxedEnvironment(
         undefined=StrictUndefined,
         keep_trailing_newline=True,
         finalize=shown,
         # `{#id}` in a prompt is text to send, so a comment starts with something that nobody types.
         comment_start_string="\0{#",
     )
+    environment.filters["tojson"] = _to_json
+    return environment
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    """Jinja's own is for HTML, and would show the model escapes in place of `<`, `'` and Chinese."""
+    return json.dumps(value, ensure_ascii=False, sort_keys=True, indent=indent)
 
 
 def _check_variables(used: set[str], variables: list[str]) -> None:

@@ -126,8 +126,9 @@ class Bounds(Keys):
 class RunSettings(Keys):
     concurrency: int = key(16, "Calls in flight.", ge=1, le=4096)
     max_errors: int | None = key(None, "Errors tolerated. Default: 5, or 1% of the examples if more.", ge=0)
-    timeout: Seconds = key(120, "The deadline on one whole request, in seconds.", gt=0)
+    timeout: Seconds = key(120, "The deadline on one request, or one call of your code, in seconds.", gt=0)
     retries: int = key(5, "Further tries after a failure that waiting can fix.", ge=0)
+    patience: Seconds = key(120, "How long to wait out an outage or a throttle, in seconds.", gt=0)
     requests_per_minute: float | None = key(None, "A cap on the rate of calls to each server.", gt=0)
     cache_ttl: Seconds = key(86400, "How long a cached reply is fresh: seconds, or such as `12h` or `7d`.")
     repeats: int = key(1, "Times to ask each example.", ge=1, le=1000)

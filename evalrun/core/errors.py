@@ -41,11 +41,14 @@ class Halt(Exception):
 class Unusable(Exception):
     """Leaves one example without a usable answer or score."""
 
-    def __init__(self, kind: str, message: str, traceback: str | None = None) -> None:
+    def __init__(
+        self, kind: str, message: str, traceback: str | None = None, *, may_be_billed: bool = False
+    ) -> None:
         super().__init__(message)
         self.kind = kind
         self.message = message
         self.traceback = traceback
+        self.may_be_billed = may_be_billed
         self.latency: float | None = None
 
 

@@ -23,15 +23,21 @@ _credentials: set[str] = set()  # kept out of replies too
 
 def remember(value: str, *, credential: bool) -> str:
     """Returns the value, which `redact` masks from now on. `redact_reply` masks it too if a credential."""
-    # A server may echo the value as it is, escaped for a URL, or escaped for JSON.
-    forms = {value, quote(value, safe=""), json.dumps(value)[1:-1], value.replace("/", "\\/")}
     if len(value) >= 4:
-        _private.update(forms)
-    # A placeholder key such as "ollama" could be part of a real answer, which masking would change.
-    shortest_credential = 16 if value.isalpha() else 8
-    if credential and len(value) >= shortest_credential:
-        _credentials.update(forms)
+        _private.update(_forms(value))
+    if credential and _is_like_a_key(value):
+        _credentials.update(_forms(value))
     return value
+
+
+def _forms(value: str) -> set[str]:
+    """A server may echo a value as it is, escaped for a URL, or escaped for JSON."""
+    return {value, quote(value, safe=""), json.dumps(value)[1:-1], value.replace("/", "\\/")}
+
+
+def _is_like_a_key(value: str) -> bool:
+    """A placeholder key such as "ollama" could be part of a real answer, which masking would change."""
+    return len(value) >= (16 if value.isalpha() else 8)
 
 
 def _names_a_credential(name: str) -> bool:
@@ -107,25 +113,34 @@ def public_url(url: str) -> str:
     return re.sub(r"^([^/]*//)?[^/]*@", r"\1", before_query)
 
 
-def _mask(text: str, secrets: set[str]) -> str:
+def mask(text: str, secrets: set[str]) -> str:
     # The longest goes first, or masking a secret inside another would leave the rest of that one showing.
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
 
 
+def _named_like_keys() -> list[str]:
+    return [value.strip() for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+
+
 def remember_environment() -> None:
     """Remembers each variable named like a key, since user code may put one in an exception."""
-    for name, value in os.environ.items():
-        if _SECRET_VARIABLE.search(name) and len(value.strip()) >= 8:
-            remember(value.strip(), credential=False)
+    for value in _named_like_keys():
+        if len(value) >= 8:
+            remember(value, credential=False)
+
+
+def keys_in_environment() -> set[str]:
+    """Every form of each, for `mask`."""
+    return {form for value in filter(_is_like_a_key, _named_like_keys()) for form in _forms(value)}
 
 
 def redact(message: str) -> str:
     """Masks every remembered secret in an error message."""
-    return _mask(message, _private)
+    return mask(message, _private)
 
 
 def redact_reply(body: str) -> str:
     """Masks only credentials, since any other remembered value could be part of a real answer."""
-    return _mask(body, _credentials)
+    return mask(body, _credentials)

@@ -1,7 +1,6 @@
-"""Loading and calling the user's own functions and classes."""
+"""Loading the user's own functions and classes."""
 
 import ast
-import asyncio
 import contextlib
 import functools
 import hashlib
@@ -9,15 +8,13 @@ import importlib
 import importlib.machinery
 import inspect
 import sys
-import threading
 import traceback
 import types
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from evalrun.core.errors import Rejected, Unusable, UsageError, suggest
+from evalrun.core.errors import UsageError, suggest
 from evalrun.core.files import MAX_CONFIG_BYTES, read_bytes, shown
 from evalrun.core.secrets import redact, remember_environment
 
@@ -160,12 +157,20 @@ def _run_file(path: Path) -> types.ModuleType:
     name = "evalrun_user_" + hashlib.sha256(bytes(path.resolve()) + source).hexdigest()[:12]
     if name not in _modules:
         _add_to_path(path.parent)
-        module = types.ModuleType(name)
+        module = types.ModuleType(path.stem if _imports_as_itself(path) else name)
         module.__file__ = str(path.resolve())
-        sys.modules[name] = module
+        sys.modules[module.__name__] = module
         exec(compile(source, shown(path), "exec"), vars(module))
         _modules[name] = module
     return _modules[name]
+
+
+def _imports_as_itself(path: Path) -> bool:
+    """If so the module takes the file's name, by which a worker of `multiprocessing` can find it."""
+    if path.stem in sys.modules or path.stem in sys.stdlib_module_names:
+        return False
+    found = importlib.machinery.PathFinder.find_spec(path.stem)
+    return found is not None and found.origin == str(path.resolve())
 
 
 def misfit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str | None:
@@ -183,51 +188,3 @@ def summary(error: BaseException) -> str:
     """An exception's type and message, with secrets masked."""
     remember_environment()
     return redact(f"{type(error).__name__}: {error}")
-
-
-def in_thread(function: Callable[[], Any]) -> Future[Any]:
-    """Runs a function on a daemon thread, because an executor would wait at exit for code that hangs."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return future
-
-
-async def call(kind: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Calls sync or async user code. Whatever it raises, `sys.exit(0)` too, is an error of `kind`."""
-
-    def start() -> Any:
-        try:
-            return function(*args, **kwargs)
-        except StopIteration as error:  # An asyncio future cannot carry this exception.
-            raise RuntimeError("StopIteration") from error
-
-    try:
-        if inspect.iscoroutinefunction(function):
-            value = start()
-        else:
-            value = await asyncio.wrap_future(in_thread(start))
-        if inspect.isawaitable(value):
-            value = await value
-        return value
-    except BaseException as error:
-        # Only a classifier, whose errors are of the kind "exception", may refuse its input.
-        refused = isinstance(error, Rejected) and kind == "exception"
-        if _is_cancellation(error) or refused:
-            raise
-        raise Unusable(kind, summary(error), "".join(traceback.format_exception(error))) from None
-
-
-def _is_cancellation(error: BaseException) -> bool:
-    """Whether the call is being stopped from outside, so that the user's code is not at fault."""
-    if isinstance(error, GeneratorExit):
-        return True
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0

@@ -80,3 +80,8 @@ def _check_budget(setup: Setup, provider: AnyProvider, caller: Caller) -> None:
                 f"{file}: --max-cost needs a price, and that of '{service.api.name}' is unknown. "
                 "Add `price: {input: 1, output: 5}`, in USD per million tokens."
             )
+        if not service.api.cap and not service.api.price.free:
+            raise UsageError(
+                f"{file}: --max-cost needs a cap on the replies of '{service.api.name}', "
+                "which params removes. Put it back."
+            )

@@ -28,8 +28,9 @@ def decide(setup: Setup, results: Results, reference: Run | None, requirement: s
     unsettled = gate.why_unsettled(thresholds, results, evidence) if complete else None
     comparison = None
     if reference is not None:
+        measured = list(measures.metrics)
         candidate = Candidate(
-            run_id, setup, results.log, results.examples, list(measures.metrics), bool(stop)
+            run_id, setup, results.log, results.examples, measured, bool(stop), results.settled
         )
         comparison = compare(reference, candidate, requirement)
     remarks = list(findings(setup, results.log, measures, thresholds, complete=complete))

@@ -1,6 +1,6 @@
 """One config, from its file to a saved run. Each workflow is a short loop over this."""
 
-from evalrun.calls.budget import Budget
+from evalrun.calls.account import Account
 from evalrun.config.overrides import overridden
 from evalrun.config.source import Source
 from evalrun.core.errors import Problems
@@ -13,27 +13,28 @@ from evalrun.engine.predict import predict_and_score
 from evalrun.engine.rescore import score_again, with_todays_scoring
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import Results
+from evalrun.store import saved
 from evalrun.verdict.run import Run
 
 
 class Experiment:
     """Loads the dataset once for all its plans, and holds all its runs to one budget.
 
-    Several experiments can share a `budget`. By default each has its own, of `options.max_cost`.
+    Several experiments can share an `account`. By default each has its own, of `options.max_cost`.
     """
 
-    def __init__(self, source: Source, options: RunOptions, budget: Budget | None = None) -> None:
+    def __init__(self, source: Source, options: RunOptions, account: Account | None = None) -> None:
         options.check()
         self._source = source
         self._options = options
-        self._budget = budget or Budget(options.max_cost)
+        self._account = account or Account(options.max_cost)
         self._datasets = DatasetLoader()
 
     def plan(self, purpose: Purpose = "run") -> Plan:
         """Does all that needs no call, and raises every problem that it finds at once."""
         options = self._options
         source = overridden(self._source, options.overrides, options.variant, PROVIDER_KEYS)
-        return make_plan(source, options, purpose, self._datasets, self._budget)
+        return make_plan(source, options, purpose, self._datasets, self._account)
 
     def plan_variants(self, purpose: Purpose = "run") -> list[Plan]:
         """The base, then each variant. Overrides change the base, which the variants build on."""
@@ -44,12 +45,31 @@ class Experiment:
             with problems.gather(f"variant {name}"):
                 source = overridden(base.config.source, (), name, PROVIDER_KEYS)
                 options = self._options._replace(variant=name)
-                plans.append(make_plan(source, options, purpose, self._datasets, self._budget))
+                plans.append(make_plan(source, options, purpose, self._datasets, self._account))
         problems.check()
         return plans
 
     def run(self, plan: Plan) -> Run:
         """Asks for each answer and scores it, then decides and saves the run."""
+        [run] = self.run_all([plan])
+        return run
+
+    def run_all(self, plans: list[Plan]) -> list[Run]:
+        """One after another, until a signal. If that or the budget cuts them short, none is finished."""
+        runs = []
+        for plan in plans:
+            runs.append(run := self._run(plan))
+            if run.decision.stop and run.decision.stop.by_signal:
+                return runs
+        stops = [run.decision.stop for run in runs]
+        if not any(stop and stop.for_want_of_means for stop in stops):
+            for plan, stop in zip(plans, stops, strict=True):
+                if stop is None:
+                    plan.caller.traffic.cache.note_finished()
+        return runs
+
+    def _run(self, plan: Plan) -> Run:
+        saved.note_begun()
         plan = with_todays_scoring(plan)
         spends = plan.judged or plan.provider.capabilities.spending != "none"
         if spends and (nothing := futile_comparison(plan)):
@@ -58,10 +78,14 @@ class Experiment:
 
     def rescore(self, plan: Plan, earlier: Run) -> Run:
         """The same for a saved run's answers. Only a judge can spend anything."""
+        saved.note_begun()
         plan = with_todays_scoring(plan)
         if plan.judged and (nothing := futile_comparison(plan)):
             return self._conclude(plan, nothing, reference=None)
-        return self._conclude(plan, score_again(plan, earlier), plan.reference)
+        results = score_again(plan, earlier)
+        if results.stop is None:
+            plan.caller.traffic.cache.note_finished()
+        return self._conclude(plan, results, plan.reference)
 
     def _conclude(self, plan: Plan, results: Results, reference: Run | None) -> Run:
         run = decide(plan.setup, results, reference, self._options.requirement)

@@ -13,7 +13,7 @@ from evalrun.core.jsontext import digest
 from evalrun.engine.selecting import Selection
 from evalrun.providers.provider import AnyProvider
 from evalrun.providers.registry import PROVIDER_KEYS
-from evalrun.records import ConfigRecord, Json, SettingsRecord
+from evalrun.records import ConfigRecord, Json, SettingsRecord, Setup
 from evalrun.verdict.gate import error_budget
 
 
@@ -38,6 +38,11 @@ def config_record(
         show=shown,
         settings=settings,
     )
+
+
+def run_key(setup: Setup, limit: int | None) -> str:
+    """The same for each try at one run."""
+    return digest([setup.config.key, setup.config.classifier, setup.split, setup.shard, limit])
 
 
 def _public(settings: Json) -> Json:

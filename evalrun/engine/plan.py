@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from evalrun.calls.budget import Budget
+from evalrun.calls.account import Account
 from evalrun.calls.cache import Cache
 from evalrun.calls.caller import Caller
 from evalrun.calls.traffic import Traffic
@@ -24,7 +24,6 @@ from evalrun.measures.names import MeasureNames, shown_measures
 from evalrun.providers.provider import AnyProvider, Context
 from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
 from evalrun.records import Setup, Threshold
-from evalrun.verdict import early
 from evalrun.verdict.run import Run
 from evalrun.verdict.thresholds import resolve_thresholds
 
@@ -43,7 +42,6 @@ class Plan(NamedTuple):
     scorer: Scorer
     judged: bool  # whether scoring calls a model
     caller: Caller
-    early: bool  # whether to stop once the verdict is settled
     reference: Run | None  # to compare with
     notes: list[str]
     inputs: list[Path]  # the files that it reads
@@ -65,13 +63,13 @@ class _Wanted(NamedTuple):
 
 
 def make_plan(
-    source: Source, options: RunOptions, purpose: Purpose, datasets: DatasetLoader, budget: Budget
+    source: Source, options: RunOptions, purpose: Purpose, datasets: DatasetLoader, account: Account
 ) -> Plan:
     # First, everything that can be wrong with the config or the rows, gathered to be shown at once.
     problems = Problems()
     config = load_config(source, PROVIDER_KEYS, problems)
     rows = _read_rows(config, datasets, problems)
-    caller = _caller(config, options, budget)
+    caller = _caller(config, options, account)
     provider = _provider(Context(config, rows.dataset, rows.shots.examples, caller, options.traceback))
     wanted = _wanted_measures(config, rows, provider, problems)
     if provider and purpose != "rescore":
@@ -96,9 +94,9 @@ def make_plan(
         task=rows.survey.task,
         thresholds=wanted.thresholds,
     )
+    caller.traffic.cache.run = identity.run_key(setup, options.limit)
     reference, reference_files = find_reference(options.against, setup)
     checks.check_spending(setup, options, provider, caller)
-    early_notes = _why_not_early(setup, options)
     if purpose != "preview":
         _download(source, models, provider if purpose == "run" else None)
     return Plan(
@@ -112,9 +110,8 @@ def make_plan(
         scorer=scorer,
         judged=models.has_judge,
         caller=caller,
-        early=options.early and not early_notes,
         reference=reference,
-        notes=[*rows.dataset.notes, *rows.shots.notes, *selection.notes, *early_notes],
+        notes=[*rows.dataset.notes, *rows.shots.notes, *selection.notes],
         inputs=[*identity.input_files(config), *reference_files],
     )
 
@@ -131,9 +128,9 @@ def _read_rows(config: Config, datasets: DatasetLoader, problems: Problems) -> _
     return _Rows(dataset, shots, found)
 
 
-def _caller(config: Config, options: RunOptions, budget: Budget) -> Caller:
+def _caller(config: Config, options: RunOptions, account: Account) -> Caller:
     cache = Cache(durable=options.cache, ttl=config.run.cache_ttl, warn=options.notify)
-    return Caller(Traffic(config.run, cache, budget, options.notify, retry_errors=options.retry_errors))
+    return Caller(Traffic(config.run, cache, account, options.notify, retry_errors=options.retry_errors))
 
 
 def _provider(context: Context) -> AnyProvider | None:
@@ -153,17 +150,6 @@ def _wanted_measures(
     confidence = provider is None or provider.has_confidence()
     names = MeasureNames(Facts(rows.survey.task, confidence, sliced), rows.survey)
     return _Wanted(resolve_thresholds(config, names, problems), shown_measures(config, names, problems))
-
-
-def _why_not_early(setup: Setup, options: RunOptions) -> list[str]:
-    """A note, if `--early` was asked for and cannot be used."""
-    if not options.early:
-        return []
-    if options.against is not None:
-        obstacle: str | None = "a comparison needs every row"
-    else:
-        obstacle = early.obstacle(setup.task, setup.thresholds)
-    return [f"--early was not used: {obstacle}."] if obstacle else []
 
 
 def _download(source: Source, models: EvaluatorModels, provider: AnyProvider | None) -> None:

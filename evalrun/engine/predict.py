@@ -7,9 +7,10 @@ from evalrun.core.errors import count
 from evalrun.data.selection import shuffled
 from evalrun.engine.logbook import counts_of, record_holdout_use
 from evalrun.engine.plan import Plan
+from evalrun.engine.stopping import early_verdict, why_not_early
 from evalrun.engine.workers import Work, Workers
 from evalrun.providers.provider import rejection
-from evalrun.records import Attempt, Example, Results, RunLog, Sample, Stop
+from evalrun.records import Example, Prediction, Results, RunLog, Sample, Stop
 from evalrun.verdict import early
 
 
@@ -17,12 +18,10 @@ def predict_and_score(plan: Plan) -> Results:
     provider = plan.provider
     turned_away = replace(rejection(plan.config.output), unasked=True)
 
-    async def attempt(example: Example, repeat: int) -> Attempt:
+    async def predict(example: Example, repeat: int) -> Prediction:
         if example.row in plan.unasked:
-            prediction = turned_away
-        else:
-            prediction = await provider.predict(example, repeat)
-        return Attempt(prediction, await plan.scorer.score(example, prediction))
+            return turned_away
+        return await provider.predict(example, repeat)
 
     async def buy_batch(progress: Callable[[int, int], None]) -> None:
         await provider.buy_batch(asks(plan), progress)
@@ -31,24 +30,31 @@ def predict_and_score(plan: Plan) -> Results:
     if not plan.options.batch:
         provider.warn_of_open_batches()
     examples = plan.selection.examples
-    early_gate = None
-    if plan.early:
-        early_gate = early.EarlyGate(plan.setup, examples)
+    not_early = why_not_early(plan)
+    verdict = None
+    if plan.options.early and not not_early:
+        verdict = early_verdict(plan)
         examples = shuffled(examples, seed=plan.setup.config.classifier)
-    work = Workers(plan, examples, attempt, early_gate, buy_batch if plan.options.batch else None).run()
+    work = Workers(plan, examples, predict, verdict, buy_batch if plan.options.batch else None).run()
 
     if provider.capabilities.opaque and work.stop is None:
         holdout = record_holdout_use(plan, work.results)
     sample = plan.selection.sample
-    notes = plan.notes
+    notes = [*plan.notes, *not_early, *plan.caller.notes()]
     planned = len(examples)
     if work.settled is not None:
         sample = Sample("early", of=len(examples), calls_saved=len(examples) - work.started)
-        notes = [*notes, _early_note(len(work.results), sample)]
+        notes.append(_early_note(work, sample))
         planned = len(work.results)
-    counts = counts_of(plan, work.results, planned=planned)
     log = RunLog(
-        counts, sample, provider.price, plan.caller.spend(), holdout, notes, plan.selection.given_away
+        counts=counts_of(plan, work.results, planned=planned),
+        sample=sample,
+        price=provider.price,
+        spend=plan.caller.spend(),
+        holdout=holdout,
+        notes=notes,
+        given_away=plan.selection.given_away,
+        served=tuple(provider.served),
     )
     return Results(work.results, log, _stop(plan, work), work.settled)
 
@@ -68,8 +74,10 @@ def _stop(plan: Plan, work: Work) -> Stop | None:
     return work.stop
 
 
-def _early_note(seen: int, sample: Sample) -> str:
+def _early_note(work: Work, sample: Sample) -> str:
+    further = f", and {work.further:,} more for the guards and thresholds still open" if work.further else ""
     return (
-        f"Decided early, at {1 - early.ALPHA:.0%} confidence, on {seen:,} of {sample.of:,} examples: "
-        f"saved {count(sample.calls_saved or 0, 'call')}. The measures and the errors describe that sample."
+        f"Decided early, at {1 - early.ALPHA:.0%} confidence, on a random {len(work.results):,} of "
+        f"{sample.of:,} examples{further}: saved {count(sample.calls_saved or 0, 'call')}. "
+        "The measures and the errors describe the random sample."
     )

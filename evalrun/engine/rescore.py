@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from evalrun.engine import loop
+from evalrun.core.threads import CALLS
 from evalrun.engine.logbook import counts_of, record_holdout_use
 from evalrun.engine.plan import Plan
 from evalrun.engine.workers import Workers
@@ -16,16 +16,15 @@ def score_again(plan: Plan, earlier: Run) -> Results:
     attempts = {result.id: result.attempts for result in earlier.examples}
     new_price = plan.provider.configured_price
 
-    async def attempt(example: Example, repeat: int) -> Attempt:
-        prediction = _repriced(attempts[example.id][repeat].prediction, new_price)
-        return Attempt(prediction, await plan.scorer.score(example, prediction))
+    async def predict(example: Example, repeat: int) -> Prediction:
+        return _repriced(attempts[example.id][repeat].prediction, new_price)
 
     holdout = record_holdout_use(plan)
     todays = {example.id: example for example in plan.selection.examples}
     given_away = set(plan.selection.given_away)  # the first edition of the scoring kept these in
     examples = [todays[result.id] for result in earlier.examples if result.id not in given_away]
     planned = earlier.log.counts.planned - (len(earlier.examples) - len(examples))
-    work = Workers(plan, examples, attempt).run()  # a judge's calls still go many at a time
+    work = Workers(plan, examples, predict).run()  # a judge's calls still go many at a time
 
     # An early verdict was about the old thresholds. For new ones, its rows are a plain sample.
     sample = Sample("limit", earlier.log.sample.of) if earlier.log.sample else None
@@ -35,8 +34,9 @@ def score_again(plan: Plan, earlier: Run) -> Results:
         price=new_price or earlier.log.price,
         spend=plan.caller.spend(),
         holdout=holdout,
-        notes=[*plan.notes, f"Rescored from the answers of run {earlier.id}."],
+        notes=[*plan.notes, *plan.caller.notes(), f"Rescored from the answers of run {earlier.id}."],
         given_away=plan.selection.given_away,
+        served=earlier.log.served,
     )
     return Results(work.results, log, work.stop or earlier.decision.stop)
 
@@ -64,7 +64,7 @@ def with_todays_scoring(plan: Plan) -> Plan:
             attempts = [Attempt(one, await plan.scorer.score(result.example, one)) for one in predictions]
             results.append(Result(result.example, tuple(attempts)))
 
-    loop.start(score_each()).result()
+    CALLS.start(score_each()).result()
     rescored = replace(task, labels=old.task.labels, repeats=old.task.repeats)
     reference = replace(old, setup=old.setup._replace(task=rescored), examples=results)
     note = f"Run {old.id} was scored by an older release, so its saved answers were rescored to compare them."

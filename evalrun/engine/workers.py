@@ -2,23 +2,25 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent import futures
 from time import monotonic
 from typing import NamedTuple
 
+from evalrun.calls.open_files import room_for
 from evalrun.core.errors import Halt, count, signal_kind
-from evalrun.engine import loop
+from evalrun.core.threads import CALLS
+from evalrun.engine.lookout import Lookout
 from evalrun.engine.plan import Plan
-from evalrun.records import Attempt, Example, Result, Stop
-from evalrun.verdict.early import EarlyGate
+from evalrun.records import Attempt, Example, Prediction, Result, Settled, Stop
+from evalrun.verdict.early import EarlyVerdict
 from evalrun.verdict.gate import too_many_errors
 
 GRACE = 10  # seconds for calls in flight to reach the cache once the run has ended; more for a slow model
-LOOKAHEAD = 4  # how far, in calls in flight, an early run may get ahead of its slowest answer
 YIELD_EVERY = 32  # attempts; answers that need no waiting would otherwise starve the calls in flight
 
-MakeAttempt = Callable[[Example, int], Awaitable[Attempt]]
+Predict = Callable[[Example, int], Awaitable[Prediction]]
 BuyBatch = Callable[[Callable[[int, int], None]], Awaitable[None]]  # it is given a way to report progress
 
 
@@ -26,7 +28,8 @@ class Work(NamedTuple):
     results: list[Result]  # in the dataset's order
     stop: Stop | None
     started: int  # attempts, finished or not
-    settled: dict[str, bool | None] | None  # the early gate's verdicts, if it ended the work
+    settled: Settled | None  # if an early verdict ended the work
+    further: int = 0  # examples that it saw beyond its random sample, which are not among the results
 
 
 class Workers:
@@ -36,14 +39,15 @@ class Workers:
         self,
         plan: Plan,
         examples: list[Example],
-        attempt: MakeAttempt,
-        early: EarlyGate | None = None,
+        predict: Predict,
+        early: EarlyVerdict | None = None,
         buy_batch: BuyBatch | None = None,
     ) -> None:
         self._plan = plan
         self._examples = examples
-        self._attempt = attempt
-        self._early = early
+        self._predict = predict
+        self._concurrency = room_for(plan.config.run.concurrency, len(plan.caller.services))
+        self._lookout = Lookout(early, examples, self._concurrency) if early else None
         self._buy_batch = buy_batch
         self._traffic = plan.caller.traffic
         self._repeats = plan.config.run.repeats
@@ -55,15 +59,15 @@ class Workers:
         self._finished = 0
         self._errors = 0
         self._batch_progress: tuple[int, int] | None = None
-        self._early_advanced = asyncio.Event()
         self._stop: Stop | None = None
         self._decided_early = False
 
     # These run on the caller's thread, which shows progress and hears Ctrl-C.
 
     def run(self) -> Work:
-        self._plan.caller.start()
-        running = loop.start(self._supervise())
+        self._plan.caller.start(planned=len(self._examples) * self._repeats)
+        streams = sys.stdout, sys.stderr
+        running = CALLS.start(self._supervise())
         try:
             while not futures.wait([running], timeout=0.1).done:
                 self._show_progress()
@@ -72,13 +76,12 @@ class Workers:
             self._interrupt(running, signal_kind(interrupt))
         finally:
             self._plan.options.progress.stop()
-        counted = self._results
-        settled = None
-        if self._early and self._decided_early:
-            counted = self._results[: self._early.seen]
-            settled = self._early.settled
-        results = sorted(filter(None, counted), key=lambda result: result.example.row)
-        return Work(results, self._stop, self._started, settled)
+            sys.stdout, sys.stderr = streams  # user code that redirects them on several threads mixes them up
+        lookout = self._lookout
+        if not lookout or not self._decided_early:
+            return Work(_in_order(self._results), self._stop, self._started, None)
+        sample = _in_order(self._results[: lookout.sample])
+        return Work(sample, self._stop, self._started, lookout.verdict.settled, lookout.seen - len(sample))
 
     def _show_progress(self) -> None:
         batch = self._batch_progress
@@ -93,7 +96,7 @@ class Workers:
         with contextlib.suppress(KeyboardInterrupt):
             futures.wait([running], timeout=2)
         if not running.done():
-            loop.abandon()
+            CALLS.abandon(CALLS.loop)
 
     # The rest run on the event loop.
 
@@ -124,36 +127,53 @@ class Workers:
             try:
                 await self._buy_batch(self._note_batch_progress)
             except Halt as halt:
-                self._end(Stop(halt.kind, halt.message, halt.detail))
+                self._halt(halt)
                 return
             self._batch_progress = None
-        size = len(self._examples)
-        queue = ((index, repeat) for index in range(size) for repeat in range(self._repeats))
+        await self._ask_about(range(len(self._examples)))
+        if self._lookout and not self._traffic.closing:
+            # The rows that it asked for did not settle it, so this becomes a whole run.
+            self._lookout = None
+            await self._ask_about([index for index, result in enumerate(self._results) if result is None])
+
+    async def _ask_about(self, indexes: Sequence[int]) -> None:
+        queue = ((index, repeat) for index in indexes for repeat in range(self._repeats))
         async with asyncio.TaskGroup() as group:
-            for _ in range(min(self._plan.config.run.concurrency, size * self._repeats)):
-                group.create_task(self._take_from(queue))
+            for _ in range(min(self._concurrency, len(indexes) * self._repeats)):
+                group.create_task(self._take_from(queue, group))
 
     def _note_batch_progress(self, done: int, total: int) -> None:
         self._batch_progress = (done, total)
 
-    async def _take_from(self, queue: Iterator[tuple[int, int]]) -> None:
+    async def _take_from(self, queue: Iterator[tuple[int, int]], group: asyncio.TaskGroup) -> None:
         """One worker. They all share the queue."""
-        most_ahead = LOOKAHEAD * self._plan.config.run.concurrency
         for taken, (index, repeat) in enumerate(queue, 1):
-            while self._early and index >= self._early.seen + most_ahead:
-                await self._early_advanced.wait()
+            if self._lookout and not await self._lookout.admits(index):
+                continue
             if self._traffic.closing:
                 return
             self._started += 1
+            example = self._examples[index]
             try:
-                attempt = await self._attempt(self._examples[index], repeat)
+                prediction = await self._predict(example, repeat)
             except Halt as halt:
-                self._end(Stop(halt.kind, halt.message, halt.detail))
+                self._halt(halt)
                 return
-            if not self._traffic.closing:
-                self._collect(index, repeat, attempt)
+            if self._plan.scorer.takes_long(example, prediction):
+                group.create_task(self._score(index, repeat, prediction))  # so that the next call can go
+            else:
+                await self._score(index, repeat, prediction)
             if taken % YIELD_EVERY == 0:
                 await asyncio.sleep(0)
+
+    async def _score(self, index: int, repeat: int, prediction: Prediction) -> None:
+        try:
+            score = await self._plan.scorer.score(self._examples[index], prediction)
+        except Halt as halt:  # from a judge
+            self._halt(halt)
+            return
+        if not self._traffic.closing:
+            self._collect(index, repeat, Attempt(prediction, score))
 
     def _collect(self, index: int, repeat: int, attempt: Attempt) -> None:
         if self._repeats == 1:
@@ -172,23 +192,20 @@ class Workers:
         self._errors += result.error is not None
         if self._errors > self._max_errors:
             self._end(too_many_errors(self._max_errors))
-        elif self._early:
-            self._advance(self._early)
-
-    def _advance(self, early: EarlyGate) -> None:
-        """In the shuffled order, never as they complete: the slow answers may be the wrong ones."""
-        size = len(self._examples)
-        while early.seen < size and (result := self._results[early.seen]):
-            is_settled = early.add(result)
-            if is_settled and early.seen < size:  # with every row seen, it is simply a whole run
+        elif self._lookout and self._lookout.advance(self._results):
+            if self._lookout.seen < len(self._examples):  # with every row seen, it is simply a whole run
                 self._decided_early = True
-                self._traffic.closing = True
-                return
-        self._early_advanced.set()
-        self._early_advanced.clear()
+            self._traffic.closing = True
+
+    def _halt(self, halt: Halt) -> None:
+        self._end(Stop(halt.kind, halt.message, halt.detail))
 
     def _end(self, stop: Stop) -> None:
         """The first reason to end the run is the one that counts."""
         if not self._traffic.closing:
             self._stop = stop
             self._traffic.closing = True
+
+
+def _in_order(results: list[Result | None]) -> list[Result]:
+    return sorted(filter(None, results), key=lambda result: result.example.row)

@@ -1,13 +1,15 @@
 """The built-in evaluators, but for the judge."""
 
+import math
 import re
 import unicodedata
 from decimal import Decimal
-from typing import Any
+from itertools import repeat
+from typing import Any, ClassVar
 
 from evalrun.config.kinds import key
 from evalrun.core.jsontext import as_text, is_number, same
-from evalrun.evaluators.evaluator import BuiltIn, Evaluator, Grade, Models
+from evalrun.evaluators.evaluator import BuiltIn, Evaluator, Grade, Grader, Grades, Models, by_equal_keys
 from evalrun.records import Json
 
 FLOAT_ERROR = Decimal("4e-16")  # the share by which a value that was computed in floats may be off
@@ -45,6 +47,12 @@ class Exact(Textual):
             return Grade(float(self.text(extracted) == self.text(expected)))
         return Grade(float(same(extracted, expected)))
 
+    def grader_of(self, answers: list[Any]) -> Grader:
+        def key_of(value: Any) -> tuple[bool, Any]:
+            return isinstance(value, bool), self.text(value) if isinstance(value, str) else value
+
+        return by_equal_keys(answers, key_of)
+
 
 class Contains(Textual):
     def grade(self, extracted: Any, expected: Any) -> Grade:
@@ -56,6 +64,18 @@ class Contains(Textual):
         found = part in whole if part else not whole
         return Grade(float(found), reason="does not contain it")
 
+    def grader_of(self, answers: list[Any]) -> Grader:
+        one_by_one = super().grader_of(answers)
+        wholes = list(map(self.text, answers))
+
+        def grade_all(expected: Any) -> Grades:
+            part = self.text(expected)
+            if is_number(expected) or not part:
+                return one_by_one(expected)
+            return Grades([1.0 if part in whole else 0.0 for whole in wholes])
+
+        return grade_all
+
 
 class Levenshtein(Textual):
     def grade(self, extracted: Any, expected: Any) -> Grade:
@@ -63,6 +83,13 @@ class Levenshtein(Textual):
 
         score = distance.Levenshtein.normalized_similarity(self.text(extracted), self.text(expected))
         return Grade(score, reason=f"similarity {score:.2f}")
+
+    def grader_of(self, answers: list[Any]) -> Grader:
+        from rapidfuzz import distance
+
+        texts = list(map(self.text, answers))
+        similarity = distance.Levenshtein.normalized_similarity
+        return lambda expected: Grades(list(map(similarity, texts, repeat(self.text(expected)))))
 
 
 class Regex(BuiltIn):
@@ -80,6 +107,17 @@ class Regex(BuiltIn):
         pattern = self._compiled(expected)
         found = pattern.search(_composed(extracted)) is not None
         return Grade(float(found), reason=f"does not match {pattern.pattern}")
+
+    def grader_of(self, answers: list[Any]) -> Grader:
+        one_by_one = super().grader_of(answers)
+        texts = list(map(_composed, answers))
+
+        def grade_all(expected: Any) -> Grades:
+            if is_number(expected) and not self.pattern:
+                return one_by_one(expected)
+            return Grades([1.0 if found else 0.0 for found in map(self._compiled(expected).search, texts)])
+
+        return grade_all
 
     def fault_in(self, expected: Any, path: str) -> str | None:
         try:
@@ -102,13 +140,36 @@ class Numeric(BuiltIn):
             return Grade(0, False, "not a number")
         difference = abs(got - wanted)
         score = float(max(Decimal(0), 1 - difference / self._scale(wanted)))
-        within = None
-        if self.tolerance is not None or self.relative_tolerance is not None:
-            absolute = Decimal(str(self.tolerance or 0))
-            relative = Decimal(str(self.relative_tolerance or 0)) * abs(wanted)
-            slack = max(abs(got), abs(wanted)) * FLOAT_ERROR
-            within = difference <= max(absolute, relative) + slack
+        allowed = self._allowed(wanted)
+        slack = max(abs(got), abs(wanted)) * FLOAT_ERROR
+        within = None if allowed is None else difference <= allowed + slack
         return Grade(score, within, f"off by {float(difference):g}")
+
+    def grader_of(self, answers: list[Any]) -> Grader:
+        """In floats, which is near enough to choose the pairs. `grade` then scores those."""
+        parsed = map(_as_decimal, answers)
+        numbers = [math.inf if number is None else float(number) for number in parsed]
+
+        def grade_all(expected: Any) -> Grades:
+            wanted = _as_decimal(expected) or Decimal(0)  # `fault_in` has refused any other value
+            target = float(wanted)
+            scale = float(self._scale(wanted))
+            differences = [abs(number - target) for number in numbers]
+            scores = [1 - difference / scale if difference < scale else 0.0 for difference in differences]
+            allowed = self._allowed(wanted)
+            if allowed is None:
+                return Grades(scores)
+            most = float(allowed + 2 * FLOAT_ERROR * (abs(wanted) + allowed))
+            return Grades(scores, list(map(most.__ge__, differences)))
+
+        return grade_all
+
+    def _allowed(self, wanted: Decimal) -> Decimal | None:
+        """The largest difference that passes, if a tolerance decides that."""
+        if self.tolerance is None and self.relative_tolerance is None:
+            return None
+        absolute = Decimal(str(self.tolerance or 0))
+        return max(absolute, Decimal(str(self.relative_tolerance or 0)) * abs(wanted))
 
     def _scale(self, wanted: Decimal) -> Decimal:
         if self.scale is not None:
@@ -131,6 +192,8 @@ def _as_decimal(value: Any) -> Decimal | None:
 
 class TextSimilarity(BuiltIn):
     model: str | None = key(None, "An embedding model, as for the `local` provider.")
+
+    needs_a_model: ClassVar[bool] = True
 
     def evaluator(self, models: Models) -> Evaluator:
         similarity = models.similarity(self.model)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from evalrun.core import usercode
+from evalrun.core import usercalls, usercode
 from evalrun.core.errors import Unusable, UsageError, clip
 from evalrun.evaluators.evaluator import Grade
 from evalrun.records import Example, Json, MeasureKey, Prediction
@@ -19,16 +19,22 @@ LARGEST = 1e100  # so that the square of a number is still finite
 class _UserCode:
     """Called one at a time, since it may not be thread-safe, and on copies, since it may edit them."""
 
-    def __init__(self, kind: str, function: Any, parameters: list[str]) -> None:
+    def __init__(self, kind: str, function: Any, parameters: list[str], deadline: float) -> None:
         if usercode.misfit(function, *parameters):
             raise UsageError(f"it must be callable as ({', '.join(parameters)}). Change its parameters.")
         self.kind = kind
         self._function = function
+        self._deadline = deadline
         self._turn = asyncio.Lock()
 
     async def call(self, *arguments: Any) -> Any:
         async with self._turn:
-            return await usercode.call(self.kind, self._function, *copy.deepcopy(arguments))
+            try:
+                return await usercalls.call(
+                    self.kind, self._deadline, self._function, *copy.deepcopy(arguments)
+                )
+            except TimeoutError:
+                raise Unusable(self.kind, f"no score within run.timeout, {self._deadline:g} s") from None
 
     def as_number(self, value: Any, name: str) -> float:
         number = _as_float(value)
@@ -55,7 +61,7 @@ def _as_float(value: Any) -> float:
 
 
 class CustomEvaluator(_UserCode):
-    def __init__(self, cls: Callable[..., Any], config: Json) -> None:
+    def __init__(self, cls: Callable[..., Any], config: Json, deadline: float) -> None:
         try:
             instance = cls(config=copy.deepcopy(config))
         except (Exception, SystemExit) as error:
@@ -65,7 +71,7 @@ class CustomEvaluator(_UserCode):
                 "it needs a method evaluate(extracted, expected, input_data, field_path). Add one."
             )
         super().__init__(
-            "evaluator", instance.evaluate, ["extracted", "expected", "input_data", "field_path"]
+            "evaluator", instance.evaluate, ["extracted", "expected", "input_data", "field_path"], deadline
         )
 
     async def __call__(self, extracted: Any, expected: Any, given: Json, path: str) -> Grade:
@@ -75,8 +81,8 @@ class CustomEvaluator(_UserCode):
 
 
 class CustomMetric(_UserCode):
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        super().__init__("metric", function, ["example", "prediction"])
+    def __init__(self, name: str, function: Callable[..., Any], deadline: float) -> None:
+        super().__init__("metric", function, ["example", "prediction"], deadline)
         self.key = MeasureKey(name)
 
     async def __call__(self, example: Example, prediction: Prediction) -> dict[str, float]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from evalrun.config.kinds import key
 from evalrun.core.jsontext import as_text
-from evalrun.evaluators.evaluator import BuiltIn, Grade
+from evalrun.evaluators.evaluator import BuiltIn, Grade, Grader, by_equal_keys
 
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
 _FILLER = re.compile(r"(?<=\d)(st|nd|rd|th)\b|\b(the|of)\b|(?<=\bsep)t\b")
@@ -22,6 +22,10 @@ class Date(BuiltIn):
         if len(got) != 1:
             return Grade(0, reason="could be two dates" if got else "not a date")
         return Grade(float(got == self._readings(expected)))
+
+    def grader_of(self, answers: list[Any]) -> Grader:
+        # An expected value has one reading, as `fault_in` demands.
+        return by_equal_keys(answers, lambda value: frozenset(self._readings(value)))
 
     def fault_in(self, expected: Any, path: str) -> str | None:
         readings = self._readings(expected)

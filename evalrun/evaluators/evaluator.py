@@ -1,7 +1,8 @@
 """What every evaluator is."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from evalrun.config.kinds import Keys
 from evalrun.config.output import Output
@@ -14,6 +15,16 @@ class Grade(NamedTuple):
     score: float  # 0 to 1
     passed: bool | None = None  # None leaves it to `pass_at`
     reason: str = ""
+
+
+class Grades(NamedTuple):
+    """Of many answers against one expected value."""
+
+    scores: list[float]
+    passed: list[bool] | None = None  # None leaves it to `pass_at`
+
+
+Grader = Callable[[Any], Grades]  # it is given the expected value
 
 
 class Evaluator(Protocol):
@@ -39,6 +50,8 @@ class Models(Protocol):
 class BuiltIn(Keys):
     """A built-in evaluator's options, so that an unknown option is a config error."""
 
+    needs_a_model: ClassVar[bool] = False
+
     @classmethod
     def section(cls, models: Models) -> type["BuiltIn"]:
         """What its `config` is validated as."""
@@ -55,6 +68,32 @@ class BuiltIn(Keys):
     def grade(self, extracted: Any, expected: Any) -> Grade:
         raise NotImplementedError
 
+    def grader_of(self, answers: list[Any]) -> Grader:
+        """For pairing long lists. An override must agree with `grade`, and be quicker than calling it."""
+
+        def grade_all(expected: Any) -> Grades:
+            grades = [self.grade(answer, expected) for answer in answers]
+            decides = any(grade.passed is not None for grade in grades)
+            passed = [bool(grade.passed) for grade in grades] if decides else None
+            return Grades([grade.score for grade in grades], passed)
+
+        return grade_all
+
     def fault_in(self, expected: Any, path: str) -> str | None:
         """Why it could not use this expected value, if it could not."""
         return None
+
+
+def by_equal_keys(answers: list[Any], key_of: Callable[[Any], Hashable]) -> Grader:
+    """For an evaluator that gives 1 where two values have the same key, and otherwise 0."""
+    places = defaultdict(list)
+    for place, answer in enumerate(answers):
+        places[key_of(answer)].append(place)
+
+    def grade_all(expected: Any) -> Grades:
+        scores = [0.0] * len(answers)
+        for place in places.get(key_of(expected), ()):
+            scores[place] = 1.0
+        return Grades(scores)
+
+    return grade_all

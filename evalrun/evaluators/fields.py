@@ -1,8 +1,10 @@
 """Walks an answer and its expected value down to their leaves, pairing list items on the way."""
 
+from array import array
 from typing import Any, Literal
 
 from evalrun.core.jsontext import dumps, unordered
+from evalrun.evaluators.grid import ALIKE, TIE_BREAK, gains_by_field
 from evalrun.evaluators.leaves import Leaf, total_score
 from evalrun.evaluators.rules import Rules
 from evalrun.records import Json
@@ -11,8 +13,7 @@ from evalrun.stats.basic import at_least
 
 Alone = Literal["missed", "invented"]  # a value that only one side has
 Pairing = dict[tuple[int, int], list[Leaf]]  # the leaves of each (expected item, answered item)
-TIE_BREAK = 1e-7  # too small to outweigh a real difference in score
-ALIKE = 0.5  # the score at which two list items are taken for the same one, though no value of it passes
+LONG = 100  # pairs of items, from which a grid is quicker than walking each pair
 
 
 def unmatched(value: Any, path: str, outcome: Alone) -> list[Leaf]:
@@ -35,6 +36,13 @@ def _alone(value: Any, path: str, outcome: Alone) -> Leaf:
     if outcome == "missed":
         return Leaf(path, outcome, expected=value)
     return Leaf(path, outcome, got=value)
+
+
+def items_in(value: Any) -> int:
+    """How many list items a value holds, at any depth."""
+    if isinstance(value, list):
+        return len(value) + sum(map(items_in, value))
+    return sum(map(items_in, value.values())) if isinstance(value, dict) else 0
 
 
 class FieldWalk:
@@ -89,6 +97,18 @@ class FieldWalk:
         return pairing
 
     async def _pair_best(self, got: list[Any], expected: list[Any], path: str) -> Pairing:
+        if len(got) * len(expected) < LONG or not self._rules.are_local(path):
+            return await self._pair_grading_once(got, expected, path)
+        gains = gains_by_field(got, expected, path, self._rules)
+        if gains is None:
+            gains = []
+            for wanted in expected:
+                gains.append(array("d", [self._gain(await self.compare(item, wanted, path)) for item in got]))
+        # Only the gains were kept, since the leaves of every pair would fill the memory.
+        pairs = best_pairs(gains)
+        return {(row, column): await self.compare(got[column], expected[row], path) for row, column in pairs}
+
+    async def _pair_grading_once(self, got: list[Any], expected: list[Any], path: str) -> Pairing:
         grid = []
         for wanted in expected:
             grid.append([await self.compare(item, wanted, path) for item in got])

@@ -1,6 +1,6 @@
 """A model that grades a field against criteria."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from evalrun.config.kinds import key
 from evalrun.config.output import Output
@@ -31,6 +31,8 @@ Criteria:
 
 class Judge(BuiltIn):
     criteria: str = key(..., "What a good value is.", min_length=1)
+
+    needs_a_model: ClassVar[bool] = True
 
     @classmethod
     def section(cls, models: Models) -> type[BuiltIn]:

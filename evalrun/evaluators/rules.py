@@ -59,6 +59,11 @@ class Rules:
             path = path.rpartition(".")[0]
         return self._rules[path]
 
+    def are_local(self, path: str) -> bool:
+        """Whether all that is at or beneath this path is graded with no model and no code of the user's."""
+        beneath = [rule for other, rule in self._rules.items() if other.startswith(f"{path}.")]
+        return all(rule.options and not rule.options.needs_a_model for rule in (self.at(path), *beneath))
+
     def faults_in(self, expected: Any, path: str = "") -> Iterator[str]:
         """What is wrong with a row's expected values, for the evaluators that will read them."""
         if isinstance(expected, dict):
@@ -120,4 +125,5 @@ class Rules:
     def _custom(self, settings: EvaluatorSettings) -> Evaluator:
         if settings.type:
             raise UsageError("set either `type` or `class`, not both.")
-        return CustomEvaluator(usercode.load(settings.custom, self._config.source.folder), settings.config)
+        cls = usercode.load(settings.custom, self._config.source.folder)
+        return CustomEvaluator(cls, settings.config, self._config.run.timeout)

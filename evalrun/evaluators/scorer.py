@@ -1,16 +1,20 @@
 """Scores one prediction: rejection first, then its fields, then the user's metrics."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Sequence
+from functools import partial
+from typing import Any
 
 from evalrun.config.load import Config
 from evalrun.core import usercode
 from evalrun.core.errors import Problems, Unusable
 from evalrun.core.jsontext import as_text
+from evalrun.core.threads import in_thread
 from evalrun.data.survey import Survey
 from evalrun.evaluators.custom import CustomMetric
 from evalrun.evaluators.evaluator import Models
-from evalrun.evaluators.fields import FieldWalk, unmatched
+from evalrun.evaluators.fields import LONG, FieldWalk, items_in, unmatched
 from evalrun.evaluators.leaves import Leaf, field_scores, total_score
 from evalrun.evaluators.rules import Rules
 from evalrun.records import Example, Failure, FieldScore, Json, Prediction, Score, ValueCounts
@@ -28,6 +32,7 @@ class Scorer:
         self._confidence_field = config.output.confidence_field
         self._plain = survey.task.label_only and not self._metrics and not config.settings.evaluators
         self._known: dict[Hashable, Score] = {}
+        self._turn_aside = asyncio.Lock()
 
     async def score(self, example: Example, prediction: Prediction) -> Score:
         if prediction.error:
@@ -69,10 +74,29 @@ class Scorer:
         walk = FieldWalk(self.rules, given)
         leaves = []
         for name in self._task.fields:
-            leaves += await walk.compare(output.get(name), expected.get(name), name)
+            comparing = partial(walk.compare, output.get(name), expected.get(name), name)
+            leaves += await (self._aside(comparing) if self._is_long(output, expected, name) else comparing())
         fields = self._by_field(leaves)
         passed = all(field.passed for field in fields)
         return Score(total_score(leaves, self.rules), passed, self._completed(fields, right=True))
+
+    def takes_long(self, example: Example, prediction: Prediction) -> bool:
+        output = prediction.output
+        if self._plain or not output:
+            return False
+        return any(self._is_long(output, example.expected, name) for name in self._task.fields)
+
+    def _is_long(self, output: Json, expected: Json, name: str) -> bool:
+        pairs = items_in(output.get(name)) * items_in(expected.get(name))
+        return pairs >= LONG and self.rules.are_local(name)
+
+    async def _aside(self, comparing: Callable[[], Coroutine[Any, Any, list[Leaf]]]) -> list[Leaf]:
+        """On another thread, or its time would count as the latency of the calls in flight.
+
+        One field goes at a time, since more threads would only keep the calls waiting longer for Python.
+        """
+        async with self._turn_aside:
+            return await asyncio.wrap_future(in_thread(lambda: asyncio.run(comparing())))
 
     def _with_a_rejection(self, example: Example, output: Json, *, right: bool) -> Score:
         """Whatever is extracted from a row that should have been rejected is invented."""
@@ -125,5 +149,5 @@ def _load_metrics(config: Config, problems: Problems) -> list[CustomMetric]:
         if metric.function:
             with problems.gather(config.source.where("metrics", index, "function")):
                 function = usercode.load(metric.function, config.source.folder)
-                metrics.append(CustomMetric(metric.name, function))
+                metrics.append(CustomMetric(metric.name, function, config.run.timeout))
     return metrics

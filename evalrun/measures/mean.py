@@ -26,6 +26,11 @@ SIDES: tuple[Side, Side] = ("worst", "best")
 _NO_ANSWER = Attempt(Prediction(error=Failure("", "")), Score(0.0, False))
 
 
+def unanswered(example: Example) -> Result:
+    """An error stays in every denominator, so this shows which members a row counts toward."""
+    return Result(example, (_NO_ANSWER,))
+
+
 class Assumption(NamedTuple):
     """What to take the answers in unknown rows for. Without one, they count as errors."""
 
@@ -47,6 +52,7 @@ class MeanEstimator(ABC):
     """
 
     yes_or_no = False
+    can_invent = False
 
     @abstractmethod
     def observe(
@@ -149,8 +155,7 @@ class MeanEstimator(ABC):
         """How many of these examples will count toward each member, whatever their answers are."""
         sizes = dict.fromkeys(self.known_members(spec, task), 0)
         for example in examples:
-            # An error stays in every denominator, so a row with no answer shows where the row belongs.
-            for member, _ in self.observe(spec, task, None, Result(example, (_NO_ANSWER,))):
+            for member, _ in self.observe(spec, task, None, unanswered(example)):
                 sizes[member] += 1
         return {spec.key.of(member): size for member, size in sizes.items()}
 

@@ -29,7 +29,6 @@ class ChatOptions(FewShotOptions, ModelOptions):
     prompt_file: str | None = key(None, "A file that holds the prompt.")
 
     key_rules = KeyRules(
-        ignored_elsewhere=(*ModelOptions.model_fields, *_PROMPT_KEYS),
         need_a_provider=("model", "base_url", *_PROMPT_KEYS),
         # Credentials must not follow the config to another server, nor a price to another model.
         resets={
@@ -90,6 +89,7 @@ class Chat(Provider[ChatOptions]):
             "model": options.model,
             "base_url": options.base_url,
             "max_tokens": options.max_tokens,
+            "show_schema": options.show_schema,
             "headers": options.headers,
             "params": options.params,
             "confidence": options.confidence_source(),
@@ -136,6 +136,10 @@ class Chat(Provider[ChatOptions]):
         return self._model.price
 
     @property
+    def served(self) -> list[str]:
+        return sorted(self._model.served)
+
+    @property
     def configured_price(self) -> Price | None:
         return price_list.configured(self.options.price, self.wire)
 
@@ -145,7 +149,7 @@ class Chat(Provider[ChatOptions]):
         cached = 0
         for example, repeat in asks:
             request = self._model.request(self._render(example.input), repeat)
-            if self._model.service.look_up(request.key):
+            if self._model.service.look_up(request):
                 cached += 1
             else:
                 needed[request.key] = request
@@ -166,7 +170,7 @@ class Chat(Provider[ChatOptions]):
             needed=len(needed),
             cached=cached,
             submitted=len(uncached) - len(needed),
-            cost=service.guess_cost(needed, batch=batch),
+            cost=service.buyer.guess_cost(needed, batch=batch),
             assumption=f"{BYTES_PER_TOKEN} bytes to an input token and {GUESSED_OUTPUT} tokens to a reply",
         )
 

@@ -3,27 +3,31 @@
 import asyncio
 import json
 import math
-import os
-import re
+from collections.abc import Iterator
 from concurrent.futures import Future
 from functools import lru_cache
 
-from evalrun.calls import endpoint
+from evalrun.calls.api import Api
 from evalrun.calls.caller import Caller
-from evalrun.calls.request import Request
-from evalrun.calls.service import Answer, Api, NoAnswer
+from evalrun.calls.request import Load, Request
+from evalrun.calls.service import Answer, NoAnswer
 from evalrun.config.output import Output
-from evalrun.core import secrets
-from evalrun.core.errors import Unusable, UsageError
-from evalrun.core.usercode import in_thread
-from evalrun.providers import answers, price_list
+from evalrun.core.errors import Unusable, count
+from evalrun.core.jsontext import dumps
+from evalrun.core.schemas import Schema
+from evalrun.core.threads import in_thread
+from evalrun.providers import answers, cut_input, price_list
+from evalrun.providers.credentials import endpoint_of
 from evalrun.providers.wires.wire import Message, Reply, Wire
 from evalrun.records import Failure, Prediction, Price, Usage
 from evalrun.records.prices import cost_of
 
 GUESSED_OUTPUT = 100  # tokens in a reply, until one is seen
 BYTES_PER_TOKEN = 4
-_VARIABLE_NAME = re.compile(r"[A-Z_][A-Z\d_]{0,63}|[A-Za-z_]\w{0,19}")
+HIDDEN_TOKENS = 300  # that a server may add to a prompt
+MOST_NAMES = 20  # of models that answered, in case a server gives each reply another
+_SCHEMA_INTRODUCTION = "Answer with one JSON object that fits this JSON Schema:\n"
+_REFUSED = "evalrun_refusal"  # the only key in the body that stands for a refusal by HTTP status
 
 
 class Model(Api[Reply]):
@@ -34,7 +38,14 @@ class Model(Api[Reply]):
         self.name = wire.options.model
         self.path = wire.path
         self.path_in_key = wire.path_in_key
-        self._shared = shared
+        self.cap = wire.cap
+        self.may_lower_cap = wire.may_lower_cap
+        self.served: set[str] = set()  # the models that answered, as the replies name them
+        self._adds_schema = _must_add_schema(wire)
+        self._shared = _with_schema(shared, wire.answer.schema) if self._adds_schema else shared
+        self._shared_words = sum(cut_input.words_in(message.text) for message in self._shared)
+        self._without_logprobs = 0  # answers
+        self._latest_usage: Usage | None = None
         self._output = output
         self._price: Future[Price | None] | None = None
         self._priced = False  # the lookup is known to have ended
@@ -42,14 +53,14 @@ class Model(Api[Reply]):
         self._accept = lru_cache(maxsize=4096)(self._accept_text)
         self._cost_of = lru_cache(maxsize=4096)(self._look_up_cost)
 
-        server = _endpoint(wire)
-        wire.check_params(server.shown)
+        server = endpoint_of(wire)
+        wire.check_params()
         self._blank_request = self._body("")
         self.first_call_alone = wire.cache_mark is not None and wire.cache_mark in self._blank_request
         self.service = caller.service(self, server)
 
     def request(self, text: str, repeat: int) -> Request:
-        return self.service.request(self._body(text), repeat)
+        return self.service.request(self._body(text), repeat, text)
 
     def _body(self, text: str) -> bytes:
         return self.wire.encode([*self._shared, Message("user", text)])
@@ -64,12 +75,16 @@ class Model(Api[Reply]):
 
     def _prediction(self, answer: Answer[Reply]) -> Prediction:
         reply = answer.reply
+        self._latest_usage = reply.usage or self._latest_usage
+        if reply.model and len(self.served) < MOST_NAMES:
+            self.served.add(reply.model)
         accepted = reply.fault or self._accept(reply.text)
         if isinstance(accepted, Unusable):
             return self._failed(accepted, answer.latency, answer.usage)
         confidence = accepted.confidence
         if self.wire.answer.logprobs:
             confidence = answers.label_probability(reply.tokens, self._output.label_field or "")
+            self._without_logprobs += not reply.tokens
         return Prediction(
             accepted.output,
             rejected=accepted.rejected,
@@ -116,7 +131,42 @@ class Model(Api[Reply]):
             parsed = json.loads(body)
         except (ValueError, RecursionError):
             return None
-        return self.wire.read(parsed) if isinstance(parsed, dict) else None
+        if not isinstance(parsed, dict):
+            return None
+        if _REFUSED in parsed:
+            return Reply("", fault=Unusable("refusal", str(parsed[_REFUSED])))
+        return self.wire.read(parsed)
+
+    def refusal(self, message: str) -> str:
+        return json.dumps({_REFUSED: message})
+
+    def spoiled(self, request: Request, reply: Reply) -> Unusable | None:
+        if reply.usage is None:
+            return None
+        return cut_input.cut_from(self._shared_words, request.text, reply.usage.prompt)
+
+    def with_cap(self, request: Request, cap: int) -> bytes:
+        return self.wire.with_cap(request.body, cap)
+
+    def is_cut_off(self, reply: Reply) -> bool:
+        return reply.fault is not None and reply.fault.kind == "truncated"
+
+    def load(self, request: Request, cap: int) -> Load:
+        """Too high a guess only slows the calls until the server's next header corrects it."""
+        latest = self._latest_usage or Usage(0, GUESSED_OUTPUT)
+        return self.wire.load(len(request.body) // BYTES_PER_TOKEN, cap, latest.output)
+
+    def notes(self) -> Iterator[str]:
+        if self._adds_schema:
+            yield f"The schema was added to the system message, so that {self.name} sees it."
+        if not self.wire.sends_schema:
+            yield f"The server was not asked to hold {self.name} to the schema. Each reply is still checked."
+        if self._without_logprobs:
+            yield (
+                f"The server returned no logprobs for {count(self._without_logprobs, 'answer')}, so there is "
+                "no confidence. Turn reasoning off in params, or drop `confidence: logprobs` and put a "
+                "`confidence` number in the schema."
+            )
 
     def is_usable(self, reply: Reply) -> bool:
         return reply.fault is None and isinstance(self._accept(reply.text), Prediction)
@@ -135,40 +185,29 @@ class Model(Api[Reply]):
         tokens_in = math.ceil(len(request.body) / BYTES_PER_TOKEN)
         return Usage(tokens_in, min(GUESSED_OUTPUT, self.wire.options.max_tokens))
 
-    def least_usage(self, request: Request) -> Usage:
-        return Usage((len(request.body) - len(self._blank_request)) // BYTES_PER_TOKEN, 0)
-
-
-def _endpoint(wire: Wire) -> endpoint.Endpoint:
-    options = wire.options
-    variable = options.api_key_env
-    if variable and variable not in os.environ and not _VARIABLE_NAME.fullmatch(variable):
-        # Not quoted back, since it may well be the key itself.
-        raise UsageError(
-            "api_key_env takes a variable's name, such as MY_KEY, with no $ and not the key itself."
+    def worst_cost(self, request: Request, cap: int, *, batch: bool) -> float:
+        """No token is shorter than a byte, and all of a prompt may be written to the server's cache."""
+        price = self.price
+        assert price is not None  # or --max-cost would have been refused
+        prompt = len(request.body) + HIDDEN_TOKENS
+        names_no_tier = self._latest_usage is not None and self._latest_usage.tier is None
+        tiers = () if names_no_tier else self.wire.service_tiers(price.service_tiers)
+        return max(
+            price.cost(Usage(fresh, cap, 0, prompt - fresh, batch, tier))
+            for fresh in (0, prompt)
+            for tier in (None, *tiers)
         )
-    return endpoint.resolve(
-        wire.name,
-        options.base_url or os.environ.get(wire.base_variable, "").strip() or wire.address,
-        fixed_headers=wire.headers,
-        user_headers=options.headers,
-        credentials=lambda: _credentials(wire),
-    )
 
 
-def vendor_key_variable(wire: type[Wire]) -> str | None:
-    """The first of the vendor's usual variables that is set."""
-    return next((name for name in wire.key_variables if os.environ.get(name, "").strip()), None)
+def _must_add_schema(wire: Wire) -> bool:
+    chosen = wire.options.show_schema
+    if chosen is None:
+        return not (wire.sends_schema and wire.vendor_shows_schema and wire.at_the_vendor)
+    return chosen
 
 
-def _credentials(wire: Wire) -> dict[str, str]:
-    variable = wire.options.api_key_env
-    if variable is None:
-        # A config can name any server, so the vendor's own key never goes there unasked.
-        if wire.options.base_url is not None:
-            return {}
-        variable = vendor_key_variable(type(wire))
-    if variable is None:
-        raise UsageError(f"no API key. Set {wire.key_variables[0]}, or name another variable in api_key_env.")
-    headers = wire.authorization(secrets.variable(variable))
-    return {name.lower(): secrets.header_value(name, value) for name, value in headers.items()}
+def _with_schema(shared: list[Message], schema: Schema) -> list[Message]:
+    """After the user's system prompt, if there is one."""
+    system = [message.text for message in shared if message.role == "system"]
+    turns = [message for message in shared if message.role != "system"]
+    return [Message("system", "\n\n".join([*system, _SCHEMA_INTRODUCTION + dumps(schema)])), *turns]

@@ -12,7 +12,12 @@ class ModelOptions(Keys):
     model: str = key(..., "The model's id. For `local`, a Hugging Face repository or a folder.")
     base_url: str | None = key(None, "Another server: without `/v1` for anthropic, with it for openai.")
     api_key_env: str | None = key(None, "The name of the environment variable that holds the key.")
-    max_tokens: int = key(8192, "The cap on a reply, thinking included.", gt=0)
+    max_tokens: int = key(
+        8192, "The cap on a reply, thinking included. Unless set, it yields to a server.", gt=0
+    )
+    show_schema: bool | None = key(
+        None, "Add the schema to the system message. Default: everywhere but at the vendor's own address."
+    )
     headers: Headers = key({}, "Extra HTTP headers. Values may hold `${NAME}`.")
     params: JsonData = key({}, "Merged into the request body; null removes a key.")
     price: PriceSettings | None = key(None, "Overrides the built-in price list.")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import time
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,12 @@ from evalrun.core.files import home, home_file, write_atomic
 from evalrun.core.jsontext import digest
 from evalrun.providers.model_options import PriceSettings
 from evalrun.providers.wires.wire import Wire
-from evalrun.records import Price
+from evalrun.records import Json, Price
 from evalrun.records.prices import Tiers
+
+_KINDS = ("input", "output", "cache_read", "cache_write")
+# As multiples of the standard price, for a model whose own are not listed.
+USUAL_SERVICE_TIERS = {"flex": 0.5, "priority": 2.0, "fast": 2.0, "ultrafast": 3.0}
 
 
 def configured(settings: PriceSettings | None, wire: type[Wire]) -> Price | None:
@@ -20,7 +25,8 @@ def configured(settings: PriceSettings | None, wire: type[Wire]) -> Price | None
         return None
     cache_read = settings.input * wire.cache_read_rate
     cache_write = settings.input * wire.cache_write_rate
-    return Price([[(0, rate)] for rate in (settings.input, settings.output, cache_read, cache_write)])
+    rates = (settings.input, settings.output, cache_read, cache_write)
+    return Price([[(0, rate)] for rate in rates], USUAL_SERVICE_TIERS)
 
 
 def listed(vendor: str, model: str, url: str) -> Price | None:
@@ -30,11 +36,11 @@ def listed(vendor: str, model: str, url: str) -> Price | None:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         remembered = json.loads(home().joinpath(*parts).read_bytes())
         if remembered["stamp"] == stamp:
-            return _price(remembered["tiers"])
-    tiers = _look_up(vendor, model, url)
+            return _price(remembered["price"])
+    price = _look_up(vendor, model, url)
     with contextlib.suppress(OSError):
-        write_atomic(home_file(*parts), [json.dumps({"stamp": stamp, "tiers": tiers})])
-    return _price(tiers)
+        write_atomic(home_file(*parts), [json.dumps({"stamp": stamp, "price": price and vars(price)})])
+    return price
 
 
 def _stamp() -> list[Any]:
@@ -44,27 +50,46 @@ def _stamp() -> list[Any]:
     return [installed, time.strftime("%F")]
 
 
-def _price(kinds: list[Tiers] | None) -> Price | None:
-    if not kinds:
+def _price(stored: Json | None) -> Price | None:
+    if not stored:
         return None
-    return Price([[(start, rate) for start, rate in tiers] for tiers in kinds])
+    kinds = [[(start, rate) for start, rate in tiers] for tiers in stored["tiers"]]
+    return Price(kinds, stored["service_tiers"])
 
 
-def _look_up(vendor: str, model: str, url: str) -> list[Tiers] | None:
-    from genai_prices import Usage, calc_price
+def _look_up(vendor: str, model: str, url: str) -> Price | None:
+    from genai_prices.data_snapshot import get_snapshot
 
     # An address that the list does not know may be a gateway to the vendor whose format it speaks.
-    sellers: list[dict[str, Any]] = [{"provider_api_url": url}, {"provider_id": vendor}]
-    for seller in sellers:
+    for seller_id, seller_url in ((None, url), (vendor, None)):
         try:
-            price = calc_price(Usage(input_tokens=1, output_tokens=1), model, **seller).model_price
+            _, info = get_snapshot().find_provider_model(model, None, seller_id, seller_url)
         except LookupError:
             continue
-        kinds = ("input", "output", "cache_read", "cache_write")
-        rates = {kind: getattr(price, f"{kind}_mtok", None) for kind in kinds}
-        if rates["input"] is not None and rates["output"] is not None:
-            return [_tiers(rates["input"] if rate is None else rate) for rate in rates.values()]
+        standard = _rates(info, {})
+        if standard:
+            return Price(standard, _service_tiers(info, standard))
     return None
+
+
+def _rates(info: Any, context: dict[str, str]) -> list[Tiers]:
+    """For each kind of token. Empty for a model that is not priced by the token."""
+    price = info.get_prices(datetime.now(UTC), context)
+    rates = {kind: getattr(price, f"{kind}_mtok", None) for kind in _KINDS}
+    if rates["input"] is None or rates["output"] is None:
+        return []
+    return [_tiers(rates["input"] if rate is None else rate) for rate in rates.values()]
+
+
+def _service_tiers(info: Any, standard: list[Tiers]) -> dict[str, float]:
+    multiples = {}
+    for variant in info.price_variants or ():
+        name = variant.when.get("service_tier") or variant.when.get("speed")
+        if name:
+            pairs = zip(_rates(info, dict(variant.when)), standard, strict=True)
+            ratios = [own[0][1] / usual[0][1] for own, usual in pairs if usual[0][1]]
+            multiples[name] = round(max(ratios, default=1.0), 6)
+    return multiples or USUAL_SERVICE_TIERS
 
 
 def _tiers(rate: Any) -> Tiers:

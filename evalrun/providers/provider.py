@@ -100,6 +100,11 @@ class Provider(ABC, Generic[O]):
         return None
 
     @property
+    def served(self) -> list[str]:
+        """The models that have answered, as their replies name them."""
+        return []
+
+    @property
     def configured_price(self) -> Price | None:
         """A price that the config states, which a rescore applies to saved answers."""
         return None

@@ -3,10 +3,10 @@
 Its answers are never cached, since the code behind it can change unseen.
 """
 
-import asyncio
 import copy
 import enum
 import json
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic
@@ -16,7 +16,7 @@ from evalrun.config.kinds import Code, key
 from evalrun.config.overrides import Assignment
 from evalrun.config.prompt import variable
 from evalrun.config.settings import KeyRules, ProviderOptions
-from evalrun.core import usercode
+from evalrun.core import secrets, usercalls, usercode
 from evalrun.core.errors import Problems, Rejected, Unusable, UsageError, listing
 from evalrun.providers.provider import Capabilities, Provider, rejection
 from evalrun.records import Example, Failure, Json, Prediction
@@ -40,6 +40,9 @@ class Python(Provider[PythonOptions]):
     # Set by `prepare`.
     _function: Callable[..., Any]
     _keywords: list[str]  # for each input column
+    # Set by `_keys`.
+    _variables = -1
+    _known_keys: set[str]
 
     def identity(self) -> Json:
         return {"function": usercode.describe(self.options.function, self.config.source.folder)}
@@ -67,9 +70,9 @@ class Python(Provider[PythonOptions]):
         self.context.caller.traffic.calls += 1
         given = dict(zip(self._keywords, copy.deepcopy(example.input).values(), strict=True))
         try:
-            async with asyncio.timeout(deadline):
-                value = await usercode.call("exception", self._function, **given)
-            prediction = self.output.accept(self.output.wrap(_as_json(value)), loose=True)
+            value = await usercalls.call("exception", deadline, self._function, **given)
+            answer = _as_json(value, self._keys())
+            prediction = self.output.accept(self.output.wrap(answer), loose=True)
         except TimeoutError:
             failure = Failure("timeout", f"no answer within run.timeout, {deadline:g} s")
             return Prediction(error=failure, latency=deadline)
@@ -79,6 +82,14 @@ class Python(Provider[PythonOptions]):
             prediction = Prediction(error=Failure.of(error, self.context.traceback))
         return replace(prediction, latency=monotonic() - started)
 
+    def _keys(self) -> set[str]:
+        """To mask in an answer. The function may load more, and a label that equals one is no secret."""
+        if len(os.environ) != self._variables:
+            self._variables = len(os.environ)
+            schema = json.dumps(self.output.schema)
+            self._known_keys = {key for key in secrets.keys_in_environment() if key not in schema}
+        return self._known_keys
+
     def _rejection(self) -> Prediction:
         if self.output.reject_label is not None:
             return rejection(self.output)
@@ -86,9 +97,9 @@ class Python(Provider[PythonOptions]):
         return Prediction(error=Failure("exception", message))
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: Any, keys: set[str]) -> Any:
     try:
-        return json.loads(json.dumps(value, default=_plain, allow_nan=False))
+        return json.loads(secrets.mask(json.dumps(value, default=_plain, allow_nan=False), keys))
     except (TypeError, ValueError, RecursionError) as error:
         raise Unusable(
             "off_schema", f"the function must return a label or a dict of JSON data, but {error}"

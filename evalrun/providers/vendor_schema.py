@@ -5,6 +5,7 @@ What is left out goes into the description, for the model to read; every reply i
 Cached replies are keyed on the bytes of the request, so even a change to the order of keys discards them.
 """
 
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -28,17 +29,28 @@ _OPENAI_KEYWORDS = {
     "multipleOf",
     "minItems",
     "maxItems",
-    "pattern",
 }
 # Strict mode limits the enum values in a whole schema, and the characters of any one long enum.
 _OPENAI_MAX_ENUM_VALUES = 1000
 _OPENAI_LONG_ENUM_VALUES = 250
 _OPENAI_MAX_LONG_ENUM_CHARACTERS = 15_000
+_OPENAI_REFUSED_IN_A_NAME = re.compile(r'["\n\r]')  # of an enum's value or a property
+_LOOKAROUND = re.compile(r"\(\?<?[=!]")
+
+_ANTHROPIC_MAX_OPTIONAL = 24  # properties, in a whole schema
+_ANTHROPIC_MAX_UNIONS = 16
 
 
-def for_anthropic(schema: Schema) -> Schema:
-    """The schema for Anthropic's structured output. Raises a UsageError if that cannot express it."""
-    return _AnthropicAdapter(schema).adapt_root()
+def for_anthropic(schema: Schema) -> Schema | None:
+    """The schema for Anthropic's structured output, or None if it is over the limits on its size.
+
+    Raises a UsageError for one of a kind that it cannot express.
+    """
+    adapted = _AnthropicAdapter(schema).adapt_root()
+    nodes = list(subschemas(adapted))
+    optional = sum(len(node["properties"]) - len(node["required"]) for node in nodes if "properties" in node)
+    unions = sum("anyOf" in node or isinstance(node.get("type"), list) for node in nodes)
+    return adapted if optional <= _ANTHROPIC_MAX_OPTIONAL and unions <= _ANTHROPIC_MAX_UNIONS else None
 
 
 def for_openai(schema: Schema) -> Schema | None:
@@ -206,9 +218,15 @@ class _OpenAIAdapter(_Adapter):
         if self.definitions:
             strict["$defs"] = self.definitions
         self._check_enum_sizes(strict)
+        for node in subschemas(strict):
+            names = [*node.get("enum", ()), *node.get("properties", ())]
+            if any(_OPENAI_REFUSED_IN_A_NAME.search(name) for name in names if isinstance(name, str)):
+                raise UsageError("strict mode takes no quote or line break in a name")
         return strict
 
     def enforces(self, keyword: str, value: Any) -> bool:
+        if keyword == "pattern":
+            return not _LOOKAROUND.search(value)
         return keyword in _OPENAI_KEYWORDS
 
     def adapt_enum(self, values: list[Any]) -> Schema:

@@ -2,7 +2,17 @@
 
 from evalrun.records.keys import MeasureKey
 from evalrun.records.prices import Price, Usage
-from evalrun.records.results import Counts, DevScore, HoldoutUse, Results, RunLog, Sample, Spend, Stop
+from evalrun.records.results import (
+    Counts,
+    DevScore,
+    HoldoutUse,
+    Results,
+    RunLog,
+    Sample,
+    Settled,
+    Spend,
+    Stop,
+)
 from evalrun.records.rows import (
     Attempt,
     Example,
@@ -36,6 +46,7 @@ __all__ = [
     "Sample",
     "Score",
     "SettingsRecord",
+    "Settled",
     "Setup",
     "Shard",
     "Spend",

@@ -1,6 +1,6 @@
 """What a reply used, and what that costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 BATCH_DISCOUNT = 0.5
@@ -18,6 +18,7 @@ class Usage(NamedTuple):
     cache_read: int = 0
     cache_write: int = 0
     batch: bool = False
+    tier: str | None = None  # of service, as the reply names it
 
     @property
     def prompt(self) -> int:
@@ -27,6 +28,7 @@ class Usage(NamedTuple):
 @dataclass(frozen=True)
 class Price:
     tiers: list[Tiers]  # for each kind of token, in the order of `Usage`
+    service_tiers: dict[str, float] = field(default_factory=dict)  # what each costs, as a multiple
 
     @property
     def free(self) -> bool:
@@ -34,11 +36,13 @@ class Price:
 
     def cost(self, usage: Usage) -> float:
         total = 0.0
-        for tokens, tiers in zip(usage, self.tiers, strict=False):
+        for tokens, tiers in zip(usage[:4], self.tiers, strict=False):
             if tokens:
                 total += tokens * _rate(tiers, usage.prompt)
         if usage.batch:
             total *= BATCH_DISCOUNT
+        elif usage.tier:
+            total *= self.service_tiers.get(usage.tier, 1)
         return total / MILLION
 
 

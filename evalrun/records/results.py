@@ -20,6 +20,11 @@ class Stop:
     def by_signal(self) -> bool:
         return self.kind in SIGNAL_CODES
 
+    @property
+    def for_want_of_means(self) -> bool:
+        """The budget or the cache stopped it, which is no fault of the classifier."""
+        return self.kind in ("max_cost", "cache")
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -73,12 +78,20 @@ class RunLog(NamedTuple):
     holdout: HoldoutUse | None
     notes: list[str]
     given_away: list[str]  # the ids of the rows that `counts.given_away` counts
+    served: tuple[str, ...] = ()  # the models that answered, as their replies name them
+
+
+class Settled(NamedTuple):
+    """What an early stop has shown of the whole dataset. None is for what it left open."""
+
+    thresholds: dict[str, bool | None]  # whether each holds, by its measure's name
+    requirement_holds: bool | None = None
+    fell: tuple[str, ...] = ()  # the measures that fail the requirement
 
 
 class Results(NamedTuple):
     examples: list[Result]  # in the dataset's order
     log: RunLog
     stop: Stop | None  # what cut the work short
-    # From an early stop: whether each threshold holds on the whole dataset, by its measure's name.
-    settled: dict[str, bool | None] | None = None
+    settled: Settled | None = None
     concealed: bool = False  # merged from files that hold no holdout text

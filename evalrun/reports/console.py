@@ -10,23 +10,26 @@ from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import Report
 
 MAX_PROBLEMS = 30
+# As they are before the user's code runs. It may redirect them, and on several threads never put them back.
+OUT = sys.stdout
+ERR = sys.stderr
 
 
 def say(line: str) -> None:
-    terminal.say(sys.stdout, line)
+    terminal.say(OUT, line)
 
 
 def blank_line() -> None:
-    terminal.write(sys.stdout, "\n")
+    terminal.write(OUT, "\n")
 
 
 def show(blocks: Iterable[Block], last: Text | None = None) -> None:
-    terminal.show(sys.stdout, blocks, last)
+    terminal.show(OUT, blocks, last)
 
 
 def notify(message: str) -> None:
     for line in message.split("\n"):
-        terminal.say(sys.stderr, redact(line))
+        terminal.say(ERR, redact(line))
 
 
 def complain(problems: list[str]) -> list[str]:
@@ -35,7 +38,7 @@ def complain(problems: list[str]) -> list[str]:
     if len(problems) > MAX_PROBLEMS:
         shown.append(f"and {len(problems) - MAX_PROBLEMS:,} more problems.")
     for problem in shown:
-        terminal.say(sys.stderr, f"error: {problem}")
+        terminal.say(ERR, f"error: {problem}")
     return shown
 
 
@@ -44,8 +47,8 @@ def publish(report: Report, files: Outputs, *, annotate: bool = True) -> int:
     faults = outputs.write(files, report)
     github.add_to_step_summary(report)
     if annotate:
-        terminal.write(sys.stdout, github.annotations(report))
-    terminal.show_report(sys.stdout, report)
+        terminal.write(OUT, github.annotations(report))
+    terminal.show_report(OUT, report)
     complain(faults)
     if faults and report.code == 0:
         return 3

@@ -10,7 +10,7 @@ from pathlib import Path
 from evalrun.core.errors import Problems
 from evalrun.core.files import home, shown, write_atomic
 from evalrun.reports import markdown, spreadsheet
-from evalrun.reports.report import Report
+from evalrun.reports.report import Report, of_problems
 
 Outputs = dict[str, Path]  # by format, which is also the option's name
 # What each format has near its start, by which a later command knows that evalrun wrote the file.
@@ -107,6 +107,14 @@ def write(outputs: Outputs, report: Report) -> list[str]:
     return faults
 
 
+def clear(outputs: Outputs, title: str) -> None:
+    """Before a run, for paths that `check` has passed. If it dies, no earlier report may speak for it."""
+    for path in outputs.values():
+        with suppress(OSError):
+            path.resolve().unlink(missing_ok=True)  # first, since a full disk would refuse a new file
+    write_refusal(outputs, of_problems(title, ["The run did not finish."]))
+
+
 def write_refusal(outputs: Outputs, report: Report) -> None:
     """With no run to report, a green report of an earlier one must not be left to speak for this.
 
@@ -117,6 +125,7 @@ def write_refusal(outputs: Outputs, report: Report) -> None:
         with suppress(OSError):
             is_new_junit = kind == "junit" and path.name != "-" and not path.exists()
             if is_new_junit or _is_ours(path, _MARKS[kind]):
+                path.resolve().unlink(missing_ok=True)
                 write_atomic(path, _render(kind, report))
 
 

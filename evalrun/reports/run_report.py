@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from evalrun.core.errors import count, duration
+from evalrun.core.errors import count, duration, listing
 from evalrun.measures import execution
 from evalrun.reports import comparison, examples, label_sections, measure_sections
 from evalrun.reports.blocks import FEW, TONES, Block, Check, Either, Table, Text, Tone, dollars
@@ -123,6 +123,8 @@ def _what_it_took(run: Run) -> Iterator[str]:
 
 def _what_the_classifier_takes(run: Run) -> Iterator[str]:
     measures = run.measures
+    if run.log.served:
+        yield f"answered by {listing(run.log.served, 3)}"
     tokens = measures.details.tokens
     if tokens:
         yield f"{tokens.input + tokens.cache_read + tokens.cache_write:,} tokens in, {tokens.output:,} out"

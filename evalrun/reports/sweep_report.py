@@ -15,6 +15,7 @@ from evalrun.reports.report import Report, Section
 from evalrun.reports.spreadsheet import sheet_of
 from evalrun.reports.subject import subject
 from evalrun.verdict.findings import holdout_tries
+from evalrun.verdict.outcomes import EXIT_CODES
 from evalrun.verdict.sweep import Ranking, Standing
 
 
@@ -40,8 +41,9 @@ class Scatter(NamedTuple):
 def of_sweep(ranking: Ranking) -> Report:
     base = ranking.standings[0].run
     records = [_record(standing) for standing in ranking.standings]
+    status = "incomplete" if ranking.cut_short else base.status
     summary = {
-        "status": base.status,
+        "status": status,
         "best": ranking.best.name if ranking.best else None,
         "cheapest": ranking.cheapest.name if ranking.cheapest else None,
         "gap": asdict(ranking.gap) if ranking.gap else None,
@@ -52,15 +54,19 @@ def of_sweep(ranking: Ranking) -> Report:
     return Report(
         title=base.setup.name,
         subject=f"sweep of {count(len(records), 'variant')}; base: {subject(base)}",
-        verdict=f"{base.verdict} (base)",
-        code=base.exit_code,
-        tone=TONES[base.status],
+        verdict=_cut_short(ranking) if ranking.cut_short else f"{base.verdict} (base)",
+        code=EXIT_CODES[status],
+        tone=TONES[status],
         sections=[
             Section("overview", "", [*overview, sheet_of(records), *_checks(ranking)]),
             Section("detail", "Cost against quality", [Either(page=_scatter(ranking.standings), text=[])]),
         ],
         json=lambda: [dumps(summary), "\n"],
     )
+
+
+def _cut_short(ranking: Ranking) -> str:
+    return f"INCOMPLETE, the sweep was cut short: {ranking.cut_short}"
 
 
 def _record(standing: Standing) -> Json:
@@ -121,6 +127,8 @@ def _checks(ranking: Ranking) -> Iterator[Check]:
     """Only the base gates a sweep, so a variant that misses is skipped and not failed."""
     base, *variants = ranking.standings
     yield from run_report.checks(base.run)
+    if ranking.cut_short:
+        yield Check(base.run.setup.name, "the sweep completes", "error", _cut_short(ranking))
     for variant in variants:
         run = variant.run
         yield Check(

@@ -1,11 +1,15 @@
 """The best one-to-one pairing of two lists: the Hungarian method, by shortest augmenting paths."""
 
 import math
+from array import array
+from collections.abc import Sequence
+from itertools import compress
+from operator import add, gt
 
-_NOBODY = -1  # the owner of a column that no row has taken
+Gains = Sequence[Sequence[float]]
 
 
-def best_pairs(gains: list[list[float]]) -> list[tuple[int, int]]:
+def best_pairs(gains: Gains) -> list[tuple[int, int]]:
     """The (row, column) pairs with the highest total gain, in order of row.
 
     Every item of the shorter side is paired. The same gains always give the same pairs, even in a tie.
@@ -13,68 +17,64 @@ def best_pairs(gains: list[list[float]]) -> list[tuple[int, int]]:
     if not gains or not gains[0]:
         return []
     if len(gains) > len(gains[0]):
-        transposed = [list(column) for column in zip(*gains, strict=True)]
+        transposed = [array("d", column) for column in zip(*gains, strict=True)]
         return sorted((row, column) for column, row in best_pairs(transposed))
     pairing = _Pairing(gains)
     for row in range(len(gains)):
         pairing.add(row)
-    return pairing.pairs()
+    return sorted(pairing.column_of.items())
 
 
 class _Pairing:
     """The best pairing of the rows added so far. There must be no more rows than columns.
 
-    A pair's cost is the negative of its gain, less a price on its row and a price on its column. The prices
-    keep a chosen pair's cost at zero and no other below that, so Dijkstra's search finds the cheapest change.
+    A column that rows compete for gets a discount on its gains, such that each row's own column is as good
+    for it as any other. Dijkstra's search then finds the chain of moves that frees a column at least loss.
     """
 
-    def __init__(self, gains: list[list[float]]) -> None:
+    def __init__(self, gains: Gains) -> None:
         self.gains = gains
-        self.width = len(gains[0])
-        self.start = self.width  # An extra column, past the real ones, holds the row being added.
-        self.owner = [_NOBODY] * (self.width + 1)  # the row that each column is paired with
-        self.row_price = [0.0] * len(gains)
-        self.column_price = [0.0] * (self.width + 1)
+        self.columns = range(len(gains[0]))
+        self.free = list(self.columns)
+        self.owner: dict[int, int] = {}  # the row of each column that is taken
+        self.column_of: dict[int, int] = {}
+        self.discount = [0.0] * len(self.columns)  # never above 0
 
     def add(self, row: int) -> None:
         """Gives the row a column. That column's owner moves to another, and so on up to a free one."""
-        self.owner[self.start] = row
-        column, came_from = self._cheapest_path()
-        while column != self.start:
-            previous = came_from[column]
-            self.owner[column] = self.owner[previous]
-            column = previous
+        column, taker = self._best_chain(row)
+        self.free.remove(column)
+        while True:
+            mover = taker[column]
+            given_up = self.column_of.get(mover)
+            self.owner[column] = mover
+            self.column_of[mover] = column
+            if given_up is None:
+                return
+            column = given_up
 
-    def _cheapest_path(self) -> tuple[int, list[int]]:
-        """The free column that is cheapest to reach, and for each column the one before it on its path."""
-        distance = [math.inf] * self.width
-        came_from = [self.start] * self.width
-        waiting = list(range(self.width))
-        visited = []
-        column = self.start
-        while self.owner[column] != _NOBODY:
-            visited.append(column)
-            row = self.owner[column]
-            for other in waiting:
-                cost = -self.gains[row][other] - self.row_price[row] - self.column_price[other]
-                if cost < distance[other]:
-                    distance[other] = cost
-                    came_from[other] = column
-            # Of equally near columns a free one is taken, because it ends the search.
-            column = min(waiting, key=lambda other: (distance[other], self.owner[other] != _NOBODY))
-            waiting.remove(column)
-            step = distance[column]
-            self._shift_prices(visited, step)
-            for other in waiting:
-                distance[other] -= step
-        return column, came_from
-
-    def _shift_prices(self, visited: list[int], step: float) -> None:
-        """Makes every unvisited column `step` cheaper to reach, and keeps each chosen pair's cost."""
-        for column in visited:
-            self.row_price[self.owner[column]] += step
-            self.column_price[column] -= step
-
-    def pairs(self) -> list[tuple[int, int]]:
-        owners = self.owner[: self.width]
-        return sorted((row, column) for column, row in enumerate(owners) if row != _NOBODY)
+    def _best_chain(self, row: int) -> tuple[int, list[int]]:
+        """The free column at the end of it, and for each column the row that would move there."""
+        discount = list(self.discount)  # a visited column is shut out of this copy
+        worth = list(map(add, self.gains[row], discount))  # of the best chain that reaches each column
+        taker = [row] * len(worth)
+        visited = {}
+        while True:
+            best = max(worth)
+            # Of equally good columns a free one is taken, because it ends the search.
+            end = max(self.free, key=worth.__getitem__)
+            if worth[end] >= best:
+                break
+            column = worth.index(best)
+            visited[column] = best
+            mover = self.owner[column]
+            gains = self.gains[mover]
+            start = best - gains[column] - discount[column]
+            worth[column] = discount[column] = -math.inf
+            onward = [start + gain + own for gain, own in zip(gains, discount, strict=True)]
+            for other in list(compress(self.columns, map(gt, onward, worth))):
+                worth[other] = onward[other]
+                taker[other] = mover
+        for column, reached in visited.items():
+            self.discount[column] -= reached - best
+        return end, taker

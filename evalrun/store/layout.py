@@ -68,6 +68,7 @@ class StoredSummary:
     comparison: Comparison | None
     unsettled: str | None = None
     given_away: tuple[str, ...] = ()
+    served: tuple[str, ...] = ()
 
 
 @dataclass

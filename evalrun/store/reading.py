@@ -103,6 +103,7 @@ def _summary(stored: StoredSummary) -> Summary:
             stored.holdout,
             stored.notes,
             list(stored.given_away),
+            stored.served,
         ),
         measures=Measures(stored.metrics, stored.details),
         decision=Verdict(

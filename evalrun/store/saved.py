@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from evalrun.core.errors import UsageError, listing
 from evalrun.core.files import home, home_file, write_atomic
 from evalrun.store import reading, writing
 from evalrun.verdict.run import Run, Summary
+
+_BEGUN = "begun"
 
 
 def new_id() -> str:
@@ -21,8 +24,15 @@ def new_id() -> str:
     return f"{second}-{fraction:04x}{os.urandom(1).hex()}"
 
 
+def note_begun() -> None:
+    """Until a run is saved, `last` must not mean the one before. An empty file fits even on a full disk."""
+    with suppress(OSError):
+        home_file(_BEGUN).touch()
+
+
 def save(run: Run) -> None:
     write_atomic(home_file("runs", f"{run.id}.json"), writing.encode(run))
+    (home() / _BEGUN).unlink(missing_ok=True)
 
 
 def _paths() -> list[Path]:
@@ -52,6 +62,11 @@ def _counting_back(name: str, steps: int, wanted: Callable[[Summary], bool] | No
         return summary is not None and wanted(summary)
 
     found = next(islice(filter(fits, _paths()), steps, None), None)
+    if found and not steps and wanted is None and (home() / _BEGUN).exists():
+        raise UsageError(
+            f"'{name}': the latest run is still going, or ended without being saved, so it has no verdict. "
+            f"The one before it is {found.stem}."
+        )
     if found:
         return found
     kind = "complete, unsampled run of this config and split, with no failed comparison," if wanted else "run"

@@ -50,6 +50,8 @@ def _summary_json(run: Run) -> Json:
     data["counts"] = _without_defaults(run.log.counts)
     data["thresholds"] = [_without_nulls(one, keeping=("value", "passed")) for one in data["thresholds"]]
     data["details"] = _without_nulls(data["details"])
+    if run.log.price and not run.log.price.service_tiers:
+        del data["price"]["service_tiers"]
     if run.log.sample:
         data["sample"] = _without_nulls(data["sample"])
     if run.decision.comparison:
@@ -87,6 +89,7 @@ def _stored_summary(run: Run) -> StoredSummary:
         comparison=decision.comparison,
         unsettled=decision.unsettled,
         given_away=tuple(run.log.given_away),
+        served=run.log.served,
     )
 
 
@@ -128,7 +131,7 @@ def _attempt_json(attempt: Attempt, priced: Pricing) -> Json:
     elif prediction.cost != priced(prediction.usage, prediction.error is not None):
         data["cost"] = prediction.cost
     if prediction.usage:
-        data["usage"] = prediction.usage._asdict()
+        data["usage"] = _without_nulls(prediction.usage._asdict())
     data["fields"] = {field.path: _field_json(field) for field in score.fields}
     if score.metrics:
         data["metrics"] = score.metrics

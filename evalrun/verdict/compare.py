@@ -15,7 +15,7 @@ from evalrun.verdict.gate import unknown_rows_decide
 from evalrun.verdict.guards import GUARDS_ALPHA
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.pairing import Candidate, Joined, join, obstacle
-from evalrun.verdict.requirements import HEADLINE_ALPHA, Rows, Ruling, rule
+from evalrun.verdict.requirements import HEADLINE_ALPHA, Rows, Ruling, rule, shown_early
 from evalrun.verdict.run import Run
 from evalrun.verdict.settings_diff import settings_changed
 
@@ -26,10 +26,11 @@ def compare(before: Run, after: Candidate, require: str, *, means_only: bool = F
     pairs = joined.pairs
     sampled = bool(before.log.sample or after.log.sample)
     headline = after.setup.task.headline
-    shift = _tested(after.setup, pairs).get(headline)
+    shift = tested(after.setup, pairs).get(headline)
 
-    reason = _obstacle_after_the_run(before, after)
-    if reason:
+    if after.settled and not after.stopped:
+        ruling = shown_early(after.settled.requirement_holds, after.settled.fell, headline)
+    elif reason := _obstacle_after_the_run(before, after):
         ruling = Ruling("incomplete", reason)
     elif shift is None:
         ruling = Ruling("incomplete", "no row can be compared")
@@ -74,7 +75,7 @@ def _ruling(setup: Setup, joined: Joined, require: str, rows: Rows) -> Ruling:
     """It must not depend on rows whose answers are unknown, or that were taken out of the test."""
 
     def ruling_on(pairs: Pairs, side: Side | None) -> Ruling:
-        return rule(require, setup.task.headline, _tested(setup, pairs, side), rows)
+        return rule(require, setup.task.headline, tested(setup, pairs, side), rows)
 
     ruling = ruling_on(joined.pairs, None)
     unknown = joined.pairs.after.unknown
@@ -92,7 +93,7 @@ def _ruling(setup: Setup, joined: Joined, require: str, rows: Rows) -> Ruling:
     return ruling
 
 
-def _is_tested(setup: Setup, spec: MeasureSpec) -> bool:
+def is_tested(setup: Setup, spec: MeasureSpec) -> bool:
     if spec.name == setup.task.headline:
         return True
     only_repeats_the_headline = spec in fields.SPECS and setup.plain
@@ -100,11 +101,11 @@ def _is_tested(setup: Setup, spec: MeasureSpec) -> bool:
     return spec.guard is not None and not only_repeats_the_headline and not only_repeats_the_score
 
 
-def _tested(setup: Setup, pairs: Pairs, side: Side | None = None) -> dict[str, Shift | None]:
+def tested(setup: Setup, pairs: Pairs, side: Side | None = None) -> dict[str, Shift | None]:
     """The headline and the guards, by name. None is for one that is undefined on these rows."""
     shifts: dict[str, Shift | None] = {}
     for spec in catalog.specs_for(pairs.after.facts):
-        if not _is_tested(setup, spec):
+        if not is_tested(setup, spec):
             continue
         assert isinstance(spec.estimator, MeanEstimator)  # or it could not be a guard
         found = {} if spec.is_hidden(pairs.before, pairs.after) else spec.estimator.shifts(spec, pairs, side)
@@ -135,6 +136,8 @@ def _notes_on_the_runs(before: Run, after: Candidate) -> Iterator[str]:
     for side, log in (("earlier", before.log), ("later", after.log)):
         if log.sample:
             yield f"The {side} run is a sample: {log.counts.planned:,} of {log.sample.of:,} rows."
+    if before.log.served and after.log.served and before.log.served != after.log.served:
+        yield f"The model that answered changed: {listing(before.log.served)} -> {listing(after.log.served)}."
     own = before.decision.comparison
     if own and own.status != "passed":
         yield f"The earlier run did not pass its own comparison with {own.before}."

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
 from evalrun.core.errors import listing
-from evalrun.measures import catalog
+from evalrun.measures import catalog, fields
 from evalrun.measures.evidence import Facts
 from evalrun.measures.mean import SIDES, Assumption, MeanEstimator
 from evalrun.measures.spec import MeasureSpec
-from evalrun.records import Example, MeasureKey, Result, Setup, Task, Threshold
+from evalrun.records import Example, MeasureKey, Result, Settled, Setup, Task, Threshold
 from evalrun.stats.basic import at_least
 from evalrun.stats.sequential import reaches
 
@@ -16,13 +17,44 @@ ALPHA = 0.01  # the chance of a wrong verdict, shared among the thresholds
 Rates = list[tuple[MeasureSpec, MeanEstimator]]
 
 
-def _gated_rates(task: Task, thresholds: list[Threshold]) -> Rates:
-    """The gated measures in which each example is a yes or a no."""
-    gated = {MeasureKey.parse(threshold.metric).family for threshold in thresholds}
+class EarlyVerdict(Protocol):
+    def wants(self, example: Example) -> bool:
+        """Whether this row could still matter. One that it does not want, it never will."""
+        ...
+
+    def add(self, result: Result) -> bool:
+        """Takes the next result in the shuffled order, and says whether the verdict is now settled."""
+        ...
+
+    @property
+    def settled(self) -> Settled: ...
+
+
+class ErrorWatch:
+    def __init__(self, setup: Setup, size: int) -> None:
+        self._size = size
+        self._budget = setup.config.max_errors
+        self._seen = 0
+        self._errors = 0
+        self._answered = False
+
+    def allow_a_verdict_after(self, result: Result) -> bool:
+        """Not at a rate of errors at which a whole run would end with no verdict at all."""
+        self._seen += 1
+        self._errors += result.error is not None
+        self._answered = self._answered or result.worst.answered
+        return self._answered and self._errors * self._size <= self._budget * self._seen
+
+
+def gated_rates(setup: Setup, *, against_a_reference: bool = False) -> Rates:
+    """The gated measures in which each example is a yes or a no. A reference allows a `score` too."""
+    gated = {MeasureKey.parse(threshold.metric).family for threshold in setup.thresholds}
     rates = []
-    for spec in catalog.specs_for(Facts(task, confidence=False, sliced=False)):
+    for spec in catalog.specs_for(Facts(setup.task, confidence=False, sliced=False)):
         estimator = spec.estimator
-        if spec.key.family in gated and isinstance(estimator, MeanEstimator) and estimator.yes_or_no:
+        if spec.key.family not in gated or not isinstance(estimator, MeanEstimator):
+            continue
+        if estimator.yes_or_no or (against_a_reference and spec is fields.SCORE):
             rates.append((spec, estimator))
     return rates
 
@@ -36,15 +68,15 @@ def _populations(rates: Rates, task: Task, examples: list[Example]) -> dict[str,
     return sizes
 
 
-def obstacle(task: Task, thresholds: list[Threshold]) -> str | None:
+def obstacle(setup: Setup, *, against_a_reference: bool = False) -> str | None:
     """Why this gate cannot be decided early, if it cannot."""
-    covered = _populations(_gated_rates(task, thresholds), task, [])
-    others = [threshold.metric for threshold in thresholds if threshold.metric not in covered]
+    covered = _populations(gated_rates(setup, against_a_reference=against_a_reference), setup.task, [])
+    others = [threshold.metric for threshold in setup.thresholds if threshold.metric not in covered]
     if others:
         return f"it covers only per-example rates, not {listing(others, 4)}"
-    if task.repeats > 1:
+    if setup.task.repeats > 1:
         return "with run.repeats an example is not simply right or wrong"
-    if not thresholds:
+    if not setup.thresholds and not against_a_reference:
         return "there is no threshold to settle"
     return None
 
@@ -98,26 +130,20 @@ class _Race:
 class EarlyGate:
     def __init__(self, setup: Setup, examples: list[Example]) -> None:
         self._task = setup.task
-        self._rates = _gated_rates(setup.task, setup.thresholds)
-        self._size = len(examples)
-        self._error_budget = setup.config.max_errors
+        self._rates = gated_rates(setup)
+        self._errors = ErrorWatch(setup, len(examples))
         sizes = _populations(self._rates, setup.task, examples)
         alpha = ALPHA / len(setup.thresholds)
         self._races = {one.metric: _Race(one, sizes[one.metric], alpha) for one in setup.thresholds}
-        self._errors = 0
-        self._answered = False
-        self.seen = 0
 
     @property
-    def settled(self) -> dict[str, bool | None]:
-        """Whether each threshold holds on the whole dataset, where that is known."""
-        return {name: race.holds for name, race in self._races.items()}
+    def settled(self) -> Settled:
+        return Settled({name: race.holds for name, race in self._races.items()})
+
+    def wants(self, example: Example) -> bool:
+        return True
 
     def add(self, result: Result) -> bool:
-        """Takes the next result in the shuffled order, and says whether the verdict is now settled."""
-        self.seen += 1
-        self._errors += result.error is not None
-        self._answered = self._answered or result.worst.answered
         assumptions: Sequence[Assumption | None] = (
             [Assumption(side) for side in SIDES] if result.unknown else [None]
         )
@@ -127,9 +153,7 @@ class EarlyGate:
                 race = self._races.get(spec.key.of(member).name)
                 if race:
                     race.add([bool(case[member]) for case in cases])
-        # At this rate of errors a whole run would end with no verdict at all.
-        too_many_errors = self._errors * self._size > self._error_budget * self.seen
-        if too_many_errors or not self._answered:
+        if not self._errors.allow_a_verdict_after(result):
             return False
-        verdicts = self.settled.values()
+        verdicts = self.settled.thresholds.values()
         return False in verdicts or all(verdicts)

@@ -52,7 +52,7 @@ def apply_thresholds(
             passed = None
         elif results.settled is not None:
             # An early verdict is about the whole dataset, and the value only about the rows seen.
-            passed = results.settled[threshold.metric]
+            passed = results.settled.thresholds[threshold.metric]
         else:
             extent = on_these_rows(threshold.metric, measure, evidence)
             if results.log.sample:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from evalrun.data.clusters import clustered
 from evalrun.data.selection import same_input_key
 from evalrun.measures.evidence import Evidence, Facts, PairedRows, Pairs
-from evalrun.records import Attempt, Example, Failure, Prediction, Result, RunLog, Score, Setup
+from evalrun.records import Attempt, Example, Failure, Prediction, Result, RunLog, Score, Settled, Setup
 from evalrun.verdict.outcomes import RowChanges
 from evalrun.verdict.run import Run
 
@@ -25,6 +25,7 @@ class Candidate(NamedTuple):
     examples: list[Result]
     measured: list[str]  # the names of its measures, in order
     stopped: bool
+    settled: Settled | None = None  # by an early stop
 
     @classmethod
     def of(cls, run: Run) -> "Candidate":
@@ -39,7 +40,7 @@ class Joined(NamedTuple):
 
     def with_given_away(self) -> Pairs:
         pairs = self.pairs
-        return _pairs(pairs.before.facts, pairs.after.facts, pairs.rows + self.given_away)
+        return pairs_of(pairs.before.facts, pairs.after.facts, pairs.rows + self.given_away)
 
 
 class _Matcher:
@@ -102,7 +103,13 @@ def join(before: Run, after: Candidate) -> Joined:
     earlier = Facts.of(replace(before.task, repeats=matcher.repeats), before.examples)
     later = Facts.of(replace(after.setup.task, repeats=matcher.repeats), after.examples)
     earlier = earlier._replace(sliced=later.sliced)
-    return Joined(_pairs(earlier, later, paired), rows, unanswered, _newly_given_away(before, left_out))
+    return Joined(pairs_of(earlier, later, paired), rows, unanswered, _newly_given_away(before, left_out))
+
+
+def earlier_results(before: Run, setup: Setup, examples: list[Example]) -> dict[str, Result]:
+    """By id, for those of these examples that `join` will pair."""
+    matcher = _Matcher(before, setup)
+    return {one.id: _in_slices_of(one, matcher.earlier[one.id]) for one in examples if matcher.pairs_up(one)}
 
 
 def _in_slices_of(example: Example, result: Result) -> Result:
@@ -112,7 +119,7 @@ def _in_slices_of(example: Example, result: Result) -> Result:
     return Result(replace(result.example, slices=example.slices), result.attempts)
 
 
-def _pairs(earlier: Facts, later: Facts, rows: PairedRows) -> Pairs:
+def pairs_of(earlier: Facts, later: Facts, rows: PairedRows) -> Pairs:
     return Pairs(Evidence(earlier, [was for was, _ in rows]), Evidence(later, [now for _, now in rows]))
 
 

@@ -45,13 +45,30 @@ def check_requirement(require: str) -> str:
     return require
 
 
+def margin_of(require: str) -> float | None:
+    return float(require.removeprefix(WITHIN)) if require.startswith(WITHIN) else None
+
+
+def shown_early(holds: bool | None, fell: Sequence[str], headline: str) -> Ruling:
+    """What an early stop has settled of the whole dataset."""
+    if holds is None:
+        return _cannot_tell("a missed threshold ended the run first")
+    if not holds:
+        return Ruling("failed", f"the change in {listing(fell, NAMED)} would fail the whole run", fell)
+    return Ruling(
+        "passed",
+        f"any loss in {headline} is under the margin; "
+        "an early pass rules out a halved label, field or slice, and no smaller loss in one",
+    )
+
+
 def rule(require: str, headline: str, shifts: Mapping[str, Shift | None], rows: Rows) -> Ruling:
     """`shifts` holds the headline and the guards."""
     defined = {name: shift for name, shift in shifts.items() if shift is not None}
     if len(defined) < len(shifts):
         undefined = [name for name in shifts if name not in defined]
         return _cannot_tell(f"{listing(undefined, NAMED)} is undefined on these rows")
-    margin = float(require.removeprefix(WITHIN)) if require.startswith(WITHIN) else None
+    margin = margin_of(require)
     others = {name: shift for name, shift in defined.items() if name != headline}
     guards = Guards(others, margin or 0.0, sampled=rows.sampled)
     change = _Change(headline, defined[headline], guards, rows)

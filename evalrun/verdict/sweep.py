@@ -48,6 +48,7 @@ class Ranking(NamedTuple):
     cheapest: Standing | None  # of those confirmed: the recommendation
     gap: Change | None  # from the best to the cheapest
     advice: list[str]
+    cut_short: str | None = None  # why some variants were not tried to the end
 
 
 def rank(runs: list[Run]) -> Ranking:
@@ -55,6 +56,11 @@ def rank(runs: list[Run]) -> Ranking:
         Standing(run, _cost_per_1000(run), _worst_label(run), _maybe_lucky(run, len(runs))) for run in runs
     ]
     best = max((one for one in standings if one.run.complete), key=lambda one: one.quality, default=None)
+    stops = [run.decision.stop for run in runs]
+    cut_short = next((stop.message for stop in stops if stop and stop.for_want_of_means), None)
+    if cut_short:
+        advice = ["No variant is recommended, since some were not tried to the end."]
+        return Ranking(standings, best, None, None, advice, cut_short)
     passing = [one for one in standings if one.run.passed]
     priced = [one for one in passing if one.cost_per_1000 is not None]
     priced.sort(key=lambda one: (one.cost_per_1000, -one.quality))

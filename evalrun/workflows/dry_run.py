@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from evalrun.core.errors import count
 from evalrun.engine.plan import Plan
 from evalrun.engine.predict import asks
+from evalrun.engine.stopping import why_not_early
 from evalrun.providers.provider import Forecast
 from evalrun.reports import console
 from evalrun.reports.blocks import Block, Code, Text, dollars
@@ -24,7 +25,7 @@ def opening(plan: Plan) -> Iterator[Block]:
     size = count(len(plan.selection.examples), "example")
     split = f" of the {setup.split} split" if setup.split else ""
     yield Text(f"{setup.title}: {size}{split}, from {plan.dataset.name}", "strong")
-    for note in plan.notes:
+    for note in (*plan.notes, *why_not_early(plan), *plan.caller.notes()):
         yield Text(note, "warn")
     for reason in plan.caller.missing_credentials:
         yield Text(f"Before a run: {reason}", "warn")
@@ -53,7 +54,7 @@ def _first_request(plan: Plan, forecast: Forecast) -> Iterator[Block]:
 def _totals(plan: Plan, forecast: Forecast) -> Iterator[Block]:
     if forecast.submitted:
         yield Text(f"Already submitted in a batch: {forecast.submitted:,}", gap=True)
-    at_most = "at most " if plan.early else ""
+    at_most = "at most " if plan.options.early and not why_not_early(plan) else ""
     yield Text(f"Calls needed: {at_most}{forecast.needed:,} ({forecast.cached:,} cached)", gap=True)
     if forecast.cost is None:
         yield Text("Estimated cost: unknown, since the model has no listed price. Set classifier.price.")

@@ -38,6 +38,8 @@ def merge_shards(names: list[str], options: RunOptions, view: View, files: Outpu
     results = _joined(runs)
     reference, reference_files = find_reference(options.against, setup)
     outputs.check([files], [*paths, *reference_files])
+    outputs.clear(files, setup.title)
+    saved.note_begun()
     whole = decide(setup, results, reference, options.requirement)
     return console.publish(of_run(keep(whole, options), view), files)
 
@@ -104,6 +106,7 @@ def _joined(runs: list[Run]) -> Results:
         counts=_total_counts([run.log.counts for run in runs]),
         spend=_total_spend([run.log.spend for run in runs]),
         notes=[*notes, f"Merged from {len(runs)} shards."],
+        served=tuple(sorted({model for run in runs for model in run.log.served})),
     )
     stops = [run.decision.stop for run in runs if run.decision.stop]
     return Results(examples, log, stops[0] if stops else None, concealed=concealed)

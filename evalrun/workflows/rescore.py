@@ -37,6 +37,7 @@ def rescore_run(name: str, config: Path, options: RunOptions, view: View, files:
             *problems, "Saved answers hold only for the same classifier and inputs. Use `evalrun run`."
         )
     outputs.check([files], [path, *plan.inputs])
+    outputs.clear(files, plan.setup.title)
     return console.publish(of_run(experiment.rescore(plan, old), view), files)
 
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from evalrun.calls.budget import Budget
+from evalrun.calls.account import Account
 from evalrun.config.source import Source
 from evalrun.core.errors import SIGNAL_CODES, UsageError
 from evalrun.core.files import read_text, shown
@@ -39,6 +39,7 @@ def run_configs(
     if dry_run:
         show_dry_run([plan])
         return 0
+    outputs.clear(files, plan.setup.title)
     finished = experiment.run(plan)
     code = console.publish(of_run(finished, view), files)
     return signal_code(finished) or code
@@ -60,8 +61,8 @@ def _run_several(
     configs: list[Path], options: RunOptions, purpose: Purpose, view: View, files: Outputs
 ) -> int:
     """A bad config is reported, and the rest still run."""
-    budget = Budget(options.max_cost)
-    entries = [_plan_or_refuse(config, options, purpose, budget) for config in configs]
+    account = Account(options.max_cost)
+    entries = [_plan_or_refuse(config, options, purpose, account) for config in configs]
     own_files = outputs.for_each(files, configs)
     _check_outputs([*own_files, files], configs, entries)
     if purpose == "preview":
@@ -69,6 +70,8 @@ def _run_several(
         show_dry_run(plans)
         return 0 if len(plans) == len(entries) else 2
 
+    for group in (*own_files, files):
+        outputs.clear(group, "evalrun")
     reports = []
     codes = []
     signal = 0
@@ -87,9 +90,9 @@ def _run_several(
     return signal or max(codes)
 
 
-def _plan_or_refuse(config: Path, options: RunOptions, purpose: Purpose, budget: Budget) -> _Ready | Report:
+def _plan_or_refuse(config: Path, options: RunOptions, purpose: Purpose, account: Account) -> _Ready | Report:
     try:
-        experiment = Experiment(Source.read(config), options, budget)
+        experiment = Experiment(Source.read(config), options, account)
         return _Ready(experiment, experiment.plan(purpose))
     except UsageError as error:
         return of_problems(shown(config), console.complain(error.problems))

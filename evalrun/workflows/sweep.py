@@ -27,12 +27,11 @@ def sweep_variants(config: Path, options: RunOptions, files: Outputs, *, dry_run
     if dry_run:
         show_dry_run(plans)
         return 0
-    runs = []
-    for plan in plans:
-        run = experiment.run(plan)
-        if signal_code(run):
-            console.notify(f"Interrupted. The finished work is kept, up to run {run.id}.")
-            outputs.write_refusal(files, of_problems(plan.setup.name, ["Interrupted."]))
-            return signal_code(run)
-        runs.append(run)
+    name = plans[0].setup.name
+    outputs.clear(files, name)
+    runs = experiment.run_all(plans)
+    if signal_code(runs[-1]):
+        console.notify(f"Interrupted. The finished work is kept, up to run {runs[-1].id}.")
+        outputs.write_refusal(files, of_problems(name, ["Interrupted."]))
+        return signal_code(runs[-1])
     return console.publish(of_sweep(rank(runs)), files)

@@ -3,7 +3,7 @@
 from datetime import datetime
 from urllib.parse import quote
 
-from evalrun.calls.batch_protocol import BatchItem, BatchProtocol, JobProgress, error_message
+from evalrun.calls.batch_protocol import BatchItem, BatchProtocol, Expired, JobProgress, error_message
 from evalrun.calls.request import Request
 from evalrun.records import Json
 
@@ -16,7 +16,7 @@ class AnthropicBatches(BatchProtocol):
     cursor = "after_id"
 
     async def prepare(self, requests: list[Request], token: str) -> bytes:
-        items = (b'{"custom_id":"%b","params":%b}' % (key.encode(), body) for key, body in requests)
+        items = (b'{"custom_id":"%b","params":%b}' % (one.key.encode(), one.body) for one in requests)
         return b'{"requests":[%b]}' % b",".join(items)
 
     def created(self, job: Json) -> float:
@@ -32,7 +32,7 @@ class AnthropicBatches(BatchProtocol):
 
     async def results(self, job: Json) -> list[BatchItem]:
         if job.get("archived_at"):
-            return []
+            raise Expired
         items = []
         for line in await self.download(self._results_path(job)):
             result = line["result"]

@@ -20,7 +20,7 @@ class OpenAIBatches(BatchProtocol):
     async def prepare(self, requests: list[Request], token: str) -> bytes:
         import httpx
 
-        lines = b"".join(_LINE % (key.encode(), body) for key, body in requests)
+        lines = b"".join(_LINE % (one.key.encode(), one.body) for one in requests)
         files = {"file": (f"evalrun-{token}.jsonl", lines)}
         form = httpx.Request("POST", "/", data={"purpose": "batch"}, files=files)  # only to encode the form
         upload = transfer("/files", form.read())._replace(content_type=form.headers["content-type"])
@@ -43,7 +43,8 @@ class OpenAIBatches(BatchProtocol):
     def progress(self, job: Json) -> JobProgress:
         counts = job.get("request_counts") or {}
         ended = job["status"] in ("completed", "failed", "expired", "cancelled")
-        return JobProgress(ended, counts.get("completed", 0) + counts.get("failed", 0))
+        over_limit = any(error.get("code") == "token_limit_exceeded" for error in _errors(job))
+        return JobProgress(ended, counts.get("completed", 0) + counts.get("failed", 0), over_limit)
 
     async def results(self, job: Json) -> list[BatchItem]:
         items = []
@@ -56,5 +57,10 @@ class OpenAIBatches(BatchProtocol):
         return items
 
     def why_unanswered(self, job: Json) -> str:
-        errors = (job.get("errors") or {}).get("data") or [{}]
+        errors = _errors(job) or [{}]
         return str(errors[0].get("message") or f"the batch ended ({job['status']}) without it")
+
+
+def _errors(job: Json) -> list[Json]:
+    errors: list[Json] = (job.get("errors") or {}).get("data") or []
+    return errors

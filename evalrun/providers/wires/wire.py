@@ -1,14 +1,20 @@
 """What a wire is: the format of one model API. It builds a request and reads a reply, with no I/O."""
 
 import json
+import os
+import sys
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from evalrun.calls.batch_protocol import BatchProtocol
-from evalrun.core.errors import Unusable, UsageError
+from evalrun.calls.request import ONE_REQUEST, Load
+from evalrun.core.errors import Unusable, UsageError, clip
 from evalrun.core.schemas import Schema
 from evalrun.providers.model_options import ModelOptions
 from evalrun.records import Json, Usage
+
+LONGEST_NAME = 200  # characters
 
 
 class Message(NamedTuple):
@@ -26,6 +32,7 @@ class Reply(NamedTuple):
     usage: Usage | None = None
     fault: Unusable | None = None  # the model answered, but with nothing to use
     tokens: list[Json] | None = None  # with their logprobs
+    model: str | None = None  # that answered
 
 
 class Wire(ABC):
@@ -51,10 +58,13 @@ class Wire(ABC):
     # For `init`: a model to start with, and how the vendor's model names begin.
     starter_model: ClassVar[str | None] = None
     model_family: ClassVar[str | None] = None
+    # Whether the vendor's own server shows the model the schema. Others may use it only as a grammar.
+    vendor_shows_schema: ClassVar[bool] = False
 
     def __init__(self, options: ModelOptions, answer: AnswerFormat) -> None:
         self.options = options
         self.answer = answer
+        self.server = options.base_url or os.environ.get(self.base_variable, "").strip() or self.address
 
     @abstractmethod
     def request(self, messages: list[Message]) -> Json:
@@ -67,7 +77,37 @@ class Wire(ABC):
     def authorization(self, key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"}
 
-    def check_params(self, server: str) -> None:
+    @property
+    def at_the_vendor(self) -> bool:
+        return self.server.rstrip("/") == self.address
+
+    @property
+    def sends_schema(self) -> bool:
+        """False where the request has no place for it, so that only the prompt can show it."""
+        return True
+
+    @property
+    def cap(self) -> int:
+        """The most tokens that a request allows its reply, or 0 if `params` has taken the limit out."""
+        return self.options.max_tokens
+
+    @property
+    def may_lower_cap(self) -> bool:
+        """If so, it implements `with_cap`."""
+        return False
+
+    def with_cap(self, body: bytes, cap: int) -> bytes:
+        raise NotImplementedError
+
+    def service_tiers(self, priced: Collection[str]) -> Collection[str]:
+        """Those of the priced tiers that a request could be served at, beside the standard one."""
+        return ()
+
+    def load(self, prompt: int, cap: int, reply: int) -> Load:
+        """What a call takes from the server's rate limits, given the tokens that it is likely to use."""
+        return ONE_REQUEST
+
+    def check_params(self) -> None:
         """Raises `UsageError` for `params` that could not work at this server."""
         params = self.options.params
         fixed = [name for name in self.fixed_params if name in params]
@@ -100,6 +140,12 @@ def _merged(body: Json, params: Json) -> Json:
 def token_count(usage: Any, key: str) -> int | None:
     value = usage.get(key) if isinstance(usage, dict) else None
     return value if isinstance(value, int) and value >= 0 else None
+
+
+def name_in(section: Any, key: str) -> str | None:
+    """A short name that a reply gives, such as its model's."""
+    value = section.get(key) if isinstance(section, dict) else None
+    return sys.intern(clip(value, LONGEST_NAME)) if value and isinstance(value, str) else None
 
 
 def text_of(content: list[Any]) -> str:

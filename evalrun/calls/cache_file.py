@@ -1,0 +1,160 @@
+"""The cache's SQLite file: opening it, reading what is left of a damaged one, and deleting it."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from evalrun.core.errors import UsageError
+from evalrun.core.files import home, home_file
+
+FILE = "cache.sqlite"
+FAULTS = (sqlite3.Error, OSError)
+LOCK_WAIT = 10  # seconds to wait for another run that is writing
+PAGE = 4096  # bytes
+MOST_FAILED_READS = 5000  # in a row, before the rest of a damaged file is given up
+_SETUP = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+PRAGMA cache_size = -16000;  -- keys are random, so a large run touches the whole index
+PRAGMA wal_autocheckpoint = 10000;
+CREATE TABLE IF NOT EXISTS replies (
+    key TEXT PRIMARY KEY, body TEXT NOT NULL, latency REAL, created REAL NOT NULL, expires REAL NOT NULL);
+CREATE INDEX IF NOT EXISTS by_expiry ON replies (expires);
+CREATE TABLE IF NOT EXISTS unfinished (run TEXT PRIMARY KEY, first_row INTEGER, expires REAL, room BLOB);
+"""
+
+
+class Row(NamedTuple):
+    key: str
+    body: str
+    latency: float | None
+    created: float
+    expires: float
+    row: int
+
+
+def _connect(name: str | Path) -> sqlite3.Connection:
+    db = sqlite3.connect(name, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False)
+    try:
+        db.executescript(_SETUP)
+    except sqlite3.Error:
+        db.close()
+        raise
+    return db
+
+
+def in_memory() -> sqlite3.Connection:
+    return _connect(":memory:")
+
+
+def open_to_write() -> sqlite3.Connection:
+    path = home_file(FILE)
+    if path.is_file() and path.stat().st_size % PAGE and not path.with_name(f"{FILE}-wal").exists():
+        raise sqlite3.DatabaseError("it ends in the middle of a page")  # which SQLite would fill with zeros
+    deadline = time.monotonic() + LOCK_WAIT
+    while True:
+        try:
+            return _pruned(_connect(path))
+        except sqlite3.OperationalError as error:
+            # SQLite does not wait by itself when several runs switch a new file to WAL at once.
+            if "locked" not in str(error) or time.monotonic() >= deadline:
+                raise
+            time.sleep(0.05)
+
+
+def _pruned(db: sqlite3.Connection) -> sqlite3.Connection:
+    """A run that only reads must not wait for a lock, or fail, over this."""
+    db.execute("PRAGMA busy_timeout = 0")
+    with suppress(sqlite3.Error):
+        db.execute("DELETE FROM replies WHERE expires < ?", (time.time(),))
+        db.execute("DELETE FROM unfinished WHERE expires < ?", (time.time(),))
+    db.execute(f"PRAGMA busy_timeout = {LOCK_WAIT * 1000}")
+    return db
+
+
+def open_to_read() -> sqlite3.Connection:
+    """For a file that cannot be written. An empty cache stands in for one that cannot be read either."""
+    address = (home() / FILE).absolute().as_uri()
+    # The second way needs no lock and no file beside it, but misses what a running process has just stored.
+    for way in ("mode=ro", "immutable=1"):
+        with suppress(sqlite3.Error):
+            db = sqlite3.connect(f"{address}?{way}", uri=True, timeout=0, check_same_thread=False)
+            db.execute("PRAGMA writable_schema = ON")  # or SQLite refuses all of a file that is cut short
+            db.execute("SELECT * FROM replies LIMIT 0")
+            return db
+    return in_memory()
+
+
+def explain(error: Exception) -> str:
+    """The fault and its fix."""
+    is_damaged = type(error) is sqlite3.DatabaseError
+    fix = "Run `evalrun cache repair`." if is_damaged else "Check its disk, its permissions and who locks it."
+    return f"the cache {home() / FILE} cannot be written ({getattr(error, 'strerror', error)}). {fix}"
+
+
+def note_unfinished(db: sqlite3.Connection, run: str, seconds: float, room: int) -> int:
+    """Returns the row at which the run's replies begin. It fails unless `room` bytes can be written."""
+    db.execute(
+        "INSERT INTO unfinished VALUES (?1, (SELECT coalesce(max(rowid), 0) + 1 FROM replies), ?2, "
+        "randomblob(?3)) ON CONFLICT (run) DO UPDATE SET room = excluded.room",
+        (run, time.time() + seconds, room),
+    )
+    query = "UPDATE unfinished SET room = NULL WHERE run = ?"
+    db.execute(query, (run,))
+    found = db.execute("SELECT first_row FROM unfinished WHERE run = ?", (run,)).fetchone()
+    return int(found[0]) if found else 0
+
+
+def readable_rows(db: sqlite3.Connection) -> Iterator[Row]:
+    """One at a time, stepping over those that are damaged."""
+    query = "SELECT *, rowid FROM replies WHERE rowid >= ? ORDER BY rowid LIMIT 1"
+    start = 0
+    failures = 0
+    while failures < MOST_FAILED_READS:
+        try:
+            found = db.execute(query, (start,)).fetchone()
+        except sqlite3.Error:
+            failures += 1
+            start += 1 + failures // 32  # ever longer steps, to cross a large hole
+            continue
+        if found is None:
+            return
+        row = Row(*found)
+        if isinstance(row.body, str) and isinstance(row.created, float) and isinstance(row.expires, float):
+            yield row
+        failures = 0
+        start = max(start, row.row) + 1
+
+
+def repair() -> int:
+    """Replaces the file with one of all the replies that can be read, and returns their number."""
+    try:
+        draft = home_file(f"{FILE}.new")
+        draft.unlink(missing_ok=True)
+        with closing(open_to_read()) as old, closing(_connect(draft)) as new:
+            new.execute("BEGIN")
+            rows = (row[:-1] for row in readable_rows(old))
+            kept = new.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)", rows).rowcount
+            new.execute("COMMIT")
+        clear()
+        draft.replace(home() / FILE)
+    except FAULTS as error:
+        raise UsageError(f"{home() / FILE}: cannot be repaired ({error}). Check its disk.") from None
+    return kept
+
+
+def clear() -> int:
+    """Deletes the cached replies, even from a damaged file, and returns the bytes freed."""
+    freed = 0
+    try:
+        for suffix in ("", "-wal", "-shm"):
+            path = home() / (FILE + suffix)
+            if path.exists():
+                freed += path.stat().st_size
+                path.unlink()
+    except OSError as error:
+        raise UsageError(f"{home() / FILE}: cannot be deleted ({error.strerror}). Check it.") from None
+    return freed

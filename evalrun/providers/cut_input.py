@@ -1,0 +1,28 @@
+"""Notices a server that cut a prompt to fit its context, as Ollama does without saying so."""
+
+import re
+
+from evalrun.core.errors import Unusable
+
+# Every tokenizer needs a token for nearly every word. Some words are long, as in a script with no spaces.
+_WORD = re.compile(r"\S{1,16}")
+FEWEST_TOKENS_TO_A_WORD = 0.75
+SMALLEST_CONTEXT = 250  # tokens; a lower count is a placeholder, not a cut
+
+
+def words_in(text: str) -> int:
+    return len(_WORD.findall(text))
+
+
+def cut_from(shared_words: int, text: str, tokens_read: int) -> Unusable | None:
+    """An error if the server read fewer tokens than the shared prompt and this text could possibly make."""
+    if tokens_read < SMALLEST_CONTEXT:
+        return None
+    words = shared_words + words_in(text)
+    if tokens_read >= FEWEST_TOKENS_TO_A_WORD * words:
+        return None
+    return Unusable(
+        "context",
+        f"the input was cut: the server read {tokens_read:,} tokens of about {words:,} words. "
+        "Give it a longer context, as with OLLAMA_CONTEXT_LENGTH.",
+    )

@@ -1,0 +1,186 @@
+"""Settles a comparison, and the thresholds with it, from the first rows of a random order."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from evalrun.core.errors import listing
+from evalrun.measures import catalog
+from evalrun.measures.evidence import Facts, PairedRows
+from evalrun.measures.mean import MeanEstimator
+from evalrun.measures.shift import Shift
+from evalrun.records import Example, Result, Settled, Setup
+from evalrun.verdict import claims, compare, early, pairing, requirements
+from evalrun.verdict.claims import HAIR, Claim, Earlier
+from evalrun.verdict.early import ALPHA, ErrorWatch, Rates
+from evalrun.verdict.guards import GUARDS_ALPHA, Guards
+from evalrun.verdict.moves import Moves
+from evalrun.verdict.run import Run
+
+LOOK_AGAIN = 1.1  # times the rows seen, after those did not pass by the usual rule
+
+
+def _facts(setup: Setup) -> Facts:
+    return Facts(setup.task, confidence=False, sliced=bool(setup.config.settings.dataset.get("slices")))
+
+
+def _tested_rates(setup: Setup) -> Rates:
+    specs = [spec for spec in catalog.specs_for(_facts(setup)) if compare.is_tested(setup, spec)]
+    return [(spec, spec.estimator) for spec in specs if isinstance(spec.estimator, MeanEstimator)]
+
+
+def obstacle(reference: Run, setup: Setup, examples: list[Example], given_away: list[str]) -> str | None:
+    """Why this comparison cannot be decided early, if it cannot."""
+    if "group" in setup.config.settings.dataset:
+        return "the rows of a dataset.group move together, so a comparison needs them all"
+    if reference.log.sample:
+        return "the earlier run is a sample"
+    if set(given_away) & {result.id for result in reference.examples}:
+        return "the few-shot examples give away rows that the earlier run scored"
+    odd = [
+        spec.name
+        for spec, _ in _tested_rates(setup)
+        if not spec.is_rate or spec.better != "higher" or spec.on_error is None or spec.reads_text
+    ]
+    if odd:
+        return f"it cannot guard {listing(odd, 4)}"
+    gate = early.obstacle(setup, against_a_reference=True)
+    return gate or pairing.obstacle(reference, setup, examples, sampled=False)
+
+
+class EarlyComparison:
+    """Rows are taken in order until the headline is settled. After that, only those that an open claim needs.
+
+    Each claim thus sees the first of its own rows, with none left out, which is what keeps its bets fair.
+    """
+
+    def __init__(self, reference: Run, setup: Setup, examples: list[Example], requirement: str) -> None:
+        self._setup = setup
+        self._requirement = requirement
+        self._margin = requirements.margin_of(requirement)
+        self._then = _facts(setup)._replace(task=reference.task)
+        self._earlier = pairing.earlier_results(reference, setup, examples)
+        self._errors = ErrorWatch(setup, len(examples))
+        self._seen: PairedRows = []
+        self._next_look = 0.0
+        self._narrowed = False
+
+        gated = early.gated_rates(setup, against_a_reference=True)
+        self._rates = list(dict.fromkeys([*_tested_rates(setup), *gated]))
+        self._moves = Moves(self._rates, reference.task, setup.task, self._earlier)
+        self._make_claims(examples)
+        self._claims_on: dict[str, list[Claim]] = defaultdict(list)  # by the row's id
+        for claim in self._every_claim():
+            for row in claim.rows:
+                self._claims_on[row.example.id].append(claim)
+
+    def _make_claims(self, examples: list[Example]) -> None:
+        setup = self._setup
+        paired = self._moves.paired_rows(examples)
+        headline = setup.task.headline
+        guards = [name for name in paired if name != headline and self._is_tested(name)]
+        # The headline, the guards and the thresholds each get an equal part of the chance of a wrong failure.
+        alpha = ALPHA / (1 + bool(guards) + bool(setup.thresholds))
+        rows = paired[headline]
+        failing = self._failing_loss_in_the_headline(rows)
+        self._headline = claims.on_the_headline(headline, rows, self._margin or 0, failing, alpha)
+        self._guards = [self._guard(name, paired[name], examples, len(guards), alpha) for name in guards]
+
+        every = self._moves.all_rows(examples) if setup.thresholds else {}
+        self._thresholds = {
+            one.metric: claims.on_a_threshold(one, every[one.metric], alpha / len(setup.thresholds))
+            for one in setup.thresholds
+            if one.metric in every
+        }
+
+    def _is_tested(self, name: str) -> bool:
+        spec, _ = self._rates[self._moves.rate_of[name]]
+        return compare.is_tested(self._setup, spec)
+
+    def _failing_loss_in_the_headline(self, rows: list[Earlier]) -> float:
+        if self._margin is not None:
+            return self._margin * len(rows) + HAIR
+        if self._requirement != requirements.DEFAULT:
+            return -HAIR if rows else HAIR  # the others need a rise
+        return claims.loss_beyond_noise(rows, _room_to_gain(rows), 0, requirements.HEADLINE_ALPHA)
+
+    def _guard(self, name: str, rows: list[Earlier], examples: list[Example], of: int, alpha: float) -> Claim:
+        spec, estimator = self._rates[self._moves.rate_of[name]]
+        gains = _room_to_gain(rows)
+        if estimator.can_invent:  # an answer can bring any row in
+            rows = [Earlier(example, 0) for example in examples if example.id in self._earlier]
+        failing = claims.loss_beyond_noise(rows, gains, self._margin or 0, GUARDS_ALPHA / of)
+        if self._requirement == "strict" and spec.guard != "part":
+            failing = HAIR
+        return claims.on_a_guard(name, rows, failing, alpha / of, every_row=estimator.can_invent)
+
+    def _every_claim(self) -> Iterator[Claim]:
+        yield self._headline
+        yield from self._guards
+        for limits in self._thresholds.values():
+            yield from limits
+
+    def _open_claims(self, example: Example) -> list[Claim]:
+        found = self._claims_on.get(example.id, [])
+        return [claim for claim in found if not claim.holds.won] if self._narrowed else found
+
+    def wants(self, example: Example) -> bool:
+        return not self._narrowed or bool(self._open_claims(example))
+
+    def add(self, result: Result) -> bool:
+        """Takes the next result that it wants, and says whether the verdict is now settled."""
+        open_claims = self._open_claims(result.example)
+        moves = self._moves.of(result, {claim.name for claim in open_claims})
+        for claim in open_claims:
+            claim.add(moves[claim.name])
+        if result.id in self._earlier:
+            self._seen.append((self._earlier[result.id], result))
+        if not self._errors.allow_a_verdict_after(result):
+            return False
+        if any(claim.fails.won for claim in self._every_claim()) or self._has_an_undefined_threshold():
+            return True
+        self._narrowed = self._narrowed or self._passes_so_far()
+        return self._has_passed()
+
+    def _has_an_undefined_threshold(self) -> bool:
+        return len(self._thresholds) < len({threshold.metric for threshold in self._setup.thresholds})
+
+    def _passes_so_far(self) -> bool:
+        """The rows seen must also pass by the usual rule, which a file too small for the margin does not."""
+        if self._margin is None or not self._headline.holds.won or len(self._seen) < self._next_look:
+            return False
+        self._next_look = LOOK_AGAIN * len(self._seen)
+        shifts = self._shifts()
+        headline = self._setup.task.headline
+        if shifts.get(headline) is None:
+            return False
+        return requirements.rule(self._requirement, headline, shifts, requirements.Rows()).status == "passed"
+
+    def _has_passed(self) -> bool:
+        if not self._narrowed or not all(claim.holds.won for claim in self._every_claim()):
+            return False
+        shifts = self._shifts()
+        guards = {name: shift for name, shift in shifts.items() if shift and name != self._headline.name}
+        return not Guards(guards, self._margin or 0, sampled=False).fallen
+
+    def _shifts(self) -> dict[str, Shift | None]:
+        pairs = pairing.pairs_of(self._then, _facts(self._setup), self._seen)
+        return compare.tested(self._setup, pairs, "worst" if pairs.after.unknown else None)
+
+    @property
+    def settled(self) -> Settled:
+        thresholds = {one.metric: self._verdict_on(one.metric) for one in self._setup.thresholds}
+        fell = tuple(claim.name for claim in (self._headline, *self._guards) if claim.fails.won)
+        if fell:
+            return Settled(thresholds, False, fell)
+        return Settled(thresholds, self._has_passed() or None)
+
+    def _verdict_on(self, metric: str) -> bool | None:
+        limits = self._thresholds.get(metric)
+        if limits is None or any(claim.fails.won for claim in limits):
+            return False
+        return all(claim.holds.won for claim in limits) or None
+
+
+def _room_to_gain(rows: list[Earlier]) -> float:
+    return math.fsum(1 - row.value for row in rows)
