@@ -5,6 +5,7 @@ Usage: run.py PEERS_PYTHON [JOB...]
 
 import json
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -19,21 +20,24 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 PEERS = {"pydantic-evals": "with_pydantic_evals.py", "DSPy": "with_dspy.py"}
 QUIET = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1", "OTEL_SDK_DISABLED": "true"}
+EVALRUN = (sys.executable, "-m", "evalrun")
 missed = []
 
 
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
-def measure(*command):
+def measure(*command, exits=(0,)):
     started = time.perf_counter()
     with open("log.txt", "w") as log:
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=os.environ | QUIET)
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, Path("log.txt").read_text()[-2000:]
-    return Cost(time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+    assert os.waitstatus_to_exitcode(status) in exits, Path("log.txt").read_text()[-2000:]
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return Cost(time.perf_counter() - started, megabytes, usage.ru_utime + usage.ru_stime)
 
 
 def medians(jobs, tries=3):
@@ -55,10 +59,9 @@ def target(name, value, most):
 
 
 @contextmanager
-def server(*settings):
-    with subprocess.Popen(
-        [sys.executable, HERE / "server.py", *map(str, settings)], stdout=subprocess.PIPE
-    ) as process:
+def server(**settings):
+    command = [sys.executable, HERE / "server.py", json.dumps(settings)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             yield f"http://127.0.0.1:{int(process.stdout.readline())}/v1"
         finally:
@@ -74,7 +77,7 @@ def dataset(size):
             )
 
 
-def evalrun(url, in_flight=64, keep=("prices",)):
+def evalrun(url, in_flight=64, keep=(), flags=()):
     """With the cache and the run file on. Of the store, only what `keep` names is left from earlier runs."""
     classifier = {
         "provider": "openai",
@@ -93,7 +96,7 @@ def evalrun(url, in_flight=64, keep=("prices",)):
     for path in Path(".evalrun").glob("*"):
         if path.stem not in keep:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-    return measure(sys.executable, "-m", "evalrun", "run", "bench.yaml")
+    return measure(*EVALRUN, "run", "bench.yaml", *flags)
 
 
 def peers(url, in_flight):
@@ -106,39 +109,37 @@ def peers(url, in_flight):
 def small():
     """20 rows, no latency"""
     dataset(20)
-    with server(0) as url:
-        own = {
-            "evalrun, in a new folder": partial(evalrun, url, 16, ()),
-            "evalrun": partial(evalrun, url, 16),
-        }
-        _, ours, *others = medians(own | peers(url, 16), tries=11)
-    target("share of the fastest peer's time", ours.seconds / min(others).seconds, 0.75)
+    with server() as url:
+        ours, *others = medians({"evalrun": partial(evalrun, url, 16)} | peers(url, 16), tries=11)
+    target("share of the fastest peer's time", ours.seconds / min(others).seconds, 0.7)
+    target("times its memory", ours.megabytes / min(others).megabytes, 1.1)
 
 
 def typical():
     """1,920 rows, 200 ms, 64 in flight (limit 6 s)"""
     dataset(1920)
-    with server(0.2) as url:
+    with server(latency=0.2) as url:
         ours, *others = medians({"evalrun": partial(evalrun, url)} | peers(url, 64))
-    target("times the limit", ours.seconds / 6, 1.2)
+    target("times the limit", ours.seconds / 6, 1.1)
+    target("times the leanest peer's memory", ours.megabytes / min(one.megabytes for one in others), 1)
     target("share of the fastest peer's time", ours.seconds / min(others).seconds, 1 / 1.5)
 
 
 def wide():
     """7,680 rows, 500 ms, 256 in flight (limit 15 s)"""
     dataset(7680)
-    with server(0.5) as url:
+    with server(latency=0.5) as url:
         target("times the limit", median("evalrun", lambda: evalrun(url, 256)).seconds / 15, 1.2)
 
 
 def large():
     """100,000 rows, no latency"""
-    with server(0) as url:
+    with server() as url:
         dataset(10_000)
         tenth = median("10,000 rows", lambda: evalrun(url))
         dataset(100_000)
         cold = median("100,000 rows", lambda: evalrun(url))
-        warm = median("100,000 rows, all cached", lambda: evalrun(url, keep=("prices", "cache")))
+        warm = median("100,000 rows, all cached", lambda: evalrun(url, keep=("cache",)))
     target("peak MB", max(cold.megabytes, warm.megabytes), 300)
     target("times 10,000 rows", cold.seconds / tenth.seconds, 12)
     target("cached, as a share of cold", warm.seconds / cold.seconds, 1 / 5)
@@ -146,13 +147,83 @@ def large():
 
 def throttled():
     """1,000 rows, 50 ms, 64 in flight; 50 calls a second allowed, 10% of them fail (limit 22.2 s)"""
+    dataset(1000)
+    against_a_limit(1000 / 0.9 / 50, 1.3, latency=0.05, rate=50, burst=50, failing=0.1)
 
+
+def against_a_limit(limit, most, **settings):
     def once():
-        with server(0.05, 50, 0.1) as url:
+        with server(**settings) as url:
             return evalrun(url)  # max_errors is 0, so one error would fail the benchmark
 
+    target("times the limit", median("evalrun", once).seconds / limit, most)
+
+
+def bursts():
+    """1,000 rows, 200 ms, 64 in flight; 50 calls a second allowed, in bursts of 5 (limit 20 s)"""
     dataset(1000)
-    target("times the limit", median("evalrun", once).seconds / (1000 / 0.9 / 50), 1.3)
+    against_a_limit(20, 1.15, latency=0.2, rate=50, burst=5, headers=True)
+
+
+def tokens():
+    """1,000 rows, 200 ms, 64 in flight; 600,000 tokens a minute allowed, 5 s of it at once (limit 20.6 s)"""
+    dataset(1000)
+    # The limit is that of a run whose max_tokens was tuned to 256, less what the bucket starts with.
+    against_a_limit(
+        (1000 * 256 - 50_000) / 10_000,
+        1.15,
+        latency=0.2,
+        limit="tokens",
+        rate=10_000,
+        burst=50_000,
+        headers=True,
+    )
+
+
+def capped():
+    """1,000 rows, 200 ms, 64 workers; 8 calls in flight allowed (limit 25 s)"""
+    dataset(1000)
+    against_a_limit(25, 1.15, latency=0.2, in_flight=8)
+
+
+def lists():
+    """one row of 1,000 list items, of which a tenth are wrong and a fifth misspelt"""
+    chance = random.Random(0)
+    words = ["red", "steel", "oak", "bolt", "panel", "hinge", "cable", "screw", "lamp", "valve", "pump"]
+
+    def item():
+        name = f"{' '.join(chance.sample(words, 3))} {chance.randrange(1000)}"
+        return {"name": name, "quantity": chance.randrange(1, 10), "price": chance.randrange(50_000) / 100}
+
+    gold = [item() for _ in range(1000)]
+    answer = [item() for _ in range(100)] + [one | {"name": one["name"] + "s"} for one in gold[100:300]]
+    row = {"text": "An invoice.", "label": {"items": gold}, "prediction": {"items": answer + gold[300:]}}
+    Path("lists.jsonl").write_text(json.dumps(row))
+    kinds = {"name": {"type": "string"}, "quantity": {"type": "integer"}, "price": {"type": "number"}}
+    schema = {"properties": {"items": {"type": "array", "items": {"type": "object", "properties": kinds}}}}
+    overrides = {
+        "items.name": {"type": "levenshtein", "pass_at": 0.8},
+        "items.price": {"type": "numeric", "config": {"relative_tolerance": 0.01}},
+    }
+    config = {
+        "dataset": {"path": "lists.jsonl"},
+        "classifier": {"provider": "recorded", "output": "prediction", "schema": schema},
+        "evaluators": {"field_overrides": overrides},
+    }
+    Path("lists.yaml").write_text(json.dumps(config))
+    cost = median("evalrun", lambda: measure(*EVALRUN, "run", "lists.yaml"))
+    target("CPU seconds", cost.cpu_seconds, 3)
+    target("peak MB", cost.megabytes, 200)
+
+
+def repeats():
+    """a comparison of 200 rows at 100 repeats, where a fifth of the answers are random"""
+    dataset(200)
+    with server(wrong=0.2) as url:
+        for name in ("before.json", "after.json"):
+            evalrun(url, flags=["--set", "run.repeats=100", "--set", "thresholds.accuracy=0", "--json", name])
+    cost = median("evalrun", lambda: measure(*EVALRUN, "compare", "before.json", "after.json", exits=(0, 1)))
+    target("CPU seconds", cost.cpu_seconds, 3)
 
 
 def million():
@@ -171,7 +242,7 @@ if __name__ == "__main__":
     os.environ.pop("EVALRUN_HOME", None)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for job in (small, typical, wide, large, throttled, million):
+        for job in (small, typical, wide, large, throttled, bursts, tokens, capped, lists, repeats, million):
             if job.__name__ in chosen or not chosen:
                 print(f"{job.__name__}: {job.__doc__}")
                 job()

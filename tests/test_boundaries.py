@@ -218,9 +218,9 @@ def resampled(monkeypatch):
     """The number of distinct rows in each bootstrap."""
     sizes, bootstrap = [], paired.bootstrap
 
-    def spy(units, statistic):
+    def spy(units, *rest):
         sizes.append(len(units))
-        return bootstrap(units, statistic)
+        return bootstrap(units, *rest)
 
     monkeypatch.setattr(paired, "bootstrap", spy)
     return sizes

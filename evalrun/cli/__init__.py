@@ -11,7 +11,8 @@ from evalrun.core.errors import SIGNAL_CODES, signal_kind
 def main() -> NoReturn:
     process.take_charge()
     # A run's records hold no cycles, and sweeping a million of them again and again would double its time.
-    gc.set_threshold(50_000, 10, 1000)
+    # Nor does starting up leave any, and the first sweep comes only after it.
+    gc.set_threshold(300_000, 10, 1000)
     try:
         from evalrun.cli.app import invoke
 

@@ -4,7 +4,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from evalrun.engine.options import Progress
-from evalrun.reports.console import ERR, notify
+from evalrun.reports.console import ERR, drawing, notify
 
 if TYPE_CHECKING:
     from rich import progress
@@ -18,6 +18,7 @@ class ShownProgress(Progress):
         self._logged = monotonic()
 
     def update(self, stage: str, done: int, total: int) -> None:
+        drawing()
         if ERR.isatty():
             self._bar = self._bar or _start_bar()
             [task] = self._bar.task_ids

@@ -16,7 +16,7 @@ from evalrun.core.files import shown
 from evalrun.data.guessing.roles import Roles
 from evalrun.engine.options import RunOptions
 from evalrun.providers.registry import PROVIDER_KEYS
-from evalrun.reports import console, terminal
+from evalrun.reports import console, streams
 from evalrun.workflows.check import check_config
 from evalrun.workflows.init import Choices, write_config
 
@@ -77,7 +77,7 @@ def check(
 
 def schema() -> None:
     """Print the config's JSON Schema, for editors."""
-    terminal.write(sys.stdout, json.dumps(config_schema(PROVIDER_KEYS), indent=2) + "\n")
+    streams.write(sys.stdout, json.dumps(config_schema(PROVIDER_KEYS), indent=2) + "\n")
 
 
 cache = Typer(no_args_is_help=True, help="Manage cached replies.")

@@ -69,6 +69,7 @@ class Workers:
         streams = sys.stdout, sys.stderr
         running = CALLS.start(self._supervise())
         try:
+            self._show_progress()
             while not futures.wait([running], timeout=0.1).done:
                 self._show_progress()
             running.result()

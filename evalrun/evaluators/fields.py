@@ -1,6 +1,8 @@
 """Walks an answer and its expected value down to their leaves, pairing list items on the way."""
 
 from array import array
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from evalrun.core.jsontext import dumps, unordered
@@ -14,6 +16,7 @@ from evalrun.stats.basic import at_least
 Alone = Literal["missed", "invented"]  # a value that only one side has
 Pairing = dict[tuple[int, int], list[Leaf]]  # the leaves of each (expected item, answered item)
 LONG = 100  # pairs of items, from which a grid is quicker than walking each pair
+VERY_LONG = 10_000  # pairs, from which an item that is exactly right keeps its twin and is not searched for
 
 
 def unmatched(value: Any, path: str, outcome: Alone) -> list[Leaf]:
@@ -99,14 +102,36 @@ class FieldWalk:
     async def _pair_best(self, got: list[Any], expected: list[Any], path: str) -> Pairing:
         if len(got) * len(expected) < LONG or not self._rules.are_local(path):
             return await self._pair_grading_once(got, expected, path)
+        pairing = await self._twins(got, expected, path) if len(got) * len(expected) >= VERY_LONG else {}
+        rows = sorted(set(range(len(expected))) - {row for row, _ in pairing})
+        columns = sorted(set(range(len(got))) - {column for _, column in pairing})
+        gains = await self._gains([got[column] for column in columns], [expected[row] for row in rows], path)
+        for down, across in best_pairs(gains):
+            row, column = rows[down], columns[across]
+            pairing[row, column] = await self.compare(got[column], expected[row], path)
+        return dict(sorted(pairing.items()))
+
+    async def _twins(self, got: list[Any], expected: list[Any], path: str) -> Pairing:
+        """The pairs of equal items in which every value passes."""
+        places = defaultdict(list)
+        for column, item in enumerate(got):
+            places[unordered(item)].append(column)
+        twins = {}
+        for row, wanted in enumerate(expected):
+            if columns := places.get(unordered(wanted)):
+                leaves = await self.compare(got[columns[-1]], wanted, path)
+                if all(leaf.outcome == "right" for leaf in leaves):
+                    twins[row, columns.pop()] = leaves
+        return twins
+
+    async def _gains(self, got: list[Any], expected: list[Any], path: str) -> list[Sequence[float]]:
+        """Only these are kept, since the leaves of every pair would fill the memory."""
         gains = gains_by_field(got, expected, path, self._rules)
         if gains is None:
             gains = []
             for wanted in expected:
                 gains.append(array("d", [self._gain(await self.compare(item, wanted, path)) for item in got]))
-        # Only the gains were kept, since the leaves of every pair would fill the memory.
-        pairs = best_pairs(gains)
-        return {(row, column): await self.compare(got[column], expected[row], path) for row, column in pairs}
+        return gains
 
     async def _pair_grading_once(self, got: list[Any], expected: list[Any], path: str) -> Pairing:
         grid = []

@@ -5,9 +5,10 @@ It gives what walking every pair would, many times faster, for items that hold n
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import compress
+from operator import add, truediv
 from typing import Any
 
 from evalrun.evaluators.rules import Rule, Rules
@@ -90,8 +91,10 @@ class _Grid:
         if not graded:
             return [0.0] * len(self._layouts)
         weights, sizes = self._sizes(frozenset(wanted))
-        totals = map(sum, zip(*(scores for scores, _ in graded), strict=True))
-        scores = [total / weight for total, weight in zip(totals, weights, strict=True)]
+        totals: Iterable[float] = graded[0][0]
+        for more, _ in graded[1:]:
+            totals = map(add, totals, more)
+        scores = list(map(truediv, totals, weights))
         least = ALIKE - _ROUNDING
         gains = [score if score >= least else 0.0 for score in scores]
         passes: Counter[int] = Counter()

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrun.core.jsontext import digest
 from evalrun.measures.evidence import Evidence, PairedRows, Pairs, Unknown
@@ -22,11 +22,29 @@ from evalrun.stats import paired
 
 Pool = Mapping[Any, float]  # the weight of each distinct item
 Values = dict[MeasureKey, float | None]
-# The weight of each distinct cluster, as its items before and after.
-Units = Mapping[tuple[Items, Items], float]
+Counted = list[tuple[Hashable, int]]  # each distinct item, and how often it occurs
 
 UNKNOWN = "unknown"  # an item that leaves its pool's measures undefined
 BOOTSTRAP_ROWS = 2000  # more distinct clusters than this are too slow to resample
+FEWEST_DRAWN = 50  # clusters, however much work each is
+
+
+class _Unit(NamedTuple):
+    """A cluster of paired rows, of which there are `times` alike."""
+
+    before: Counted
+    after: Counted
+    attempts: int
+    times: int
+
+
+def _counted(items: Items) -> Counted:
+    return [(item, times) for item, times in Counter(items).items() if item is not None]
+
+
+def _work(units: list[_Unit]) -> int:
+    """The steps of one resample. A plain row is one, and a row's repeats or a cluster take more."""
+    return sum(max(1, len(unit.before) + len(unit.after) - 1) for unit in units)
 
 
 class Pooled:
@@ -122,43 +140,54 @@ class Pooled:
             return (self._item(task, result.example, result.attempts[0]),)
         return tuple(self._item(task, result.example, attempt) for attempt in result.attempts)
 
-    def _units(self, pairs: Pairs, clusters: list[PairedRows]) -> Counter[tuple[Items, Items]]:
+    def _units(self, pairs: Pairs, clusters: list[PairedRows]) -> list[_Unit]:
+        """In an order that does not depend on that of the rows."""
+
         def items(task: Task, results: Iterable[Result]) -> Items:
             return tuple(item for result in results for item in self._items(task, result))
 
-        return Counter(
+        alike = Counter(
             (
                 items(pairs.before.task, (was for was, _ in rows)),
                 items(pairs.after.task, (now for _, now in rows)),
             )
-            for rows in clusters
+            for rows in sorted(clusters, key=lambda rows: min(was.id for was, _ in rows))
         )
+        return [_Unit(_counted(was), _counted(now), len(now), times) for (was, now), times in alike.items()]
 
-    def _sides(self, pairs: Pairs, units: Units) -> tuple[Values, Values]:
+    def _sides(self, pairs: Pairs, units: list[_Unit], weights: Iterable[float]) -> tuple[Values, Values]:
         """The values before and after, with the units scaled to stand for all the rows."""
-        earlier = pairs.before.task
-        later = pairs.after.task
-        scale = len(pairs.rows) * later.repeats / sum(len(now) * weight for (_, now), weight in units.items())
-        before = _pool(((was, scale * weight) for (was, _), weight in units.items()), earlier)
-        after = _pool(((now, scale * weight) for (_, now), weight in units.items()), later)
-        return self._values(earlier, before), self._values(later, after)
+        weighted = list(zip(units, weights, strict=True))
+        scale = len(pairs.rows) / sum(unit.attempts * weight for unit, weight in weighted)
+        before: dict[Hashable, float] = defaultdict(float)
+        after: dict[Hashable, float] = defaultdict(float)
+        for unit, weight in weighted:
+            share = scale * weight
+            for item, times in unit.before:
+                before[item] += share * times
+            for item, times in unit.after:
+                after[item] += share * times
+        return self._values(pairs.before.task, before), self._values(pairs.after.task, after)
 
     def _bootstrap(self, pairs: Pairs) -> dict[MeasureKey, Change]:
-        def steps(units: Units) -> dict[MeasureKey, float]:
-            return _differences(*self._sides(pairs, units))
-
         clusters = [[row] for row in pairs.clusters.alone] + pairs.clusters.together
         everything = self._units(pairs, clusters)
         drawn = everything
-        if len(everything) > BOOTSTRAP_ROWS:
-            some = heapq.nsmallest(BOOTSTRAP_ROWS, clusters, key=lambda rows: digest(rows[0][0].id))
+        most = max(FEWEST_DRAWN, BOOTSTRAP_ROWS * len(everything) // _work(everything))
+        if len(everything) > most:
+            some = heapq.nsmallest(most, clusters, key=lambda rows: digest(rows[0][0].id))
             drawn = self._units(pairs, some)
-        before, after = self._sides(pairs, everything)
+
+        def steps(weights: Mapping[int, float]) -> dict[MeasureKey, float]:
+            return _differences(*self._sides(pairs, drawn, map(weights.__getitem__, range(len(drawn)))))
+
+        before, after = self._sides(pairs, everything, (unit.times for unit in everything))
         observed = _differences(before, after)
-        centres = steps(drawn) if self._resampled else {}
-        intervals = paired.bootstrap(drawn, steps) if centres else {}
+        counts = {place: unit.times for place, unit in enumerate(drawn)}
+        centres = steps(counts) if self._resampled else {}
+        intervals = paired.bootstrap(counts, steps, _work(drawn)) if centres else {}
         # Fewer clusters spread more widely, so the spread of those drawn is scaled to the full size.
-        shrink = math.sqrt(drawn.total() / len(clusters))
+        shrink = math.sqrt(sum(counts.values()) / len(clusters))
 
         changes = {}
         for key, value in after.items():

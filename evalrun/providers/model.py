@@ -15,7 +15,6 @@ from evalrun.config.output import Output
 from evalrun.core.errors import Unusable, count
 from evalrun.core.jsontext import dumps
 from evalrun.core.schemas import Schema
-from evalrun.core.threads import in_thread
 from evalrun.providers import answers, cut_input, price_list
 from evalrun.providers.credentials import endpoint_of
 from evalrun.providers.wires.wire import Message, Reply, Wire
@@ -109,7 +108,13 @@ class Model(Api[Reply]):
 
     def _price_lookup(self) -> Future[Price | None]:
         if self._price is None:
-            self._price = in_thread(self._find_price)
+            wire = self.wire
+            configured = price_list.configured(wire.options.price, type(wire))
+            if configured:
+                self._price = Future()
+                self._price.set_result(configured)
+            else:
+                self._price = price_list.start_listing(wire.name, self.name, self.service.endpoint.shown)
         return self._price
 
     async def _wait_for_price(self) -> None:
@@ -118,11 +123,6 @@ class Model(Api[Reply]):
         if not lookup.done():
             await asyncio.wrap_future(lookup)
         self._priced = True
-
-    def _find_price(self) -> Price | None:
-        wire = self.wire
-        configured = price_list.configured(wire.options.price, type(wire))
-        return configured or price_list.listed(wire.name, self.name, self.service.endpoint.shown)
 
     # The rest is what the service asks of its `Api`.
 

@@ -1,20 +1,26 @@
 """What a model costs. An unknown price is None, never 0."""
 
 import contextlib
+import gc
 import json
+import os
+import sys
 import time
+from concurrent.futures import Future
 from datetime import UTC, datetime
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
 from evalrun.core.files import home, home_file, write_atomic
 from evalrun.core.jsontext import digest
+from evalrun.core.threads import in_a_fork, in_thread
 from evalrun.providers.model_options import PriceSettings
 from evalrun.providers.wires.wire import Wire
 from evalrun.records import Json, Price
 from evalrun.records.prices import Tiers
 
+_NOT_REMEMBERED = (OSError, ValueError, LookupError, TypeError)
 _KINDS = ("input", "output", "cache_read", "cache_write")
 # As multiples of the standard price, for a model whose own are not listed.
 USUAL_SERVICE_TIERS = {"flex": 0.5, "priority": 2.0, "fast": 2.0, "ultrafast": 3.0}
@@ -31,16 +37,53 @@ def configured(settings: PriceSettings | None, wire: type[Wire]) -> Price | None
 
 def listed(vendor: str, model: str, url: str) -> Price | None:
     """The price in genai-prices. It is remembered, since importing that takes longer than a small run."""
-    parts = ("prices", f"{digest([vendor, model, url])}.json")
-    stamp = _stamp()
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        remembered = json.loads(home().joinpath(*parts).read_bytes())
-        if remembered["stamp"] == stamp:
-            return _price(remembered["price"])
+    parts = _file_of(vendor, model, url)
+    with contextlib.suppress(*_NOT_REMEMBERED):
+        return _remembered(parts)
     price = _look_up(vendor, model, url)
     with contextlib.suppress(OSError):
-        write_atomic(home_file(*parts), [json.dumps({"stamp": stamp, "price": price and vars(price)})])
+        write_atomic(home_file(*parts), [json.dumps({"stamp": _stamp(), "price": price and vars(price)})])
     return price
+
+
+def start_listing(vendor: str, model: str, url: str) -> Future[Price | None]:
+    """Where it is safe to fork, a child looks it up, so that the list takes no time from the calls."""
+    child = None
+    try:
+        _remembered(_file_of(vendor, model, url))
+    except _NOT_REMEMBERED:
+        child = in_a_fork(lambda: _list_in_the_child(vendor, model, url))
+
+    def wait_and_read() -> Price | None:
+        if child:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(child, 0)
+        return listed(vendor, model, url)
+
+    return in_thread(wait_and_read)
+
+
+def _list_in_the_child(vendor: str, model: str, url: str) -> None:
+    """The package's `__init__` loads an HTTP client for updates, which a process with one job can skip.
+
+    Should that ever fail, nothing is remembered, and the parent looks the price up in the usual way.
+    """
+    spec = find_spec("genai_prices")
+    if spec:
+        sys.modules.setdefault(spec.name, module_from_spec(spec))
+    gc.disable()
+    listed(vendor, model, url)
+
+
+def _file_of(vendor: str, model: str, url: str) -> tuple[str, str]:
+    return "prices", f"{digest([vendor, model, url])}.json"
+
+
+def _remembered(parts: tuple[str, str]) -> Price | None:
+    remembered = json.loads(home().joinpath(*parts).read_bytes())
+    if remembered["stamp"] != _stamp():
+        raise LookupError("it is out of date")
+    return _price(remembered["price"])
 
 
 def _stamp() -> list[Any]:

@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Iterable
+from types import ModuleType
 
 from evalrun.core.secrets import redact
-from evalrun.reports import github, outputs, terminal
+from evalrun.reports import github, outputs, streams
 from evalrun.reports.blocks import Block, Text
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import Report
@@ -15,21 +16,28 @@ OUT = sys.stdout
 ERR = sys.stderr
 
 
+def drawing() -> ModuleType:
+    """rich is slow to import, so a run loads it while its first calls are in flight."""
+    from evalrun.reports import terminal
+
+    return terminal
+
+
 def say(line: str) -> None:
-    terminal.say(OUT, line)
+    streams.say(OUT, line)
 
 
 def blank_line() -> None:
-    terminal.write(OUT, "\n")
+    streams.write(OUT, "\n")
 
 
 def show(blocks: Iterable[Block], last: Text | None = None) -> None:
-    terminal.show(OUT, blocks, last)
+    drawing().show(OUT, blocks, last)
 
 
 def notify(message: str) -> None:
     for line in message.split("\n"):
-        terminal.say(ERR, redact(line))
+        streams.say(ERR, redact(line))
 
 
 def complain(problems: list[str]) -> list[str]:
@@ -38,7 +46,7 @@ def complain(problems: list[str]) -> list[str]:
     if len(problems) > MAX_PROBLEMS:
         shown.append(f"and {len(problems) - MAX_PROBLEMS:,} more problems.")
     for problem in shown:
-        terminal.say(ERR, f"error: {problem}")
+        streams.say(ERR, f"error: {problem}")
     return shown
 
 
@@ -47,8 +55,8 @@ def publish(report: Report, files: Outputs, *, annotate: bool = True) -> int:
     faults = outputs.write(files, report)
     github.add_to_step_summary(report)
     if annotate:
-        terminal.write(OUT, github.annotations(report))
-    terminal.show_report(OUT, report)
+        streams.write(OUT, github.annotations(report))
+    drawing().show_report(OUT, report)
     complain(faults)
     if faults and report.code == 0:
         return 3

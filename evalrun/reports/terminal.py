@@ -1,7 +1,5 @@
 """Draws blocks for a terminal or a CI log."""
 
-import contextlib
-import os
 import re
 from collections.abc import Iterable
 from typing import TextIO
@@ -13,35 +11,11 @@ from rich.text import Text as RichText
 
 from evalrun.reports.blocks import Block, Cases, Table, Text, plain
 from evalrun.reports.report import Report
+from evalrun.reports.streams import defuse, write
 
 MAX_WIDTH = 120
 _TRAILING_SPACES = re.compile(r"(?<! ) +$", re.M)
 _STYLES = {"": "", "strong": "bold", "dim": "dim", "good": "green", "warn": "yellow", "bad": "red"}
-# Applied after wrapping, which can move any word to the start of a line.
-_COMMAND_START = re.compile(r"^((?:\s|\x1b\[[\d;]*m)*:)(?=:)", re.M)
-_COMMAND_ANYWHERE = re.compile(r"##(?=\w*\[)")
-
-
-def defuse(text: str) -> str:
-    """So that no CI runner takes a line of the log for a command."""
-    text = _COMMAND_START.sub(r"\1 ", text)
-    return _COMMAND_ANYWHERE.sub("# #", text)
-
-
-def write(stream: TextIO, text: str) -> None:
-    """Whatever the stream's encoding, and whether or not anyone still reads it."""
-    encoding = stream.encoding or "utf-8"
-    try:
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        stream.flush()
-    except OSError:
-        # Python would flush again at exit, fail, and change the exit code.
-        with contextlib.suppress(OSError, ValueError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def say(stream: TextIO, message: str) -> None:
-    write(stream, defuse(plain(message)) + "\n")
 
 
 def _table(block: Table) -> rich_table.Table:

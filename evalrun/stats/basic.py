@@ -1,7 +1,9 @@
 """Means, quantiles and intervals. A sample is a mapping from each value to its weight."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping
+from itertools import accumulate
 from statistics import NormalDist
 
 Interval = tuple[float, float]
@@ -27,13 +29,11 @@ def mean(sample: Mapping[float, float]) -> float:
 
 def quantile(sample: Mapping[float, float], share: float) -> float:
     """The smallest value with at least that share of the weight at or below it."""
+    values = sorted(sample)
+    so_far = list(accumulate(map(sample.__getitem__, values)))
     goal = share * math.fsum(sample.values())
-    weight_so_far = 0.0
-    for value in sorted(sample):
-        weight_so_far += sample[value]
-        if at_least(weight_so_far, goal):
-            break
-    return value
+    place = bisect_left(so_far, True, key=lambda weight: at_least(weight, goal))
+    return values[min(place, len(values) - 1)]
 
 
 def z_point(tail: float) -> float:

@@ -10,10 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 from itertools import product
-from statistics import NormalDist
+from statistics import NormalDist, fmean, stdev
 from typing import TypeVar
 
 from evalrun.stats.basic import Z_SQUARED, Interval, log_choose, mean, z_point
+from evalrun.stats.means import t_point
 
 Differences = Mapping[float, int]  # How many rows, or clusters of rows, changed by each amount.
 Unit = TypeVar("Unit", bound=Hashable)
@@ -29,6 +30,8 @@ _MOST_ROWS = 10**8  # Nobody has more.
 _WEIGHT_BUDGET = 400_000
 _MIN_RESAMPLES = 200
 _MAX_RESAMPLES = 2000
+_STEP_BUDGET = 150_000  # The same, for a statistic that takes more steps than it has weights.
+_FEWEST_FOR_A_SPREAD = 20
 _TAIL_ONE_IN = 40  # A 95% interval leaves out one value in 40 at each end.
 _CHANGE_DECIMALS = 3  # Rounded changes are more often alike, which makes the bootstrap cheaper.
 
@@ -140,12 +143,15 @@ def _furthest(holds: Callable[[float], bool], inside: float, outside: float) -> 
 
 
 def bootstrap(
-    units: Mapping[Unit, int], statistic: Callable[[Mapping[Unit, float]], Mapping[Name, float | None]]
+    units: Mapping[Unit, int],
+    statistic: Callable[[Mapping[Unit, float]], Mapping[Name, float | None]],
+    work: int = 0,
 ) -> dict[Name, tuple[float, float]]:
     """A 95% interval for each value that `statistic` names, by the Bayesian bootstrap with a fixed seed.
 
     `units` counts the rows of each distinct kind. A resample gives each kind one random weight in place of
-    its count, so the cost does not grow with rows that are alike.
+    its count, so the cost does not grow with rows that are alike. `work` is the steps that `statistic`
+    takes. Where that allows too few resamples for percentiles, the interval comes from their spread.
     """
     generator = random.Random(0)
     total_rows = sum(units.values())
@@ -153,6 +159,11 @@ def bootstrap(
     kinds = [unit for unit, _ in ordered]
     counts = [rows for _, rows in ordered]
     resamples = min(_MAX_RESAMPLES, max(_MIN_RESAMPLES, _WEIGHT_BUDGET // len(units)))
+    interval_of = _middle_95_percent
+    if work > len(units):
+        resamples = min(resamples, max(_FEWEST_FOR_A_SPREAD, _STEP_BUDGET // work))
+        if resamples < _MIN_RESAMPLES:
+            interval_of = _from_the_spread
 
     draws: dict[Name, list[float]] = defaultdict(list)
     for _ in range(resamples):
@@ -162,7 +173,13 @@ def bootstrap(
         for name, value in statistic(sample).items():
             if value is not None:
                 draws[name].append(value)
-    return {name: _middle_95_percent(values) for name, values in draws.items()}
+    return {name: interval_of(values) for name, values in draws.items()}
+
+
+def _from_the_spread(values: list[float]) -> tuple[float, float]:
+    centre = fmean(values)
+    half_width = t_point(len(values) - 1) * stdev(values) if len(values) > 1 else 0.0
+    return centre - half_width, centre + half_width
 
 
 def _middle_95_percent(values: list[float]) -> tuple[float, float]:
@@ -215,8 +232,14 @@ def _bootstrap_offsets(differences: Differences) -> tuple[float, float]:
     rounded: dict[float, int] = defaultdict(int)
     for change, rows in differences.items():
         rounded[round(change, _CHANGE_DECIMALS)] += rows
-    centre = mean(rounded)
-    intervals = bootstrap(rounded, lambda sample: {"offset": mean(sample) - centre})
+    return _offsets_of(frozenset(rounded.items()))
+
+
+@lru_cache(maxsize=256)  # several measures often change alike, as accuracy and score do for a plain label
+def _offsets_of(changes: frozenset[tuple[float, int]]) -> tuple[float, float]:
+    rows = dict(changes)
+    centre = mean(rows)
+    intervals = bootstrap(rows, lambda sample: {"offset": mean(sample) - centre})
     return intervals["offset"]
 
 

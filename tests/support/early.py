@@ -24,7 +24,12 @@ class Trials:
 
         def run(is_right):
             data = [
-                {"id": row, "text": f"row {row}", "label": gold, "prediction": gold if is_right(row) else "other"}
+                {
+                    "id": row,
+                    "text": f"row {row}",
+                    "label": gold,
+                    "prediction": gold if is_right(row) else "other",
+                }
                 for row, gold in enumerate(golds)
             ]
             return evalrun.run(config, data=data)
