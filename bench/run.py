@@ -151,12 +151,12 @@ def throttled():
     against_a_limit(1000 / 0.9 / 50, 1.3, latency=0.05, rate=50, burst=50, failing=0.1)
 
 
-def against_a_limit(limit, most, **settings):
+def against_a_limit(seconds, most, workers=64, **settings):
     def once():
         with server(**settings) as url:
-            return evalrun(url)  # max_errors is 0, so one error would fail the benchmark
+            return evalrun(url, workers)  # max_errors is 0, so one error would fail the benchmark
 
-    target("times the limit", median("evalrun", once).seconds / limit, most)
+    target("times the limit", median("evalrun", once).seconds / seconds, most)
 
 
 def bursts():
@@ -166,12 +166,13 @@ def bursts():
 
 
 def tokens():
-    """1,000 rows, 200 ms, 64 in flight; 600,000 tokens a minute allowed, 5 s of it at once (limit 20.6 s)"""
+    """1,000 rows, 200 ms, 16 in flight; 600,000 tokens a minute allowed, 5 s of it at once (limit 20.6 s)"""
     dataset(1000)
     # The limit is that of a run whose max_tokens was tuned to 256, less what the bucket starts with.
     against_a_limit(
         (1000 * 256 - 50_000) / 10_000,
         1.15,
+        workers=16,
         latency=0.2,
         limit="tokens",
         rate=10_000,

@@ -95,3 +95,26 @@ def test_a_failed_create_adopts_no_earlier_job_of_the_same_size(project, api, wi
     assert "batch_0" not in failed.said
     api.batches.create = create
     assert project.run("--batch", "--set", "classifier.system=New").values["accuracy"] == 1
+
+
+def test_a_job_over_the_limit_on_queued_tokens_goes_again_in_smaller_ones(project, api):
+    api.batches.most_queued = 6
+    ran = project.setup(rows(20), "openai").run("--batch")
+    assert (ran.values["accuracy"], len(api.calls)) == (1, 20)
+    assert [len(job["items"]) for job in api.batches.jobs.values()] == [0, 0, 5, 5, 5, 5]
+    api.batches.most_queued = 0
+    assert "queue of batches is full" in project.run("--batch", "--set", "classifier.system=New").last
+
+
+@WIRES
+def test_results_that_have_expired_are_asked_for_again(project, api, wire):
+    api.batches.hold = True
+    process = project.setup(rows(4), wire).start("run", "--batch")
+    wait_until(lambda: polled(api))
+    process.kill()
+    project.finish(process)
+    api.batches.hold = False
+    api.batches.archived.add("batch_0")
+    ran = project.run("--batch")
+    assert (ran.values["accuracy"], len(api.batches.jobs)) == (1, 2)
+    assert "have expired" in ran.err

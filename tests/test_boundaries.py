@@ -10,7 +10,7 @@ from scipy import stats
 from support.project import rows
 
 import evalrun
-from evalrun.calls import cache
+from evalrun.calls import cache, cache_file
 from evalrun.records import Threshold
 from evalrun.stats import paired
 from evalrun.verdict.outcomes import ThresholdOutcome
@@ -275,7 +275,7 @@ def test_a_locked_cache_is_tried_for_ten_seconds(monkeypatch):
         return connect(path, **options)
 
     clock = SimpleNamespace(time=time.time, sleep=naps.append, monotonic=lambda: sum(naps))
-    monkeypatch.setattr(cache, "time", clock)
+    monkeypatch.setattr(cache_file, "time", clock)
     monkeypatch.setattr(sqlite3, "connect", locked)
     cache.Cache(durable=True, ttl=0, warn=warnings.append).open()
     assert (sum(naps), len(naps)) == (pytest.approx(10, abs=0.06), pytest.approx(200, abs=1))

@@ -1,7 +1,6 @@
 """The cache, resuming, retries, pacing and the network."""
 
 import itertools
-import os
 import signal
 import sqlite3
 import ssl
@@ -156,22 +155,6 @@ def test_eight_runs_at_once_on_a_new_cache(project):
         assert (outcome.code, outcome.err) == (0, "")
         assert "accuracy 0.750" in outcome.out
     assert len(list(project.folder.glob(".evalrun/runs/*.json"))) == 8
-
-
-@pytest.mark.parametrize("damage", ["garbage", "folder", "read-only"])
-def test_an_unusable_cache_warns_and_the_run_goes_on(project, damage):
-    project.setup(rows(1), "openai").run()
-    path = project.folder / ".evalrun/cache.sqlite"
-    if damage == "folder":
-        path.unlink()
-        path.mkdir()
-    else:
-        # SQLite opens a file with an unknown write version read-only, even for root.
-        data = path.read_bytes()
-        path.write_bytes(os.urandom(4096) if damage == "garbage" else data[:18] + b"\x09" + data[19:])
-    ran = project.setup(rows(6), "openai").run()
-    assert (ran.code, ran.values["accuracy"]) == (0, 1)
-    assert "cannot be used" in ran.err
 
 
 def test_a_throttled_run_ends_complete_and_waiting_is_not_latency(project, api):

@@ -108,7 +108,7 @@ def test_paths_are_relative_to_the_config(project, api):
         None,
         "anthropic",
         name="evals/one.yaml",
-        classifier={"schema": "schema.json", "system_file": "system.txt"},
+        classifier={"schema": "schema.json", "system_file": "system.txt", "show_schema": False},
     )
     ran = project.run("evals/one.yaml")
     assert (ran.values["accuracy"], ran.data["name"], api.calls[0].body["system"]) == (1, "one", "Be exact.")
@@ -144,7 +144,7 @@ def test_overrides(project, api):
         "classifier.price={input: 1, output: 1}",
     )
     assert (api.calls[0].body["model"], api.calls[0].body["seed"]) == ("010", 7)
-    assert api.calls[0].body["messages"][0] == {"role": "system", "content": "Short."}
+    assert api.calls[0].body["messages"][0]["content"].startswith("Short.\n\n")
     assert project.run("--set", "run.concurency=2").refused("override", "'concurrency'")
     assert project.run("--variant", "shrot").refused("Did you mean 'short'?")
 

@@ -1,9 +1,13 @@
 """Prices, dry runs and the spending limit. The loopback model uses 100 tokens in and 10 out."""
 
+import random
+import re
+
 import pytest
 from genai_prices import Usage, calc_price
-from support.project import rows
-from support.server import Raw, envelope
+from support import servers
+from support.project import WIRES, rows
+from support.server import Raw, envelope, failure
 
 from evalrun import records
 from evalrun.providers import price_list
@@ -38,23 +42,72 @@ def test_an_unknown_price_is_null_and_cannot_be_limited(project, api):
     assert (ran.code, ran.values["cost_usd"], ran.data["spend"]["usd"]) == (1, None, None)
 
 
-def test_a_reply_with_no_token_counts_has_an_unknown_cost(project, api):
+def test_a_reply_with_no_token_counts_has_an_unknown_cost_and_is_charged_its_worst(project, api):
     api.answer = lambda call: Raw(200, envelope("openai", "a") | {"usage": None})
-    assert project.setup(rows(5), "openai").run("--max-cost", 1).code == 3
-    assert len(api.calls) == 1
+    assert project.setup(rows(5), "openai").run("--max-cost", 0.6).code == 3
+    assert len(api.calls) == 2  # each could cost 8,192 tokens at the dearest tier, or $0.25
     assert project.run().values["cost_usd"] is None
 
 
-def test_max_cost_stops_the_run_before_it_is_passed(project, api):
-    ran = project.setup(rows(100), "openai", thresholds={"accuracy": 0.1}).run("--max-cost", 10.5 * EACH)
-    assert (ran.code, len(api.calls)) == (3, 10)
-    assert "--max-cost" in ran.last
+@pytest.mark.parametrize("seed", range(6))
+def test_max_cost_is_never_passed_however_the_replies_grow(project, api, seed):
+    generator = random.Random(seed)
+    tier, multiple = [("default", 1), ("priority", 2), ("ultrafast", 3)][seed % 3]
+    bills = []
+
+    def answer(call):
+        tokens = 10 if len(api.calls) < 20 else generator.choice([10, 400, 500])
+        prompt = len(servers.prompt_of(call).encode())
+        bills.append(multiple * (prompt + 10 * tokens) / 1e6)
+        return servers.reply(call, tokens, prompt, service_tier=tier)
+
+    api.answer = answer
+    limit = generator.uniform(0.05, 0.2)
+    ran = project.setup(rows(200), "openai", classifier={"max_tokens": 500}).run("--max-cost", limit)
+    assert (ran.code, "--max-cost" in ran.last) == (3, True)
+    assert limit - 0.02 < sum(bills) <= limit
+    assert ran.data["spend"]["usd"] == pytest.approx(sum(bills))
 
 
-def test_max_cost_is_shared_by_a_sweeps_variants(project, api):
-    project.setup(rows(10), "openai", variants={"other": {"system": "Other."}})
-    project.cli("sweep", "--max-cost", 15.5 * EACH)
-    assert len(api.calls) == 15
+@WIRES
+@pytest.mark.parametrize("flags", [[], ["--batch"]])
+def test_a_limit_that_the_worst_case_passes_names_a_max_tokens_that_fits(project, api, wire, flags):
+    refused = project.setup(rows(20), wire).run("--max-cost", 0.05, *flags)
+    assert (refused.code, api.requests) == (3, [])
+    cap = int(re.search(r"set max_tokens to (\d+)", refused.last)[1])
+    assert project.run("--max-cost", 0.05, *flags, "--set", f"classifier.max_tokens={cap * 2}").code == 3
+    assert project.run("--max-cost", 0.05, *flags, "--set", f"classifier.max_tokens={cap}").code == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--batch"]])
+def test_one_limit_serves_a_whole_sweep_and_cutting_it_short_is_exit_3(project, api, flags):
+    variants = {f"v{number}": {"system": f"Prompt {number}."} for number in range(7)}
+    api.answer = lambda call: servers.reply(call, 300)
+    project.setup(
+        rows(10), "openai", classifier={"max_tokens": 300}, variants=variants, thresholds={"accuracy": 0.1}
+    )
+    ran = project.json("sweep", "--max-cost", 0.1, "--junit", "out.xml", *flags)
+    assert (ran.code, ran.data["status"], ran.data["cheapest"]) == (3, "incomplete", None)
+    assert ran.data["variants"][0]["status"] == "passed"
+    assert 0.05 < len(api.calls) * 0.0031 * (0.5 if flags else 1) <= 0.1
+    assert "cut short" in project.read("out.xml")
+
+
+def test_max_cost_needs_a_cap_on_the_reply(project):
+    project.setup(rows(1), "openai", classifier={"params": {"max_completion_tokens": None}})
+    assert project.run("--max-cost", 1).refused("needs a cap")
+
+
+@pytest.mark.parametrize(
+    ("model", "tier"), [("gpt-6-luna", "priority"), ("gpt-6-luna", "flex"), ("gpt-6.2-sol", "ultrafast")]
+)
+def test_a_reply_is_priced_at_the_tier_that_served_it(project, api, model, tier):
+    api.answer = lambda call: servers.reply(call, service_tier=tier)
+    ran = project.setup(rows(1), "openai", classifier={"model": model, "price": None}).run()
+    usage = Usage(input_tokens=100, output_tokens=10)
+    wanted = calc_price(usage, model, provider_id="openai", price_context={"service_tier": tier}).total_price
+    assert ran.values["cost_usd"] == pytest.approx(float(wanted)) == ran.data["spend"]["usd"]
+    assert project.json("rescore", "last").values["cost_usd"] == ran.values["cost_usd"]
 
 
 def test_a_dry_run_needs_no_key_and_calls_nothing(project, api):
@@ -65,16 +118,23 @@ def test_a_dry_run_needs_no_key_and_calls_nothing(project, api):
         assert phrase in ran.said
 
 
-def test_a_cheap_first_reply_does_not_let_many_dear_ones_through(project, api):
+def test_a_server_that_ignores_the_cap_gets_no_pass_over_the_limit(project, api):
     dear = Raw(200, envelope("openai", "a") | {"usage": {"prompt_tokens": 100, "completion_tokens": 4000}})
-    api.answer = lambda call: "a" if len(api.calls) == 1 else dear
-    assert project.setup(rows(50), "openai").run("--max-cost", 0.01).code == 3
-    assert len(api.calls) == 2
-    assert project.setup(rows(1), "openai").run("--max-cost", 0.01, "--no-cache").code == 3
+    api.answer = lambda call: dear
+    project.setup(rows(1), "openai", classifier={"max_tokens": 10}, run={"concurrency": 1})
+    assert project.run("--max-cost", 0.01).code == 3
+    project.write("data.csv", rows(50))
+    assert project.run("--max-cost", 0.1, "--no-cache").code == 3
+    assert len(api.calls) == 1 + 2
 
 
 def test_requests_that_time_out_count_toward_max_cost(project, api):
     api.answer = lambda call: api.released.wait() and "a"
-    ran = project.setup(rows(50), "openai", run={"timeout": 0.3}).run("--max-cost", 0.001)
+    ran = project.setup(rows(50), "openai", run={"timeout": 0.3}).run("--max-cost", 0.6)
     assert "--max-cost" in ran.last
-    assert len(api.calls) <= 2
+    assert len(api.calls) == 2
+
+
+def test_calls_that_a_server_turns_away_cost_nothing(project, api):
+    api.answer = servers.Outage(failure(503), seconds=1, after=1)
+    assert project.setup(rows(5), "openai").run("--max-cost", 0.3).values["accuracy"] == 1

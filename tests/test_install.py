@@ -1,30 +1,69 @@
-"""Installed outside the checkout, with no extras. These download packages, so only CI runs them."""
+"""Installed outside the checkout. These download packages, so only CI runs them."""
 
 import os
 import subprocess
 import sys
+import tomllib
 
+import pandas
 import pytest
-from support.project import ROOT, need
+from support.project import ROOT, need, rows
+from support.server import Raw
+
+
+def shell(project, *command):
+    done = subprocess.run(list(map(str, command)), env=project.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_init_and_run_work_from_an_install(project, tmp_path, source):
     need(os.environ.get("EVALRUN_TEST_ALL"), "EVALRUN_TEST_ALL=1")
-    env = {name: value for name, value in project.env.items() if not name.endswith("_API_KEY")}
-
-    def shell(*command):
-        done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-
-    shell(sys.executable, "-m", "venv", "env")
+    project.env = {name: value for name, value in project.env.items() if not name.endswith("_API_KEY")}
+    shell(project, sys.executable, "-m", "venv", "env")
     package = f"git+{ROOT.as_uri()}"
     if source == "wheel":
-        shell("env/bin/pip", "wheel", "--no-deps", "-w", "dist", ROOT)
+        shell(project, "env/bin/pip", "wheel", "--no-deps", "-w", "dist", ROOT)
         package = next(tmp_path.glob("dist/*.whl"))
-    shell("env/bin/pip", "install", package)
+    shell(project, "env/bin/pip", "install", package)
     print(size := sum(path.lstat().st_size for path in (tmp_path / "env").rglob("*")) / 1e6)
     assert size < 150
-    shell("env/bin/evalrun", "init")
-    shell("env/bin/evalrun", "run", "--html", "report.html")
+    shell(project, "env/bin/evalrun", "init")
+    shell(project, "env/bin/evalrun", "run", "--html", "report.html")
     assert "<h1>PASSED" in project.read("report.html")
+
+
+def test_the_lowest_versions_that_pyproject_allows_work(project, api, tmp_path):
+    need(os.environ.get("EVALRUN_TEST_ALL"), "EVALRUN_TEST_ALL=1")
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    wanted = [*declared["dependencies"], *declared["optional-dependencies"]["local"]]
+    assert all(">=" in requirement for requirement in wanted)
+    shell(project, sys.executable, "-m", "venv", "env")
+    shell(project, "env/bin/pip", "install", ROOT, *(one.replace(">=", "==") for one in wanted))
+
+    def evalrun(*arguments):
+        shell(project, "env/bin/evalrun", *arguments)
+
+    # Between them, these load every dependency.
+    label = {"label": {"enum": ["a", "b"]}}
+    for wire, model in (("openai", "gpt-6-luna"), ("anthropic", "claude-haiku-5-5")):
+        classifier = {"model": model, "price": None, "schema": {"properties": label}, "prompt": "{{ text }}"}
+        evaluators = {"default": {"type": "levenshtein"}}
+        gate = {"accuracy": 1, "cost_usd": 1}
+        project.setup(rows(4), wire, classifier=classifier, evaluators=evaluators, thresholds=gate)
+        evalrun("run", "--html", "report.html")
+        evalrun("run", "--batch", "--against", "last", "--set", "classifier.system=Other.")
+    assert len(api.calls) == 16
+    evalrun("schema")
+    evalrun("run", ROOT / "configs/tickets.yaml")
+    table = pandas.DataFrame(rows(4))
+    table.to_parquet("data.parquet")
+    table.to_excel("data.xlsx", index=False)
+    api.pages["/data.csv"] = Raw(200, project.read("data.csv"))
+    for dataset in (
+        {"path": "data.parquet"},
+        {"path": "data.xlsx"},
+        {"path": None, "url": f"{api.url}/data.csv"},
+    ):
+        project.setup(dataset=dataset, thresholds={"accuracy": 1})
+        evalrun("run")

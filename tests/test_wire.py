@@ -29,7 +29,7 @@ RICH = {
 
 @WIRES
 def test_nothing_unset_is_sent(project, api, wire):
-    assert project.setup(rows(2), wire).run().values["accuracy"] == 1
+    assert project.setup(rows(2), wire, classifier={"show_schema": False}).run().values["accuracy"] == 1
     own = {
         "anthropic": {"max_tokens", "output_config"},
         "openai": {"max_completion_tokens", "response_format"},
@@ -129,7 +129,7 @@ def test_few_shot_examples_come_before_the_input(project, api, wire):
     project.setup(
         rows(1), wire, classifier={"examples": [{"text": "hello", "label": "b"}], "prompt": "{{ text }}!"}
     ).run()
-    assert [message["content"] for message in api.calls[0].body["messages"]] == [
+    assert [one["content"] for one in api.calls[0].body["messages"] if one["role"] != "system"] == [
         "hello!",
         '{"label": "b"}',
         "a row 0!",

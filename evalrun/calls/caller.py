@@ -35,7 +35,7 @@ class Caller:
         self.traffic.planned = planned
         self.traffic.budget_at_start = self.traffic.budget.left
         for service in self.services:
-            service.api.look_up_price()
+            service.start()
 
     async def close(self) -> None:
         for service in self.services:

@@ -31,7 +31,7 @@ class Response(NamedTuple):
 class Client:
     def __init__(self, endpoint: Endpoint, traffic: Traffic) -> None:
         self.endpoint = endpoint
-        self.quotas = Quotas()
+        self.quotas = Quotas(traffic.settings.concurrency)
         self._traffic = traffic
         self._pacer = traffic.pacer(endpoint.shown)
         self.retries = RetryPolicy(traffic, self._pacer)

@@ -10,7 +10,7 @@ from evalrun.calls.request import Load
 
 KINDS = ("requests", "tokens", "input-tokens", "output-tokens")
 RESERVE = 0.05  # the share of a bucket that is left unused, since calls do not arrive evenly
-DRAINING = 0.8  # a bucket with less than this share left is being used faster than it refills
+DRAINING = 0.8  # tokens are short if a round of calls would leave less than this share of the limit
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
 
@@ -65,7 +65,7 @@ class _Bucket:
         self.size = max(self.size, min(reading.limit, reading.remaining + own))
         self.rate = reading.limit / 60
         if reading.full_in and not reading.remaining:  # the limit may be for less than a minute
-            self.rate = max(self.rate, self.size / reading.full_in)
+            self.rate = max(self.rate, (self.size - own) / reading.full_in)
         if sent >= self.read_at:  # replies overtake each other
             self.read_at = self._at = sent
             self.left = reading.remaining - since
@@ -78,7 +78,8 @@ class _Bucket:
 class Quotas:
     """For one model, since each has limits of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency = concurrency
         self._buckets: dict[str, _Bucket] = {}
         self._taken: Counter[str] = Counter()
         self.short_of_tokens = False  # once true, it stays so
@@ -102,6 +103,6 @@ class Quotas:
             since = self._taken[kind] - call.so_far.get(kind, 0)
             self._buckets.setdefault(kind, _Bucket()).correct(reading, call.at, own, since)
             is_spent = is_spent or reading.remaining < own
-            if kind == "tokens" and reading.remaining < DRAINING * reading.limit:
+            if kind == "tokens" and reading.remaining - self._concurrency * own < DRAINING * reading.limit:
                 self.short_of_tokens = True
         return is_spent

@@ -19,6 +19,7 @@ from evalrun.records import Usage
 T = TypeVar("T")
 KEY_LENGTH = 40  # hex digits; it must fit a batch item's id
 DAY = 86400
+LONG_RUN = 50  # rounds of calls, beside which one more is no loss
 
 
 class Answer(NamedTuple, Generic[T]):
@@ -47,6 +48,13 @@ class Service(Generic[T]):
         self._from_batch: set[str] = set()  # counted as calls, and not yet handed out
         self._pending: dict[str, asyncio.Event] = {}
         self._first_call = asyncio.Lock() if api.first_call_alone else None
+
+    def start(self) -> None:
+        self.api.look_up_price()
+        # The first reply shows whether tokens are short, before a whole round of calls has spent them.
+        is_long = self.traffic.planned >= LONG_RUN * self.traffic.settings.concurrency
+        if is_long and self.api.may_lower_cap:
+            self._first_call = asyncio.Lock()
 
     def request(self, body: bytes, repeat: int, text: str = "") -> Request:
         key = self._identity.copy()

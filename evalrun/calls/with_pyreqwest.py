@@ -1,5 +1,7 @@
 """The usual transport."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 
 from pyreqwest.client import ClientBuilder
@@ -27,10 +29,19 @@ class PyreqwestTransport:
                     check_size(body, most)
         except PyreqwestError as error:
             raise _broken(error) from None
-        return Received(response.status, response.headers, body)
+        return Received(response.status, _readable(response.headers), body)
 
     async def close(self) -> None:
         await self._http.close()
+
+
+def _readable(headers: Mapping[str, str]) -> dict[str, str]:
+    """pyreqwest raises for a value that is not ASCII."""
+    found = {}
+    for name in headers:
+        with suppress(ValueError, RuntimeError):
+            found[name] = headers[name]
+    return found
 
 
 def _broken(error: PyreqwestError) -> Broken:

@@ -5,6 +5,7 @@ import inspect
 import threading
 import traceback
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from typing import Any
 
 from evalrun.core.errors import Rejected, Unusable
@@ -39,30 +40,31 @@ async def call(kind: str, deadline: float, function: Callable[..., Any], /, *arg
 async def _on_their_loop(kind: str, deadline: float, work: Awaitable[Any]) -> Any:
     """Code that blocks stops the whole loop. Work that was only queued behind it moves to a new one."""
     claim = threading.Lock()  # taken by whichever loop begins the work
+    # The task's own result would come too late, since the next piece of work may block the loop first.
+    outcome: Future[Any] = Future()
+    outcome.set_running_or_notify_cancel()
 
-    async def attempt() -> Any:
+    async def attempt() -> None:
         if not claim.acquire(blocking=False):
-            return None
+            return
         try:
-            return await work
-        except GeneratorExit:
-            raise
+            outcome.set_result(await work)
         except BaseException as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():  # stopped from outside, so the code is not at fault
-                raise asyncio.CancelledError from None
-            raise _as_ours(kind, error) from None
+            outcome.set_exception(_as_ours(kind, error))
 
     while True:
         loop = _THEIR_LOOP.loop
-        running = asyncio.wrap_future(_THEIR_LOOP.start(attempt()))
+        running = _THEIR_LOOP.start(attempt())
         try:
             async with asyncio.timeout(deadline):
-                return await running
+                return await asyncio.wrap_future(outcome)
         except TimeoutError:
             if claim.locked():
                 raise
             _THEIR_LOOP.abandon(loop)
+        finally:
+            if not outcome.done():
+                running.cancel()
 
 
 def _as_ours(kind: str, error: BaseException) -> BaseException:

@@ -54,8 +54,8 @@ class Model(Api[Reply]):
 
         server = endpoint_of(wire)
         wire.check_params()
-        self._blank_request = self._body("")
-        self.first_call_alone = wire.cache_mark is not None and wire.cache_mark in self._blank_request
+        fills_a_cache = wire.cache_mark is not None and wire.cache_mark in self._body("")
+        self.first_call_alone = fills_a_cache or (wire.may_lower_cap and wire.at_the_vendor)
         self.service = caller.service(self, server)
 
     def request(self, text: str, repeat: int) -> Request:

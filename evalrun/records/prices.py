@@ -1,5 +1,6 @@
 """What a reply used, and what that costs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -47,6 +48,7 @@ class Price:
 
 
 FREE = Price([])
+Pricing = Callable[[Usage | None, bool], float | None]  # `cost_of`, at the run's price
 
 
 def _rate(tiers: Tiers, prompt: int) -> float:

@@ -149,7 +149,10 @@ class Result:
 
     @property
     def error(self) -> Failure | None:
-        return self.worst.error
+        for prediction, score in self.attempts:
+            if prediction.error or score.error:
+                return prediction.error or score.error
+        return None
 
     @property
     def unknown(self) -> bool:

@@ -1,7 +1,7 @@
 """Reads a run file. pydantic checks it against the layout, a row at a time."""
 
 import json
-from functools import cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -15,7 +15,6 @@ from evalrun.records import (
     Example,
     FieldScore,
     Prediction,
-    Price,
     Result,
     RunLog,
     Score,
@@ -23,7 +22,7 @@ from evalrun.records import (
     Shard,
     Threshold,
 )
-from evalrun.records.prices import cost_of
+from evalrun.records.prices import Pricing, cost_of
 from evalrun.store.layout import FORMAT, StoredAttempt, StoredExample, StoredSummary
 from evalrun.verdict.outcomes import ThresholdOutcome, Verdict
 from evalrun.verdict.run import Run, Summary
@@ -48,8 +47,9 @@ def read(path: Path) -> Run:
         data = json.loads(read_bytes(path, MAX_BYTES))
         stored = _stored_summary(data, path)
         examples = data["examples"]
+        priced = lru_cache(maxsize=4096)(partial(cost_of, stored.price))
         for index, line in enumerate(examples):  # in place, so that a large run is not held twice
-            examples[index] = _result(line, stored.price)
+            examples[index] = _result(line, priced)
         if len(examples) == len({result.id for result in examples}) == stored.counts.examples:
             return Run(
                 **vars(_summary(stored)), examples=examples, concealed=stored.concealed, file=shown(path)
@@ -117,20 +117,20 @@ def _summary(stored: StoredSummary) -> Summary:
     )
 
 
-def _result(line: Any, price: Price | None) -> Result:
+def _result(line: Any, priced: Pricing) -> Result:
     row = _validated(StoredExample, line)
     attempts = row.repeats or (_validated(StoredAttempt, line),)
     example = Example(
         row.id, row.input, row.expected, row.row, row.also_accept, row.slices, row.digest, row.cluster
     )
-    return Result(example, tuple(_attempt(attempt, price) for attempt in attempts))
+    return Result(example, tuple(_attempt(attempt, priced) for attempt in attempts))
 
 
-def _attempt(stored: StoredAttempt, price: Price | None) -> Attempt:
+def _attempt(stored: StoredAttempt, priced: Pricing) -> Attempt:
     answered = stored.output is not None
     cost = stored.cost
     if isinstance(cost, str):
-        cost = cost_of(price, stored.usage, failed=not answered)
+        cost = priced(stored.usage, not answered)
     prediction = Prediction(
         output=stored.output,
         error=None if answered else stored.error,

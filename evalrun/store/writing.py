@@ -1,18 +1,16 @@
 """Writes a run file, a line at a time."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, fields
 from functools import lru_cache, partial
 from typing import Any
 
-from evalrun.records import Attempt, FieldScore, Json, Result, Usage
-from evalrun.records.prices import cost_of
+from evalrun.records import Attempt, FieldScore, Json, Result
+from evalrun.records.prices import Pricing, cost_of
 from evalrun.store.layout import FORMAT, StoredSummary, StoredThreshold
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.run import Run
-
-Pricing = Callable[[Usage | None, bool], float | None]  # `cost_of`, at the run's price
 
 # A run holds no cycle, and looking for one would slow the writing of a million rows.
 _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode

@@ -18,6 +18,8 @@ class BatchService:
         self.api, self.jobs, self.files = api, {}, {}
         self.hold = False  # jobs stay in progress
         self.expires = lambda text: False
+        self.most_queued = 10**9  # requests; OpenAI's limit is on their tokens
+        self.archived = set()  # jobs whose results are gone
         self.after_create = lambda reply: reply
 
     def route(self, method, path, headers, content):
@@ -36,6 +38,7 @@ class BatchService:
                 )
                 return {"id": name}
             case "GET", ["files", name, "content"]:
+                demand(name.partition("-")[0] not in self.archived, f"No such File object: {name}", 404)
                 return self.files[name]
             case "POST", ["batches"]:
                 return self.after_create(self.state(self.create(wire, json.loads(content), headers)))
@@ -63,17 +66,19 @@ class BatchService:
         ids = [name for name, _ in requests]
         demand(ids and len(set(ids)) == len(ids), "custom_id: must be unique")
         demand(all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in ids), "custom_id: invalid")
+        over_limit = len(requests) > self.most_queued
         items = [
             (
                 name,
                 None if self.expires(one["messages"][-1]["content"]) else self.api.reply(wire, one, headers),
             )
-            for name, one in requests
+            for name, one in ([] if over_limit else requests)
         ]
         name = f"batch_{len(self.jobs)}"
         self.jobs[name] = {
             "wire": wire,
             "items": items,
+            "over_limit": over_limit,
             "created": time.time(),
             "metadata": body.get("metadata"),
         }
@@ -92,12 +97,16 @@ class BatchService:
             return {
                 "id": name,
                 "created_at": datetime.fromtimestamp(job["created"], UTC).isoformat(),
+                "archived_at": "2026-12-01T00:00:00Z" if name in self.archived else None,
                 "processing_status": "in_progress" if self.hold else "ended",
                 "request_counts": {"processing": len(items) - done, "succeeded": done},
                 "results_url": None if self.hold else f"{self.api.url}/v1/messages/batches/{name}/results",
             }
         state = {"id": name, "created_at": int(job["created"]), "metadata": job["metadata"]}
         state["request_counts"] = {"total": len(items), "completed": done, "failed": 0}
+        if job["over_limit"]:
+            error = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached for m."}
+            return {**state, "status": "failed", "errors": {"data": [error]}}
         if self.hold:
             return {**state, "status": "in_progress"}
         groups = {"output": [], "error": []}

@@ -47,12 +47,20 @@ def anthropic(body, headers):
     demand(body.keys() <= known, f"{sorted(body.keys() - known)}: extra inputs are not permitted")
     demand(isinstance(body.get("max_tokens"), int), "max_tokens: required")
     demand(all(message["content"] for message in body["messages"]), "messages: content must be non-empty")
-    form = body["output_config"]["format"]
+    form = body.get("output_config", {}).get("format")
+    if form is None:
+        return
     demand(
         form.keys() == {"type", "schema"} and form["type"] == "json_schema", "output_config.format: invalid"
     )
     _closed(form["schema"])
-    for node in nodes(form["schema"]):
+    every = list(nodes(form["schema"]))
+    optional = sum(len(node.get("properties", {}).keys() - node.get("required", ())) for node in every)
+    demand(optional <= 24, "too many optional parameters")
+    demand(
+        sum("anyOf" in node or isinstance(node.get("type"), list) for node in every) <= 16, "too many unions"
+    )
+    for node in every:
         bounds = node.keys() & {"minimum", "maximum", "minLength", "maxLength", "maxItems", "multipleOf"}
         demand(not bounds, f"{sorted(bounds)}: not supported")
         demand(node.get("minItems", 0) <= 1, "minItems: only 0 or 1")
@@ -66,6 +74,11 @@ def openai(body, headers):
     if body.get("reasoning_effort") != "none":
         sampling = body.keys() & {"temperature", "top_p", "logprobs", "top_logprobs"}
         demand(not sampling, f"{sorted(sampling)}: not supported with this reasoning_effort")
+    for message in body["messages"]:
+        marked = isinstance(message["content"], list) and "prompt_cache_breakpoint" in message["content"][0]
+        demand(not marked or message["role"] != "assistant", "an assistant's part takes no breakpoint")
+    is_current = body["model"].startswith(("gpt-5.6", "gpt-6"))
+    demand(is_current or "prompt_cache_options" not in body, "prompt_cache_options: not supported")
     demand(body["response_format"]["type"] == "json_schema", "response_format: invalid")
     form = body["response_format"]["json_schema"]
     demand(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", form["name"]), "json_schema.name: invalid")
@@ -74,6 +87,8 @@ def openai(body, headers):
         for node in nodes(form["schema"]):
             demand(set(node.get("required", ())) == set(node.get("properties", ())), "all must be required")
             demand("allOf" not in node and node.keys() & {"type", "anyOf", "$ref"}, "a type is required")
+            demand(not re.search(r"\(\?<?[=!]", node.get("pattern", "")), "lookaround is not supported")
+            demand(not any(set(str(one)) & set('"\n') for one in node.get("enum", ())), "invalid enum value")
         demand(
             sum(len(node.get("enum", ())) for node in nodes(form["schema"])) <= 1000, "too many enum values"
         )
