@@ -158,9 +158,9 @@ class Model(Api[Reply]):
 
     def notes(self) -> Iterator[str]:
         if self._adds_schema:
-            yield f"The schema was added to the system message, so that {self.name} sees it."
+            yield f"The schema was added to the system message, so that the model '{self.name}' sees it."
         if not self.wire.sends_schema:
-            yield f"The server was not asked to hold {self.name} to the schema. Each reply is still checked."
+            yield f"The server was not asked to hold '{self.name}' to the schema. Each reply is checked here."
         if self._without_logprobs:
             yield (
                 f"The server returned no logprobs for {count(self._without_logprobs, 'answer')}, so there is "
