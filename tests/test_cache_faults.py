@@ -5,10 +5,12 @@ import resource
 import sqlite3
 import subprocess
 import sys
+import threading
+import time
 from contextlib import closing
 
 import pytest
-from support.project import rows
+from support.project import rows, wait_until
 from support.server import failure
 
 GATE = {"accuracy": 0.9}
@@ -127,3 +129,35 @@ def test_on_a_full_disk_nothing_stale_says_passed(project):
     assert not list(project.folder.glob("r.*"))
     assert project.cli("show", "last").refused("has no verdict")
     assert project.run().code == project.cli("show", "last").code == 1
+
+
+def test_a_lower_ttl_is_not_overridden_to_finish_a_run(project, api):
+    api.answer = lambda call: failure(401) if len(api.calls) > 10 else call.text[0]
+    project.setup(rows(20), "openai", run={"concurrency": 1}).run()
+    age(project, 2)
+    api.answer = lambda call: call.text[0]
+    assert project.run("--set", "run.cache_ttl=1h").data["counts"]["calls"] == 20
+
+
+def test_replies_that_stopped_a_run_do_not_outlive_their_ttl(project, api):
+    api.answer = lambda call: "junk"
+    assert project.setup(rows(20), "openai").run().code == 3
+    age(project, 25)
+    api.answer = lambda call: call.text[0]
+    assert project.run().values["accuracy"] == 1
+
+
+def test_a_brief_lock_holds_up_no_call_in_flight(project, api):
+    """The second reply would pass run.timeout if storing the first kept it from being read."""
+    locked = threading.Event()
+    api.answer = lambda call: locked.wait() and (time.sleep(0.5 * call.text.endswith("1")) or call.text[0])
+    process = project.setup(rows(2), "openai", run={"timeout": 4}).start("run")
+    wait_until(lambda: len(api.calls) == 2)
+    with closing(sqlite3.connect(cache_of(project))) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        locked.set()
+        time.sleep(5)
+    assert (project.finish(process).err, len(api.calls)) == ("", 2)
+    again = project.run()
+    assert again.data["counts"]["cached"] == 2
+    assert again.values["latency_p95"] < 4

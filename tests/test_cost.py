@@ -7,7 +7,7 @@ import pytest
 from genai_prices import Usage, calc_price
 from support import servers
 from support.project import WIRES, rows
-from support.server import Raw, envelope, failure
+from support.server import Raw, Said, envelope, failure
 
 from evalrun import records
 from evalrun.providers import price_list
@@ -138,3 +138,30 @@ def test_requests_that_time_out_count_toward_max_cost(project, api):
 def test_calls_that_a_server_turns_away_cost_nothing(project, api):
     api.answer = servers.Outage(failure(503), seconds=1, after=1)
     assert project.setup(rows(5), "openai").run("--max-cost", 0.3).values["accuracy"] == 1
+
+
+def test_a_batch_that_cannot_be_collected_still_counts_toward_the_limit(project, api):
+    route = api.batches.route
+    api.batches.route = lambda method, path, *rest: (
+        failure(403) if path.endswith("content") else route(method, path, *rest)
+    )
+    variants = {f"v{number}": {"system": f"Prompt {number}."} for number in range(3)}
+    project.setup(rows(20), "openai", classifier={"max_tokens": 900}, variants=variants)
+    assert project.cli("sweep", "--batch", "--max-cost", 0.12).code == 3
+    assert len(api.batches.jobs) == 1
+
+
+def test_a_failure_that_counts_tokens_is_paid_for_and_not_waited_out(project, api):
+    broken = envelope("openai", Said("", "error")) | {
+        "usage": {"prompt_tokens": 0, "completion_tokens": 4000}
+    }
+    api.answer = lambda call: Raw(200, broken) if call.text.endswith("1") else "a"
+    ran = project.setup(rows(2), "openai", run={"concurrency": 1, "retries": 2}).run()
+    assert (len(api.calls), ran.data["spend"]["usd"]) == (4, pytest.approx(EACH + 3 * 0.04))
+
+
+def test_a_cached_reply_with_no_tier_does_not_lower_the_worst_case(project, api):
+    project.setup(rows(1), "openai", classifier={"max_tokens": 1000}).run()
+    api.answer = lambda call: servers.reply(call, 1000, service_tier="priority")
+    project.write("data.csv", rows(17))
+    assert 0.1 < project.run("--max-cost", 0.18).data["spend"]["usd"] <= 0.18

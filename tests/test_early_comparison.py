@@ -116,7 +116,7 @@ def test_a_bet_on_a_total_that_is_not_above_its_goal_wins_at_most_1_percent(popu
     generator = random.Random(3)
     wins = 0
     for _ in range(2000):
-        bet = Bet(sum(population) + 1e-7, len(population), min(population), 0.01)
+        bet = Bet(sum(population) + 1e-7, len(population), lowest=min(population), alpha=0.01)
         for value in generator.sample(population, len(population)):
             bet.add(value)
         wins += bet.won
@@ -130,7 +130,7 @@ def test_the_bet_is_the_papers_capital_process():
     drawn = numpy.arange(2500)
     rest = (3000 * 0.49 - (numpy.cumsum(values) - values)) / (3000 - drawn)
     capital = numpy.mean([numpy.cumprod(1 + stake / rest * (values - rest)) for stake in STAKES], axis=0)
-    bet = Bet(-0.02 * 3000, 3000, -1, 0.01)
+    bet = Bet(-0.02 * 3000, 3000, lowest=-1, alpha=0.01)
     won = [bet.add(2 * value - 1) or bet.won for value in values]
     assert 0 < won.index(True) == numpy.argmax(capital >= 100)
 
@@ -226,3 +226,34 @@ def test_what_cannot_be_decided_early_is_a_whole_run_that_says_why(project, sett
     assert ran.data["sample"] is None
     assert note.startswith("--early was not used")
     assert why in note
+
+
+def test_a_made_up_key_on_the_rows_seen_rules_out_an_early_pass(project):
+    schema = {"properties": {"place": {"type": "object", "properties": {"city": {"type": "string"}}}}}
+
+    def data(extra):
+        gold = {"place": {"city": "Bern"}}
+        said = [{"place": {"city": "Bern", "extra": 1}} if row < extra else gold for row in range(3000)]
+        return [{"id": row, "text": f"t{row}", "label": gold, "prediction": said[row]} for row in range(3000)]
+
+    project.setup(data(0), file="d.jsonl", classifier={"schema": schema}).run(to="reference.json")
+    project.write("d.jsonl", data(40))
+    assert project.run(*WITHIN).code == 1
+
+
+def test_a_failure_in_the_further_rows_names_them_and_no_later_comparison_passes_it(project):
+    def data(answer):
+        return rows(6000) + [
+            {"id": f"c{row}", "text": f"c {row}", "label": "c", "prediction": answer} for row in range(6)
+        ]
+
+    project.setup(data("c"), classifier={"labels": list("abc")}, thresholds={"recall.c": 0.5}).run(
+        to="reference.json"
+    )
+    project.write("data.csv", data("a"))
+    flags = ["--require", "within:0.1"]
+    ran = project.run("--early", "--against", "reference.json", *flags)
+    assert (ran.code, ran.data["comparison"]["removed"]) == (1, 0)
+    assert "Of the further examples, 4 failed: c" in ran.said
+    assert "Undefined" not in ran.said
+    assert project.cli("compare", "reference.json", "out.json", *flags).code == 3

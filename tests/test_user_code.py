@@ -65,14 +65,29 @@ def classify(text):
     assert (ran.code, ran.err, ran.values["accuracy"]) == (0, "", 1)
 
 
-def test_os_exit_is_no_pass_and_leaves_no_green_report(project):
+def test_async_code_that_blocks_briefly_is_not_timed_while_it_is_queued(project):
+    code = "import time\nasync def classify(text):\n    time.sleep(0.3)\n    return text[0]"
+    assert run_with(project, code, size=16, run={"timeout": 2}).errors == []
+
+
+@pytest.mark.parametrize(
+    ("code", "exit_code", "shown"),
+    [
+        ("def classify(text):\n    os._exit(0)", 3, 3),
+        ("def classify(text):\n    os.kill(os.getpid(), 9)", -9, 2),
+        ("os._exit(0)", 2, None),
+        ("os.kill(os.getpid(), 9)", -9, None),
+    ],
+)
+def test_code_that_ends_the_process_is_no_pass_and_leaves_no_green_report(project, code, exit_code, shown):
     flags = ["run", "--json", "r.json", "--junit", "r.xml"]
     assert run_with(project, "def classify(text):\n    return text[0]").code == project.cli(*flags).code == 0
-    project.write("user.py", "import os\ndef classify(text):\n    os._exit(0)")
-    assert project.cli(*flags).code == 3
-    assert not (project.folder / "r.json").exists()
-    assert "did not finish" in project.read("r.xml")
-    assert project.cli("show", "last").refused("has no verdict")
+    project.write("user.py", f"import os\n{code}")
+    assert project.cli(*flags).code == exit_code
+    assert "<error" in project.read("r.xml")
+    if shown:  # a run had begun
+        assert project.cli("show", "last").code == shown
+        assert project.cli("show", "r.json").code == shown
 
 
 def test_a_key_in_an_answer_is_masked(project):

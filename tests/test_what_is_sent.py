@@ -115,10 +115,24 @@ def test_the_default_cap_yields_to_a_small_context(project, api):
     assert project.run("--set", "classifier.max_tokens=8192", "--no-cache").code == 3
 
 
-def test_a_reply_that_the_context_has_no_room_for_is_not_the_models_fault(project, api):
-    api.answer = servers.vllm(8192, lambda call: 6000 if call.text.endswith(" 0") else 10)
+@pytest.mark.parametrize(
+    ("context", "tokens", "code", "kinds"),
+    [(8192, 6000, 0, []), (8192, 9999, 1, ["truncated"]), (2048, 6000, 3, ["context"])],
+)
+def test_a_long_reply_is_the_models_fault_only_if_it_had_ample_room(
+    project, api, context, tokens, code, kinds
+):
+    api.answer = servers.vllm(context, lambda call: tokens if call.text.endswith(" 0") else 10)
     ran = project.setup(rows(4), "openai", thresholds={"accuracy": 1}).run()
-    assert (ran.code, [error["kind"] for error in ran.errors]) == (3, ["context"])
+    assert (ran.code, [error["kind"] for error in ran.errors]) == (code, kinds)
+
+
+@pytest.mark.parametrize("flags", [[], ["--batch"]])
+def test_a_cut_is_noticed_in_text_with_no_spaces(project, api, flags):
+    api.answer = lambda call: servers.reply(call, prompt=2050)
+    data = [{"id": size, "text": "a " + "香蕉" * size, "label": "a"} for size in (1500, 21_000)]
+    ran = project.setup(data, "openai").run(*flags)
+    assert ([one["passed"] for one in ran.data["examples"]], len(api.calls)) == ([True, False], 2)
 
 
 @pytest.mark.parametrize("size", [20_000, 6000], ids=["over the cap", "under the cap"])

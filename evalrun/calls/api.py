@@ -60,10 +60,14 @@ class Api(ABC, Generic[T]):
     def usage(self, reply: T) -> Usage | None:
         return None
 
+    def usage_without_an_answer(self, body: str) -> Usage | None:
+        """For a body that `read` does not take, which may have been billed all the same."""
+        return None
+
     def guess_usage(self, request: Request) -> Usage:
         """What a request is likely to use."""
         return Usage(0, 0)
 
-    def worst_cost(self, request: Request, cap: int, *, batch: bool) -> float:
-        """The most that a request could cost, if its reply may have `cap` tokens."""
+    def worst_cost(self, request: Request, cap: int, *, batch: bool, tiered: bool) -> float:
+        """The most that it could cost. `tiered` is False at a server that names no service tier."""
         return 0.0

@@ -49,7 +49,7 @@ async def buy(
     """Afterwards the service has either a reply to each request, or has given up on it."""
     if not needed:
         return
-    service.traffic.cache.check_before_paying()
+    await service.traffic.cache.check_before_paying()
     purchase = _Purchase(service, protocol(service.buyer.client), needed)
     try:
         await purchase.attach()
@@ -57,6 +57,8 @@ async def buy(
     except (Unusable, LookupError, TypeError, ValueError) as error:
         raise Halt("batch", "the batch service failed. Run the same command again.", str(error)) from None
     finally:
+        # Jobs that were not collected are billed all the same, and later runs share the budget.
+        service.traffic.budget.charge(service.buyer.worst_cost(purchase.uncollected(), batch=True))
         if purchase.jobs:
             service.traffic.notify(purchase.how_to_cancel())
 
@@ -89,6 +91,9 @@ class _Purchase:
         """An earlier command's job may hold others too."""
         return [self._needed[key] for key in job.keys if key in self._needed]
 
+    def uncollected(self) -> list[Request]:
+        return [request for job in self.jobs for request in self._requests_of(job)]
+
     async def see_through(self, progress: Callable[[int, int], None]) -> None:
         total = len(self._needed)
         pause = FIRST_POLL
@@ -107,7 +112,7 @@ class _Purchase:
         """Under a limit on what is queued, the jobs go one after another."""
         if not self._unsent or (self._most_queued and self.jobs):
             return False
-        self._service.traffic.cache.check_before_paying()
+        await self._service.traffic.cache.check_before_paying()
         self._check_budget()
         size = self._most_queued or len(self._unsent)
         going, self._unsent = self._unsent[:size], self._unsent[size:]
@@ -117,7 +122,7 @@ class _Purchase:
 
     def _check_budget(self) -> None:
         buyer = self._service.buyer
-        unpaid = [*self._unsent, *(request for job in self.jobs for request in self._requests_of(job))]
+        unpaid = [*self._unsent, *self.uncollected()]
         if buyer.worst_cost(unpaid, batch=True) > self._service.traffic.budget.left:
             raise buyer.over_budget(unpaid, batch=True)
 
@@ -232,8 +237,7 @@ class _Purchase:
                 faults[item.key] = item.fault
                 body = json.dumps(item.body)
                 if item.key in unanswered and service.buyer.is_answer(body):
-                    own = [self._needed[item.key]] if item.key in self._needed else []
-                    service.keep_from_batch(item.key, body, service.buyer.worst_cost(own, batch=True))
+                    service.keep_from_batch(self._needed.get(item.key, Request(item.key, b"")), body)
                     unanswered.remove(item.key)
         only_look_alikes = not job.confirmed and faults.keys().isdisjoint(job.keys)
         if only_look_alikes:
@@ -242,6 +246,7 @@ class _Purchase:
         for key in unanswered:
             reason = faults.get(key) or self._protocol.why_unanswered(states[0])
             service.give_up(key, Unusable("batch", f"no reply from the batch: {reason}"))
+        await service.traffic.cache.catch_up()
         if not service.traffic.cache.fault:
             self._drop(job)
         else:

@@ -25,6 +25,9 @@ class Budget:
     def overspent(self) -> bool:
         return self.limit is not None and not at_least(self.limit, self.spent)
 
+    def charge(self, cost: float) -> None:
+        self.spent += cost
+
     async def reserve(self, worst: float) -> bool:
         """Waits until this much fits beside the calls in flight. False if it does not fit even alone."""
         while sum(self._reserved) + worst > self.left:
@@ -37,6 +40,6 @@ class Budget:
     def settle(self, worst: float, cost: float) -> None:
         """Replaces a reservation with what the call cost."""
         self._reserved.remove(worst)
-        self.spent += cost
+        self.charge(cost)
         self._released.set()
         self._released.clear()

@@ -34,6 +34,7 @@ class Buyer(Generic[T]):
         self._client: Client | None = None
         self._paid: Counter[Usage | None] = Counter()  # the replies that this run bought
         self._most_over = 0.0  # what a reply has cost beyond its worst case, at a server that ignores the cap
+        self._tiered: bool | None = None  # whether any reply that it bought has named a service tier
         self.caps = ReplyCaps(api.cap)
 
     @property
@@ -75,19 +76,35 @@ class Buyer(Generic[T]):
             thrifty = api.may_lower_cap and client.quotas.short_of_tokens
             return api.load(request, search.next(short_of_tokens=thrifty))
 
+        wasted: list[Usage] = []  # by a reply that is no answer
+
+        def accept(body: str) -> bool:
+            if self.is_answer(body):
+                return True
+            usage = api.usage_without_an_answer(body)
+            if usage and usage.output:
+                wasted.append(usage)
+            return False
+
         worst = await self._reserve(request)
         cost = 0.0
         try:
             turn = await client.turn(load)
             cost = worst  # unless it turns out otherwise, since a call that is abandoned may be billed
             body = request.body if search.last == api.cap else api.with_cap(request, search.last)
-            response = await client.exchange(Call(api.path, body, accept=self.is_answer), turn)
+            response = await client.exchange(Call(api.path, body, accept=accept), turn)
             reply = self._read(response.text)
             assert reply is not None  # or it would not have been accepted
             cost = self.note_paid(api.usage(reply), worst)
             return response, reply
-        except (Unusable, Halt) as error:
-            if isinstance(error, Halt) or not error.may_be_billed:
+        except Halt:
+            cost = 0.0
+            raise
+        except Unusable as error:
+            if wasted:
+                error.may_be_billed = True
+                cost = self.note_paid(wasted[0], worst)
+            elif not error.may_be_billed:
                 cost = 0.0
             raise
         finally:
@@ -97,7 +114,7 @@ class Buyer(Generic[T]):
         return self._read(body) is not None
 
     async def _reserve(self, request: Request) -> float:
-        self._traffic.cache.check_before_paying()
+        await self._traffic.cache.check_before_paying()
         worst = self.worst_cost([request], batch=False)
         if not await self._budget.reserve(worst):
             raise self.over_budget([request], batch=False)
@@ -110,11 +127,14 @@ class Buyer(Generic[T]):
         return self._worst_at(self._api.cap, requests, batch) + self._most_over * len(requests)
 
     def _worst_at(self, cap: int, requests: list[Request], batch: bool) -> float:
-        return sum(self._api.worst_cost(request, cap, batch=batch) for request in requests)
+        tiered = self._tiered is not False
+        return sum(self._api.worst_cost(request, cap, batch=batch, tiered=tiered) for request in requests)
 
     def note_paid(self, usage: Usage | None, worst: float) -> float:
         """Returns what to charge the budget: the worst case, for a reply that gives no token counts."""
         self._paid[usage] += 1
+        if usage and not usage.batch:
+            self._tiered = self._tiered or usage.tier is not None
         cost = None if self._budget.limit is None else self._cost(usage)
         if cost is None:
             return worst

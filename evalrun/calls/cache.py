@@ -1,7 +1,9 @@
 """Raw replies in SQLite, stored as they arrive, so that a rerun is the resume."""
 
+import asyncio
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,7 +13,7 @@ from evalrun.calls.cache_file import FAULTS
 from evalrun.core.errors import Halt
 
 KEEP = 30 * 86400  # seconds until a reply is deleted, unless the config's cache_ttl is longer
-RESUME_WITHIN = 7 * 86400  # seconds for which the replies of an unfinished run stay fresh for it
+RESUME_WITHIN = 7 * 86400  # seconds for which the replies of an unfinished run still serve it
 ROOM = 256_000  # bytes that must be free before the first call, for the replies then in flight
 
 
@@ -35,10 +37,11 @@ class Cache:
         self._ttl = ttl
         self._warn = warn
         self._db: sqlite3.Connection | None = None
-        self._in_memory: dict[str, CachedReply] = {}  # salvaged, or paid for and then not stored
+        self._in_memory: dict[str, CachedReply] = {}  # salvaged, or not yet stored
         self._salvaged = False
         self._first_row: int | None = None  # of the replies since this run was first tried
-        self._has_room = False
+        self._has_begun = False
+        self._writes: deque[Callable[[sqlite3.Connection], None]] = deque()  # still to be made
 
     def open(self) -> sqlite3.Connection:
         if self._db is None:
@@ -78,19 +81,15 @@ class Cache:
                 reply = CachedReply(found.body, found.latency, found.created, found.row)
                 self._in_memory.setdefault(found.key, reply)
 
-    def is_fresh(self, reply: CachedReply, age: float) -> bool:
-        of_this_run = self._first_row is not None and reply.row >= self._first_row
-        return age <= self._ttl or (of_this_run and age <= RESUME_WITHIN)
+    def would_finish_the_run(self, reply: CachedReply, age: float) -> bool:
+        return self._first_row is not None and reply.row >= self._first_row and age <= RESUME_WITHIN
 
-    def check_before_paying(self) -> None:
+    async def check_before_paying(self) -> None:
         """Raises `Halt` if a reply could not be kept. The first check notes that this run has begun."""
-        db = self.open()
-        if not self._has_room and not self.fault:
-            try:
-                self._first_row = cache_file.note_unfinished(db, self.run, RESUME_WITHIN, ROOM)
-                self._has_room = True
-            except sqlite3.Error as error:
-                self._note_fault(error)
+        if not self._has_begun:
+            self._has_begun = True
+            self._writes.append(self._note_unfinished)
+        await self.catch_up()
         if self.fault:
             raise Halt(
                 "cache",
@@ -98,18 +97,45 @@ class Cache:
                 self.fault,
             )
 
+    def _note_unfinished(self, db: sqlite3.Connection) -> None:
+        self._first_row = cache_file.note_unfinished(db, self.run, RESUME_WITHIN, ROOM)
+
     def put(self, key: str, body: str, latency: float | None) -> CachedReply:
         now = time.time()
-        reply = CachedReply(body, latency, now)
-        if not self.fault:
-            try:
-                values = (key, body, latency, now, now + max(KEEP, self._ttl))
-                self.open().execute("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)", values)
-            except sqlite3.Error as error:
-                self._note_fault(error)
-        if self.fault:
-            self._in_memory[key] = reply
+        reply = self._in_memory[key] = CachedReply(body, latency, now)
+
+        def store(db: sqlite3.Connection) -> None:
+            values = (key, body, latency, now, now + max(KEEP, self._ttl))
+            db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)", values)
+            self._in_memory.pop(key, None)
+
+        self._writes.append(store)
+        self._write()
         return reply
+
+    def _write(self) -> sqlite3.Error | None:
+        """Returns the error if another process holds the lock. Waiting here would hold up every call."""
+        if not self._writes:
+            return None
+        db = self.open()
+        try:
+            with cache_file.without_waiting(db):
+                while self._writes and not self.fault:
+                    self._writes[0](db)
+                    self._writes.popleft()
+        except sqlite3.Error as error:
+            if "locked" in str(error):
+                return error
+            self._note_fault(error)
+        return None
+
+    async def catch_up(self) -> None:
+        """Waits until all is written, or there is a fault."""
+        deadline = time.monotonic() + cache_file.LOCK_WAIT
+        while locked := self._write():
+            if time.monotonic() >= deadline:
+                self._note_fault(locked)
+            await asyncio.sleep(0.01)
 
     def note_finished(self) -> None:
         """From now on this run's replies age like any others."""

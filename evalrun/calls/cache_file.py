@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,13 +65,21 @@ def open_to_write() -> sqlite3.Connection:
             time.sleep(0.05)
 
 
+@contextmanager
+def without_waiting(db: sqlite3.Connection) -> Iterator[None]:
+    """In the block, another process's lock is an error at once."""
+    db.execute("PRAGMA busy_timeout = 0")
+    try:
+        yield
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {LOCK_WAIT * 1000}")
+
+
 def _pruned(db: sqlite3.Connection) -> sqlite3.Connection:
     """A run that only reads must not wait for a lock, or fail, over this."""
-    db.execute("PRAGMA busy_timeout = 0")
-    with suppress(sqlite3.Error):
+    with suppress(sqlite3.Error), without_waiting(db):
         db.execute("DELETE FROM replies WHERE expires < ?", (time.time(),))
         db.execute("DELETE FROM unfinished WHERE expires < ?", (time.time(),))
-    db.execute(f"PRAGMA busy_timeout = {LOCK_WAIT * 1000}")
     return db
 
 

@@ -40,6 +40,7 @@ class Caller:
     async def close(self) -> None:
         for service in self.services:
             await service.buyer.close()
+        await self.traffic.cache.catch_up()
         self.traffic.cache.close()
 
     def notes(self) -> list[str]:

@@ -19,7 +19,7 @@ from evalrun.calls.transport import Broken, Received, Transport
 from evalrun.core.errors import Halt, Unusable
 from evalrun.core.secrets import redact, redact_reply
 
-TOO_SOON_TO_BILL = 1  # seconds; a connection that is dropped sooner was turned away, not worked on
+TOO_SOON_TO_BILL = 1  # seconds; a call that fails sooner was turned away, not worked on
 NOTICEABLE_WAIT = 1  # seconds
 
 
@@ -103,7 +103,7 @@ class Client:
         if isinstance(error, Throttled):
             error.foreseeable = is_spent
         elif isinstance(error, Unusable):
-            error.may_be_billed = 200 <= status < 300
+            error.may_be_billed = 200 <= status < 300 and monotonic() - turn.at >= TOO_SOON_TO_BILL
         raise error
 
     async def _receive(self, call: Call, sent: float, deadline: float) -> Received:

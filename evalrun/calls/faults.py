@@ -137,7 +137,7 @@ class _FailedResponse:
 
     def is_content_refusal(self) -> bool:
         flagged = self.status == 403 and ("flagged_input" in self.text or _FLAGGED in self.message.lower())
-        return flagged or "content_filter" in self.codes
+        return flagged or ("content_filter" in self.codes and self.status < 500)
 
     def is_out_of_credit(self) -> bool:
         if _BILLING_CODES.search(self.codes):

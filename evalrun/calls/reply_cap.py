@@ -8,6 +8,9 @@ from evalrun.core.errors import Unusable
 LOWEST = 32  # tokens
 THRIFTY = 256  # the least that is asked for to save tokens
 HEADROOM = 4  # times the longest reply so far
+LARGE_STEP = 0.5  # what a cap is multiplied by when the server refuses it
+SMALL_STEP = 0.95
+AMPLE = 0.5  # of the full cap: a reply that outruns this much room is cut off by the model's own fault
 
 
 class ReplyCaps:
@@ -26,12 +29,15 @@ class ReplyCaps:
 
 
 class CapSearch:
-    """For one request: a cap that the server takes, and that does not cut the reply off."""
+    """For one request: a cap that the server takes, and that does not cut the reply off.
+
+    A refusal costs nothing, so once a reply has been cut off the search comes down in small steps.
+    """
 
     def __init__(self, caps: ReplyCaps) -> None:
         self._caps = caps
         self._chosen: int | None = None
-        self._too_low = 0
+        self._was_cut_off = False
         self._was_refused = False
         self.last = caps.full
 
@@ -42,30 +48,27 @@ class CapSearch:
     def after_refusal(self, error: Unusable) -> None:
         """Raises if no cap is left to try."""
         self._was_refused = True
-        self._chosen = self.last // 2
-        if self._chosen <= self._too_low:
-            raise self._no_room()
+        self._chosen = int(self.last * (SMALL_STEP if self._was_cut_off else LARGE_STEP))
         if self._chosen < LOWEST:
             raise error
 
     def accepts(self, tokens: int, *, cut_off: bool) -> bool:
-        """Whether a reply is the model's whole answer. If not, the request is to be sent again."""
+        """Whether a reply is the model's own. If not, the request is to be sent again."""
         caps = self._caps
         caps.longest = max(caps.longest, tokens, self.last if cut_off else 0)
         if self._was_refused:
             caps.fitted = max(caps.fitted, self.last)
         if not cut_off or self.last == caps.full:
             return True
-        self._too_low = self.last
-        if self._was_refused:
-            raise self._no_room()
-        self._chosen = caps.full
-        caps.asked_again += 1
-        return False
-
-    def _no_room(self) -> Unusable:
-        return Unusable(
+        if not self._was_cut_off:
+            self._was_cut_off = True
+            self._chosen = caps.full
+            caps.asked_again += 1
+            return False
+        if self.last >= AMPLE * caps.full:
+            return True
+        raise Unusable(
             "context",
-            f"the reply needs more than the {self._too_low:,} tokens that the server had room for. "
+            f"the reply needs more than the {self.last:,} tokens or so that the server had room for. "
             "Give the server a longer context, or set max_tokens.",
         )

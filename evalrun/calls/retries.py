@@ -77,7 +77,7 @@ class _Tries:
     def _is_in_an_outage(self, error: Temporary) -> bool:
         """A request that fails again after others were answered may be at fault itself, so it shows none."""
         patience = self._patience
-        if error.kind == "timeout" or not self._retries or not patience.server_exists:
+        if error.may_be_billed or not self._retries or not patience.server_exists:
             return False
         if patience.answers == self._answers_at_first_failure:
             patience.outage = True

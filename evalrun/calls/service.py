@@ -86,17 +86,22 @@ class Service(Generic[T]):
         if cached is None or reply is None or self.api.spoiled(request, reply):
             return None
         age = traffic.started - cached.created
-        if not traffic.cache.is_fresh(cached, age):
-            traffic.notify_once(
-                "stale",
-                f"Cached replies from {duration(age)} ago are past run.cache_ttl, and will be paid for "
-                f"again. To reuse them, add --set run.cache_ttl={math.ceil(age / DAY) + 1}d",
-            )
+        if age > traffic.settings.cache_ttl and not self._may_use_past_its_ttl(cached, age):
             return None
         from_earlier_run = age > 0
         if traffic.retry_errors and from_earlier_run and not self.api.is_usable(reply):
             return None
         return cached
+
+    def _may_use_past_its_ttl(self, cached: CachedReply, age: float) -> bool:
+        traffic = self.traffic
+        stale = f"Cached replies from {duration(age)} ago are past run.cache_ttl"
+        if traffic.settings.cache_ttl and traffic.cache.would_finish_the_run(cached, age):
+            traffic.notify_once("resumed", f"{stale}, but are used to finish the run that bought them.")
+            return True
+        advice = f"To reuse them, add --set run.cache_ttl={math.ceil(age / DAY) + 1}d"
+        traffic.notify_once("stale", f"{stale}, and will be paid for again. {advice}")
+        return False
 
     def _count_reuse(self, key: str, cached: CachedReply) -> None:
         traffic = self.traffic
@@ -129,11 +134,16 @@ class Service(Generic[T]):
             body, latency = refusal, error.latency or 0.0
         return self._keep(request.key, body, latency)
 
-    def keep_from_batch(self, key: str, body: str, worst: float) -> None:
-        """`worst` is the most that the reply could have cost."""
-        answer = self._keep(key, body, latency=None)
-        self.traffic.budget.spent += self.buyer.note_paid(answer.usage, worst)
-        self._from_batch.add(key)
+    def keep_from_batch(self, request: Request, body: str) -> None:
+        reply = self._read(body)
+        assert reply is not None  # the batch has checked
+        usage = self._usage(reply, batch=True)
+        self.traffic.budget.charge(self.buyer.note_paid(usage, self.buyer.worst_cost([request], batch=True)))
+        if spoiled := self.api.spoiled(request, reply):
+            self.give_up(request.key, spoiled)
+        else:
+            self._keep(request.key, body, latency=None)
+            self._from_batch.add(request.key)
 
     def give_up(self, key: str, error: Unusable) -> NoAnswer:
         self.traffic.calls += 1
@@ -147,7 +157,8 @@ class Service(Generic[T]):
     def _answer(self, cached: CachedReply) -> Answer[T]:
         reply = self._read(cached.body)
         assert reply is not None  # only an answer is stored or looked up
+        return Answer(reply, cached.latency, self._usage(reply, batch=cached.latency is None))
+
+    def _usage(self, reply: T, *, batch: bool) -> Usage | None:
         usage = self.api.usage(reply)
-        if usage and cached.latency is None:
-            usage = usage._replace(batch=True, tier=None)
-        return Answer(reply, cached.latency, usage)
+        return usage._replace(batch=True, tier=None) if usage and batch else usage

@@ -16,14 +16,14 @@ def _terminate(number: int, frame: object) -> NoReturn:
     raise Terminated
 
 
-def _exit_with_no_verdict(status: int) -> NoReturn:
-    os.write(2, b"Your code called os._exit, so there is no verdict.\n")
-    _exit_at_once(3)
+def _raise_instead(status: int) -> NoReturn:
+    """Then it is an error of the row or the import that called it, as `sys.exit` is."""
+    raise SystemExit(f"os._exit({status})")
 
 
 def take_charge() -> None:
     signal.signal(signal.SIGTERM, _terminate)
-    os._exit = _exit_with_no_verdict  # its 0 would read as a pass
+    os._exit = _raise_instead  # its 0 would read as a pass
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=_hand_back)
 

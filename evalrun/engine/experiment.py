@@ -63,8 +63,8 @@ class Experiment:
                 return runs
         stops = [run.decision.stop for run in runs]
         if not any(stop and stop.for_want_of_means for stop in stops):
-            for plan, stop in zip(plans, stops, strict=True):
-                if stop is None:
+            for plan, run in zip(plans, runs, strict=True):
+                if _is_finished(run):
                     plan.caller.traffic.cache.note_finished()
         return runs
 
@@ -90,3 +90,12 @@ class Experiment:
     def _conclude(self, plan: Plan, results: Results, reference: Run | None) -> Run:
         run = decide(plan.setup, results, reference, self._options.requirement)
         return keep(run, self._options)
+
+
+def _is_finished(run: Run) -> bool:
+    """One that the model's own errors stopped is, since those replies would only stop it again."""
+    stop = run.decision.stop
+    if stop is None:
+        return True
+    models_own = any(result.error and not result.unknown for result in run.examples)
+    return stop.kind in ("max_errors", "no_answers") and models_own

@@ -40,9 +40,9 @@ def config_record(
     )
 
 
-def run_key(setup: Setup, limit: int | None) -> str:
+def run_key(setup: Setup, limit: int | None, ttl: float) -> str:
     """The same for each try at one run."""
-    return digest([setup.config.key, setup.config.classifier, setup.split, setup.shard, limit])
+    return digest([setup.config.key, setup.config.classifier, setup.split, setup.shard, limit, ttl])
 
 
 def _public(settings: Json) -> Json:

@@ -16,12 +16,16 @@ class Lookout:
     def __init__(self, verdict: EarlyVerdict, examples: list[Example], concurrency: int) -> None:
         self.verdict = verdict
         self.sample = 0  # how many of the first examples it has seen, with none passed over
-        self.seen = 0
+        self.further: list[Result] = []  # those that it has seen since
         self._examples = examples
         self._most_ahead = LOOKAHEAD * concurrency
         self._waiting: deque[int] = deque()  # examples that were taken up and not yet handed over
         self._handed_over = 0
         self._advanced = asyncio.Event()
+
+    @property
+    def seen(self) -> int:
+        return self.sample + len(self.further)
 
     async def admits(self, index: int) -> bool:
         """Whether to ask about this example, once it is near enough. Call it for each in order."""
@@ -41,8 +45,10 @@ class Lookout:
                 result = results[index]
                 if result is None:
                     break
-                self.sample += index == self.sample
-                self.seen += 1
+                if index == self.sample:
+                    self.sample += 1
+                else:
+                    self.further.append(result)
                 if self.verdict.add(result):
                     return True
             self._waiting.popleft()

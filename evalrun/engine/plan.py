@@ -94,7 +94,7 @@ def make_plan(
         task=rows.survey.task,
         thresholds=wanted.thresholds,
     )
-    caller.traffic.cache.run = identity.run_key(setup, options.limit)
+    caller.traffic.cache.run = identity.run_key(setup, options.limit, config.run.cache_ttl)
     reference, reference_files = find_reference(options.against, setup)
     checks.check_spending(setup, options, provider, caller)
     if purpose != "preview":

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from evalrun.core.errors import count
+from evalrun.core.errors import count, listing
 from evalrun.data.selection import shuffled
 from evalrun.engine.logbook import counts_of, record_holdout_use
 from evalrun.engine.plan import Plan
@@ -44,7 +44,7 @@ def predict_and_score(plan: Plan) -> Results:
     planned = len(examples)
     if work.settled is not None:
         sample = Sample("early", of=len(examples), calls_saved=len(examples) - work.started)
-        notes.append(_early_note(work, sample))
+        notes += _early_notes(work, sample)
         planned = len(work.results)
     log = RunLog(
         counts=counts_of(plan, work.results, planned=planned),
@@ -74,10 +74,14 @@ def _stop(plan: Plan, work: Work) -> Stop | None:
     return work.stop
 
 
-def _early_note(work: Work, sample: Sample) -> str:
-    further = f", and {work.further:,} more for the guards and thresholds still open" if work.further else ""
-    return (
+def _early_notes(work: Work, sample: Sample) -> Iterator[str]:
+    further = f", and {len(work.further):,} more for the guards and thresholds still open"
+    yield (
         f"Decided early, at {1 - early.ALPHA:.0%} confidence, on a random {len(work.results):,} of "
-        f"{sample.of:,} examples{further}: saved {count(sample.calls_saved or 0, 'call')}. "
+        f"{sample.of:,} examples{further if work.further else ''}: "
+        f"saved {count(sample.calls_saved or 0, 'call')}. "
         "The measures and the errors describe the random sample."
     )
+    failed = [result.id for result in work.further if not result.passed]
+    if failed:
+        yield f"Of the further examples, {len(failed):,} failed: {listing(failed)}."

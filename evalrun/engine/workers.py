@@ -29,7 +29,7 @@ class Work(NamedTuple):
     stop: Stop | None
     started: int  # attempts, finished or not
     settled: Settled | None  # if an early verdict ended the work
-    further: int = 0  # examples that it saw beyond its random sample, which are not among the results
+    further: Sequence[Result] = ()  # those that it saw beyond its random sample, and not among the results
 
 
 class Workers:
@@ -82,7 +82,7 @@ class Workers:
         if not lookout or not self._decided_early:
             return Work(_in_order(self._results), self._stop, self._started, None)
         sample = _in_order(self._results[: lookout.sample])
-        return Work(sample, self._stop, self._started, lookout.verdict.settled, lookout.seen - len(sample))
+        return Work(sample, self._stop, self._started, lookout.verdict.settled, lookout.further)
 
     def _show_progress(self) -> None:
         batch = self._batch_progress

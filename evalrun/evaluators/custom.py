@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from evalrun.core import usercalls, usercode
+from evalrun.core import usercode
 from evalrun.core.errors import Unusable, UsageError, clip
+from evalrun.core.usercalls import UserCall
 from evalrun.evaluators.evaluator import Grade
 from evalrun.records import Example, Json, MeasureKey, Prediction
 from evalrun.records.keys import PASSES
@@ -30,8 +31,8 @@ class _UserCode:
     async def call(self, *arguments: Any) -> Any:
         async with self._turn:
             try:
-                return await usercalls.call(
-                    self.kind, self._deadline, self._function, *copy.deepcopy(arguments)
+                return await UserCall(self.kind, self._deadline).make(
+                    self._function, *copy.deepcopy(arguments)
                 )
             except TimeoutError:
                 raise Unusable(self.kind, f"no score within run.timeout, {self._deadline:g} s") from None

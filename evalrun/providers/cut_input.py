@@ -4,14 +4,16 @@ import re
 
 from evalrun.core.errors import Unusable
 
-# Every tokenizer needs a token for nearly every word. Some words are long, as in a script with no spaces.
-_WORD = re.compile(r"\S{1,16}")
+# Every tokenizer needs a token for nearly every word. In a script with no spaces, a few letters count as one.
+_HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"
+_THAI_AND_LAO = "\u0e00-\u0eff"
+_WORD = rf"[{_HAN_AND_KANA}]{{1,3}}|[{_THAI_AND_LAO}]{{1,6}}|[^\s{_HAN_AND_KANA}{_THAI_AND_LAO}]{{1,16}}"
 FEWEST_TOKENS_TO_A_WORD = 0.75
 SMALLEST_CONTEXT = 250  # tokens; a lower count is a placeholder, not a cut
 
 
 def words_in(text: str) -> int:
-    return len(_WORD.findall(text))
+    return len(re.findall(r"\S{1,16}" if text.isascii() else _WORD, text))  # `_WORD` is slow to compile
 
 
 def cut_from(shared_words: int, text: str, tokens_read: int) -> Unusable | None:

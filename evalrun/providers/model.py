@@ -18,7 +18,7 @@ from evalrun.core.schemas import Schema
 from evalrun.providers import answers, cut_input, price_list
 from evalrun.providers.credentials import endpoint_of
 from evalrun.providers.wires.wire import Message, Reply, Wire
-from evalrun.records import Failure, Prediction, Price, Usage
+from evalrun.records import Failure, Json, Prediction, Price, Usage
 from evalrun.records.prices import cost_of
 
 GUESSED_OUTPUT = 100  # tokens in a reply, until one is seen
@@ -127,11 +127,8 @@ class Model(Api[Reply]):
     # The rest is what the service asks of its `Api`.
 
     def read(self, body: str) -> Reply | None:
-        try:
-            parsed = json.loads(body)
-        except (ValueError, RecursionError):
-            return None
-        if not isinstance(parsed, dict):
+        parsed = _object_in(body)
+        if parsed is None:
             return None
         if _REFUSED in parsed:
             return Reply("", fault=Unusable("refusal", str(parsed[_REFUSED])))
@@ -181,22 +178,32 @@ class Model(Api[Reply]):
     def usage(self, reply: Reply) -> Usage | None:
         return reply.usage
 
+    def usage_without_an_answer(self, body: str) -> Usage | None:
+        return self.wire.usage(_object_in(body) or {})
+
     def guess_usage(self, request: Request) -> Usage:
         tokens_in = math.ceil(len(request.body) / BYTES_PER_TOKEN)
         return Usage(tokens_in, min(GUESSED_OUTPUT, self.wire.options.max_tokens))
 
-    def worst_cost(self, request: Request, cap: int, *, batch: bool) -> float:
+    def worst_cost(self, request: Request, cap: int, *, batch: bool, tiered: bool) -> float:
         """No token is shorter than a byte, and all of a prompt may be written to the server's cache."""
         price = self.price
         assert price is not None  # or --max-cost would have been refused
         prompt = len(request.body) + HIDDEN_TOKENS
-        names_no_tier = self._latest_usage is not None and self._latest_usage.tier is None
-        tiers = () if names_no_tier else self.wire.service_tiers(price.service_tiers)
+        tiers = self.wire.service_tiers(price.service_tiers) if tiered else ()
         return max(
             price.cost(Usage(fresh, cap, 0, prompt - fresh, batch, tier))
             for fresh in (0, prompt)
             for tier in (None, *tiers)
         )
+
+
+def _object_in(body: str) -> Json | None:
+    try:
+        parsed = json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+    return parsed if isinstance(parsed, dict) else None
 
 
 def _must_add_schema(wire: Wire) -> bool:

@@ -9,15 +9,15 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from time import monotonic
 from typing import Any
 
 from evalrun.config.kinds import Code, key
 from evalrun.config.overrides import Assignment
 from evalrun.config.prompt import variable
 from evalrun.config.settings import KeyRules, ProviderOptions
-from evalrun.core import secrets, usercalls, usercode
+from evalrun.core import secrets, usercode
 from evalrun.core.errors import Problems, Rejected, Unusable, UsageError, listing
+from evalrun.core.usercalls import UserCall
 from evalrun.providers.provider import Capabilities, Provider, rejection
 from evalrun.records import Example, Failure, Json, Prediction
 
@@ -66,11 +66,11 @@ class Python(Provider[PythonOptions]):
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
         deadline = self.config.run.timeout
-        started = monotonic()
         self.context.caller.traffic.calls += 1
         given = dict(zip(self._keywords, copy.deepcopy(example.input).values(), strict=True))
+        call = UserCall("exception", deadline)
         try:
-            value = await usercalls.call("exception", deadline, self._function, **given)
+            value = await call.make(self._function, **given)
             answer = _as_json(value, self._keys())
             prediction = self.output.accept(self.output.wrap(answer), loose=True)
         except TimeoutError:
@@ -80,7 +80,7 @@ class Python(Provider[PythonOptions]):
             prediction = self._rejection()
         except Unusable as error:
             prediction = Prediction(error=Failure.of(error, self.context.traceback))
-        return replace(prediction, latency=monotonic() - started)
+        return replace(prediction, latency=call.seconds)
 
     def _keys(self) -> set[str]:
         """To mask in an answer. The function may load more, and a label that equals one is no secret."""

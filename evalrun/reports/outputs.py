@@ -15,6 +15,7 @@ from evalrun.reports.report import Report, of_problems
 Outputs = dict[str, Path]  # by format, which is also the option's name
 # What each format has near its start, by which a later command knows that evalrun wrote the file.
 _MARKS = {"junit": '<testsuites name="evalrun"', "markdown": markdown.MARK, "html": 'content="evalrun"'}
+_UNFINISHED = "The run did not finish."
 _MARK_WITHIN = 200  # bytes
 
 
@@ -107,12 +108,18 @@ def write(outputs: Outputs, report: Report) -> list[str]:
     return faults
 
 
+def withdraw(outputs: Outputs) -> None:
+    """Replaces the reports that are surely ours, which is all that is safe before `check`."""
+    existing = {kind: path for kind, path in outputs.items() if os.path.exists(path)}
+    write_refusal(existing, of_problems("evalrun", [_UNFINISHED]))
+
+
 def clear(outputs: Outputs, title: str) -> None:
     """Before a run, for paths that `check` has passed. If it dies, no earlier report may speak for it."""
     for path in outputs.values():
         with suppress(OSError):
             path.resolve().unlink(missing_ok=True)  # first, since a full disk would refuse a new file
-    write_refusal(outputs, of_problems(title, ["The run did not finish."]))
+    write_refusal(outputs, of_problems(title, [_UNFINISHED]))
 
 
 def write_refusal(outputs: Outputs, report: Report) -> None:

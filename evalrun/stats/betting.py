@@ -13,7 +13,7 @@ STAKES = (0.05, 0.15, 0.3, 0.5, 0.7, 0.95)
 class Bet:
     """That `size` values, none below `lowest`, add up to more than `goal`. They come in a random order."""
 
-    def __init__(self, goal: float, size: int, lowest: float, alpha: float) -> None:
+    def __init__(self, goal: float, size: int, *, lowest: float, alpha: float) -> None:
         self._lowest = lowest
         self._unseen = size
         self._to_go = goal - size * lowest  # counted from the lowest value, so that no value is negative

@@ -56,7 +56,8 @@ class Claim:
 def on_the_headline(name: str, rows: list[Earlier], margin: float, failing: float, alpha: float) -> Claim:
     """It holds if it loses no more than the margin, and fails if it loses more than `failing` rows."""
     size = len(rows)
-    return Claim(name, rows, Bet(-margin * size - HAIR, size, -1, ALPHA), Bet(failing, size, -1, alpha))
+    holds = Bet(-margin * size - HAIR, size, lowest=-1, alpha=ALPHA)
+    return Claim(name, rows, holds, Bet(failing, size, lowest=-1, alpha=alpha))
 
 
 def on_a_guard(name: str, rows: list[Earlier], failing: float, alpha: float, *, every_row: bool) -> Claim:
@@ -69,8 +70,8 @@ def on_a_guard(name: str, rows: list[Earlier], failing: float, alpha: float, *, 
     size = len(asked)
     keep = 1 - COLLAPSE
     least_loss = min((row.value for row in asked), default=0) - 1
-    holds = Bet(HAIR if asked else -HAIR, size, -keep, ALPHA)
-    fails = Bet(failing + len(rows) - size, size, least_loss, alpha)
+    holds = Bet(HAIR if asked else -HAIR, size, lowest=-keep, alpha=ALPHA)
+    fails = Bet(failing + len(rows) - size, size, lowest=least_loss, alpha=alpha)
     return Claim(name, asked, holds, fails, keep=keep)
 
 
@@ -83,8 +84,8 @@ def on_a_threshold(threshold: Threshold, rows: list[Earlier], alpha: float) -> l
     for sign, limit in ((1, threshold.min), (-1, threshold.max)):
         if limit is not None:
             needed = sign * (limit * size - math.fsum(values))
-            holds = Bet(needed - HAIR, size, least_step[sign], ALPHA)
-            fails = Bet(HAIR - needed, size, least_step[-sign], alpha / len(threshold.limits))
+            holds = Bet(needed - HAIR, size, lowest=least_step[sign], alpha=ALPHA)
+            fails = Bet(HAIR - needed, size, lowest=least_step[-sign], alpha=alpha / len(threshold.limits))
             claims.append(Claim(threshold.metric, rows, holds, fails, sign=sign))
     return claims
 

@@ -41,6 +41,8 @@ def compare(before: Run, after: Candidate, require: str, *, means_only: bool = F
             require,
             Rows(sampled, grouped="group" in after.setup.config.settings.dataset),
         )
+    if after.failed_early and ruling.status == "passed":
+        ruling = Ruling("incomplete", "the later run failed early, and its sample may lack the rows at fault")
 
     delta = _changes(pairs, after.measured, means_only=means_only)
     notes = [*_notes_on_the_runs(before, after), *_notes_on_the_rows(joined)]

@@ -161,7 +161,10 @@ class EarlyComparison:
             return False
         shifts = self._shifts()
         guards = {name: shift for name, shift in shifts.items() if shift and name != self._headline.name}
-        return not Guards(guards, self._margin or 0, sampled=False).fallen
+        on_rows_seen = Guards(guards, self._margin or 0, sampled=False)
+        # A key that an answer has made up was in no claim, so it must not have shown itself at all.
+        claimed = {claim.name for claim in self._guards}
+        return not on_rows_seen.fallen and claimed.issuperset(on_rows_seen.dipped)
 
     def _shifts(self) -> dict[str, Shift | None]:
         pairs = pairing.pairs_of(self._then, _facts(self._setup), self._seen)

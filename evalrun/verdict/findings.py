@@ -77,7 +77,7 @@ def _on_the_answers(measures: Measures) -> Iterator[str]:
 
 def _on_undefined_measures(log: RunLog, outcomes: list[ThresholdOutcome]) -> Iterator[str]:
     undefined = [one.metric for one in outcomes if one.passed is False and one.value is None]
-    if not undefined:
+    if not undefined or log.sample:  # a sample may just lack its rows
         return
     finding = f"Undefined on these rows, which fails its threshold: {listing(undefined)}."
     if execution.COST.name in undefined and log.price is None:

@@ -26,10 +26,14 @@ class Candidate(NamedTuple):
     measured: list[str]  # the names of its measures, in order
     stopped: bool
     settled: Settled | None = None  # by an early stop
+    failed_early: bool = False  # in its own gate
 
     @classmethod
     def of(cls, run: Run) -> "Candidate":
-        return cls(run.id, run.setup, run.log, run.examples, list(run.metrics), bool(run.decision.stop))
+        sample = run.log.sample
+        failed_early = sample is not None and sample.kind == "early" and run.status == "failed"
+        stopped = bool(run.decision.stop)
+        return cls(run.id, run.setup, run.log, run.examples, list(run.metrics), stopped, None, failed_early)
 
 
 class Joined(NamedTuple):
@@ -98,7 +102,8 @@ def join(before: Run, after: Candidate) -> Joined:
             elif now.pass_rate < was.pass_rate:
                 rows.broken.append(now.id)
     left_out = [unmatched.pop(row) for row in after.log.given_away if row in unmatched]
-    rows.removed.extend(unmatched)
+    if not after.log.sample:  # a sample leaves rows out on purpose
+        rows.removed.extend(unmatched)
 
     earlier = Facts.of(replace(before.task, repeats=matcher.repeats), before.examples)
     later = Facts.of(replace(after.setup.task, repeats=matcher.repeats), after.examples)

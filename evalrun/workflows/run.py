@@ -31,6 +31,8 @@ def run_configs(
     """Returns the exit code."""
     options.check()
     purpose: Purpose = "preview" if dry_run else "run"
+    if not dry_run:
+        outputs.withdraw(files)  # now, since planning already runs the user's code
     if len(configs) > 1:
         return _run_several(configs, options, purpose, view, files)
     experiment = Experiment(Source.read(configs[0]), options)

@@ -17,6 +17,8 @@ from evalrun.workflows.run import show_dry_run, signal_code
 
 def sweep_variants(config: Path, options: RunOptions, files: Outputs, *, dry_run: bool) -> int:
     """Returns the exit code."""
+    if not dry_run:
+        outputs.withdraw(files)  # now, since planning already runs the user's code
     experiment = Experiment(Source.read(config), options)
     plans = experiment.plan_variants("preview" if dry_run else "run")
     if len(plans) == 1:

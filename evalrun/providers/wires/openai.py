@@ -116,9 +116,11 @@ class OpenAIWire(TurnsWire):
             return None
         logprobs = choice.get("logprobs")
         tokens = logprobs.get("content") if isinstance(logprobs, dict) else None
-        usage = _usage(body.get("usage"), name_in(body, "service_tier"))
         text = _text(message.get("content"))
-        return Reply(text, usage, _fault(message, text, finish), tokens, name_in(body, "model"))
+        return Reply(text, self.usage(body), _fault(message, text, finish), tokens, name_in(body, "model"))
+
+    def usage(self, body: Json) -> Usage | None:
+        return _usage(body.get("usage"), name_in(body, "service_tier"))
 
 
 def _with_cache_mark(shared: list[Message]) -> list[Json]:

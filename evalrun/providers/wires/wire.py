@@ -74,6 +74,10 @@ class Wire(ABC):
     def read(self, body: Json) -> Reply | None:
         """None if the body is not an answer from the model, as when a 200 holds an error."""
 
+    def usage(self, body: Json) -> Usage | None:
+        """For a format in which a body that is no answer can still count tokens."""
+        return None
+
     def authorization(self, key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"}
 
