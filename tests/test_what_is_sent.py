@@ -184,10 +184,9 @@ def test_a_schema_over_anthropics_limits_goes_in_the_prompt(project, api, kind, 
     assert ("JSON Schema" in json.dumps(first_request(project, **AT_THE_VENDOR))) is not enforced
 
 
-@pytest.mark.parametrize("provider", ["local", "recorded"])
 @pytest.mark.parametrize("key", ["prompt", "base_url", "system"])
-def test_a_key_that_the_provider_would_ignore_is_refused(project, provider, key):
-    ran = project.setup(rows(1), provider, classifier={key: "http://127.0.0.1/{{ text }}"}).cli("check")
+def test_a_key_that_local_would_ignore_is_refused(project, key):
+    ran = project.setup(rows(1), "local", classifier={key: "http://127.0.0.1/{{ text }}"}).cli("check")
     assert ran.refused(key, "works only with: anthropic, openai")
 
 

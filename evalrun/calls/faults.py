@@ -63,6 +63,7 @@ class Temporary(Unusable):
     ) -> None:
         super().__init__(kind, message, may_be_billed=may_be_billed)
         self.wait = wait
+        self.could_be_the_input = False  # as with a 500, where a 503 is about the server
 
 
 class Throttled(Temporary):
@@ -117,7 +118,9 @@ def _worth_waiting(response: "_FailedResponse", detail: str) -> Halt | Unusable:
         return Halt("quota", f"the server asks for a wait of {wait:,.0f} s. Run again later.", detail)
     if is_throttle:
         return Throttled(detail, wait, f"{response.codes} {response.message}")
-    return Temporary("http", detail, wait)
+    error = Temporary("http", detail, wait)
+    error.could_be_the_input = response.status == 500
+    return error
 
 
 class _FailedResponse:

@@ -51,24 +51,25 @@ class _Tries:
         self._failures = 0
         self._used = 0  # of the retries
         self._timeouts = 0
-        self._answers_at_first_failure = 0
+        self._answers_before = self._patience.answers  # any more, and the server has worked meanwhile
 
     def wait_after(self, error: Temporary) -> float | None:
         """The seconds until the next try, or None if there is to be none."""
         if error.kind == "rate_limit":
             # It was turned away unprocessed, so it uses no retry. The pacer holds every request back.
             return None if self._policy.pacer.stalled else 0
-        if not self._failures:
-            self._answers_at_first_failure = self._patience.answers
+        if not self._failures and not error.could_be_the_input:
+            self._answers_before = self._patience.answers
         backoff: float = FIRST_BACKOFF * 2 ** min(self._failures, MOST_DOUBLINGS)
         wait = max(error.wait or 0, backoff * random.uniform(0.5, 1))
         self._failures += 1
         if error.kind == "timeout":
             self._timeouts += 1
+        self._used += 1
         if self._is_in_an_outage(error):
             self._patience.say_waiting("is failing", wait)
-        else:
-            self._used += 1
+            if self._used > self._retries:
+                self._used = 0
         if self._used > self._retries or self._timeouts >= MOST_TIMEOUTS or self._policy.server_is_dead:
             self._policy.exhausted += 1
             return None
@@ -79,6 +80,6 @@ class _Tries:
         patience = self._patience
         if error.may_be_billed or not self._retries or not patience.server_exists:
             return False
-        if patience.answers == self._answers_at_first_failure:
+        if patience.answers == self._answers_before:
             patience.outage = True
         return patience.outage

@@ -79,8 +79,9 @@ class ProviderKeys:
         return found
 
     def _refused_by(self, provider: str) -> list[str]:
-        allowed = {name for rules in self.key_rules for name in rules.ignored_elsewhere}
-        allowed.update(self._options[provider].model_fields)
+        allowed = set(self._options[provider].model_fields)
+        if not self._options[provider].key_rules.ignores_nothing:
+            allowed.update(name for rules in self.key_rules for name in rules.ignored_elsewhere)
         every = dict.fromkeys(name for options in self._options.values() for name in options.model_fields)
         return [name for name in every if name not in allowed]
 

@@ -55,6 +55,8 @@ class KeyRules(NamedTuple):
 
     # Keys that may stay in a config whose provider does not read them. Any other is then an error.
     ignored_elsewhere: tuple[str, ...] = ()
+    # Whether this provider refuses even those, since a user could well believe that it reads them.
+    ignores_nothing: bool = False
     # Keys that show that the default provider was not meant, so that one must be named.
     need_a_provider: tuple[str, ...] = ()
     # For a key, those that an override or a variant stops inheriting when it changes that key.

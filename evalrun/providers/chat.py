@@ -29,6 +29,7 @@ class ChatOptions(FewShotOptions, ModelOptions):
     prompt_file: str | None = key(None, "A file that holds the prompt.")
 
     key_rules = KeyRules(
+        ignored_elsewhere=(*ModelOptions.model_fields, *_PROMPT_KEYS),
         need_a_provider=("model", "base_url", *_PROMPT_KEYS),
         # Credentials must not follow the config to another server, nor a price to another model.
         resets={

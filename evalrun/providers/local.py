@@ -25,7 +25,9 @@ class LocalOptions(FewShotOptions):
     min_similarity: float | None = key(None, "`local` rejects below this cosine similarity.", ge=-1, le=1)
 
     # An embedding model means nothing to another provider, nor theirs to this one.
-    key_rules = KeyRules(resets={"provider": ("model", "min_similarity")}, files=("examples",))
+    key_rules = KeyRules(
+        resets={"provider": ("model", "min_similarity")}, files=("examples",), ignores_nothing=True
+    )
 
 
 class Local(Provider[LocalOptions]):
