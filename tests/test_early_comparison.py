@@ -45,9 +45,8 @@ def test_a_pull_request_is_decided_on_a_part_of_its_rows(project, api, broken, c
 def test_once_the_headline_is_settled_only_rows_of_open_guards_are_asked(project, api):
     rare = [{"id": f"c{row}", "text": f"{'ca'[row >= 30]} rare {row}", "label": "c"} for row in range(40)]
     data = rows(5000) + [row | {"prediction": row["text"][0]} for row in rare]
-    project.setup(data, "openai", classifier={"labels": list("abc")}).run(to="reference.json")
-    api.calls.clear()
-    ran = project.run(*WITHIN, "--no-cache", "--concurrency", 1)
+    project.setup(data, classifier={"labels": list("abc")}).run(to="reference.json")
+    ran = project.setup(None, "openai", classifier={"labels": list("abc")}).run(*WITHIN, "--concurrency", 1)
     sample = ran.data["counts"]["examples"]
     assert ran.code == 0
     assert {text.split()[0] for text in api.texts[sample:]} == {"c"}

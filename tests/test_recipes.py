@@ -86,7 +86,9 @@ def test_a_wire_with_another_body_shape(project, acme):
     assert (ran.values["accuracy"], ran.values["cost_usd"]) == (0.75, pytest.approx(4 * 0.0002))
     assert ran.data["counts"]["retries"] == 1
     assert acme.calls[0].keys() == {"transcript", "engine", "shape", "seed"}
-    assert acme.calls[0]["transcript"] == 'system: Sort.\nuser: hi\nassistant: {"label": "b"}\nuser: a row 0'
+    transcript = acme.calls[0]["transcript"]
+    assert transcript.startswith("system: Sort.\n\nAnswer with one JSON object that fits this JSON Schema:")
+    assert transcript.endswith('\nuser: hi\nassistant: {"label": "b"}\nuser: a row 0')
     assert project.run().data["counts"].items() >= {"calls": 0, "cached": 4}.items()
     assert project.run("--batch").refused("anthropic or openai")
     assert project.run(ACME_API_KEY=None).refused("ACME_API_KEY")
