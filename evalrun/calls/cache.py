@@ -51,8 +51,7 @@ class Cache:
                 self._note_fault(error)
                 self._db = cache_file.open_to_read()
             with suppress(sqlite3.Error):
-                query = "SELECT first_row FROM unfinished WHERE run = ?"
-                [self._first_row] = self._db.execute(query, (self.run,)).fetchone() or [None]
+                self._first_row = cache_file.first_row(self._db, self.run)
         return self._db
 
     def _note_fault(self, error: Exception) -> None:
@@ -106,7 +105,7 @@ class Cache:
 
         def store(db: sqlite3.Connection) -> None:
             values = (key, body, latency, now, now + max(KEEP, self._ttl))
-            db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)", values)
+            db.execute(cache_file.STORE, values)
             self._in_memory.pop(key, None)
 
         self._writes.append(store)

@@ -15,6 +15,7 @@ FAULTS = (sqlite3.Error, OSError)
 LOCK_WAIT = 10  # seconds to wait for another run that is writing
 PAGE = 4096  # bytes
 MOST_FAILED_READS = 5000  # in a row, before the rest of a damaged file is given up
+STORE = "INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)"
 _SETUP = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -110,10 +111,14 @@ def note_unfinished(db: sqlite3.Connection, run: str, seconds: float, room: int)
         "randomblob(?3)) ON CONFLICT (run) DO UPDATE SET room = excluded.room",
         (run, time.time() + seconds, room),
     )
-    query = "UPDATE unfinished SET room = NULL WHERE run = ?"
-    db.execute(query, (run,))
+    db.execute("UPDATE unfinished SET room = NULL WHERE run = ?", (run,))
+    return first_row(db, run) or 0
+
+
+def first_row(db: sqlite3.Connection, run: str) -> int | None:
+    """Where the replies of an unfinished run begin. None if there is no such run."""
     found = db.execute("SELECT first_row FROM unfinished WHERE run = ?", (run,)).fetchone()
-    return int(found[0]) if found else 0
+    return int(found[0]) if found else None
 
 
 def readable_rows(db: sqlite3.Connection) -> Iterator[Row]:
@@ -145,7 +150,7 @@ def repair() -> int:
         with closing(open_to_read()) as old, closing(_connect(draft)) as new:
             new.execute("BEGIN")
             rows = (row[:-1] for row in readable_rows(old))
-            kept = new.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)", rows).rowcount
+            kept = new.executemany(STORE, rows).rowcount
             new.execute("COMMIT")
         clear()
         draft.replace(home() / FILE)

@@ -5,7 +5,7 @@ import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from evalrun.calls.faults import Temporary
+from evalrun.calls.faults import Temporary, Throttled
 from evalrun.calls.pacing import Pacer
 from evalrun.calls.traffic import Traffic
 
@@ -55,7 +55,7 @@ class _Tries:
 
     def wait_after(self, error: Temporary) -> float | None:
         """The seconds until the next try, or None if there is to be none."""
-        if error.kind == "rate_limit":
+        if isinstance(error, Throttled):
             # It was turned away unprocessed, so it uses no retry. The pacer holds every request back.
             return None if self._policy.pacer.stalled else 0
         if not self._failures and not error.could_be_the_input:

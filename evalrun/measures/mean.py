@@ -5,7 +5,7 @@ The report, the paired tests and the early verdict all read these same values.
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Literal, NamedTuple, cast
@@ -213,12 +213,8 @@ class _OverAttempts(MeanEstimator):
         example = result.example
         if len(result.attempts) == 1:
             return self.observe_attempt(spec, task, assume, example, result.attempts[0])
-        repeats = Counter(map(partial(self.observe_attempt, spec, task, assume, example), result.attempts))
-        values: dict[Member, list[float | None]] = defaultdict(list)
-        for observation, times in repeats.items():
-            for member, value in observation:
-                values[member] += [value] * times
-        return tuple((member, _average(own)) for member, own in values.items())
+        repeats = (self.observe_attempt(spec, task, assume, example, one) for one in result.attempts)
+        return tuple((member, _average(values)) for member, values in _by_member(repeats).items())
 
 
 class Mean(_OverAttempts):
