@@ -10,8 +10,9 @@ import time
 from contextlib import closing
 
 import pytest
+from support import servers
 from support.project import rows, wait_until
-from support.server import failure
+from support.server import Said, failure
 
 GATE = {"accuracy": 0.9}
 
@@ -63,8 +64,11 @@ def test_what_can_be_read_is_used_and_nothing_else_is_bought(project, api, run_w
 
 @pytest.mark.parametrize("kept", [0.5, 0.995])
 def test_a_file_that_is_cut_short_is_repaired_with_what_it_still_holds(project, api, kept):
+    # Long replies, so that the index, whose layout is random, takes little of the part that is kept.
+    api.answer = lambda call: Said(servers.label_of(call), thinking="x" * 600)
     project.setup(rows(800, 200), "openai", thresholds=GATE).run()
     os.truncate(cache_of(project), int(cache_of(project).stat().st_size * kept))
+    still_there = cache_of(project).read_bytes().count(b"total_tokens")
     api.calls.clear()
     api.answer = lambda call: "ab"[int(call.text.split()[-1]) % 2]  # a second roll would be right
     damaged = project.run()
@@ -74,6 +78,7 @@ def test_a_file_that_is_cut_short_is_repaired_with_what_it_still_holds(project, 
     assert project.cli("cache", "repair").code == 0
     assert project.run().err == ""
     assert len(api.calls) <= 1000 * (1 - kept) + 60
+    assert len(api.calls) <= 1000 - still_there + 10  # a page can hold a stale copy, or be cut in two
 
 
 @pytest.mark.parametrize("damage", ["garbage", "folder"])
