@@ -23,7 +23,8 @@ def test_wilson(hits, misses):
 
 @given(st.lists(st.floats(0, 100), min_size=1), st.sampled_from([0.5, 0.95]))
 def test_quantile(values, share):
-    assert basic.quantile(Counter(values), share) == numpy.quantile(values, share, method="inverted_cdf")
+    [found] = basic.quantiles(Counter(values), [share])
+    assert found == numpy.quantile(values, share, method="inverted_cdf")
 
 
 @given(st.integers(0, 400), st.integers(0, 400))

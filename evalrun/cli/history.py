@@ -1,18 +1,13 @@
-"""The commands that work on saved runs."""
+"""The commands that only read saved runs."""
 
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from evalrun.cli import flags
 from evalrun.cli.exits import refusals
-from evalrun.cli.progress import ShownProgress
-from evalrun.engine.options import RunOptions
-from evalrun.reports import console
 from evalrun.reports.examples import View
 from evalrun.workflows.history import compare_runs, list_runs, show_run
-from evalrun.workflows.merge import merge_shards
-from evalrun.workflows.rescore import rescore_run
 
 
 def runs(limit: Annotated[int, Option("--limit", min=1, metavar="N", help="List at most N.")] = 20) -> None:
@@ -59,58 +54,4 @@ def compare(
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
     with refusals(files):
         code = compare_runs(before, after, require, View(failures), files, reveal=reveal)
-    raise Exit(code)
-
-
-def rescore(
-    run: flags.RunName,
-    config: flags.Config = flags.DEFAULT_CONFIG,
-    assignments: flags.Set = None,
-    model: flags.Model = None,
-    max_errors: flags.MaxErrors = None,
-    against: flags.Against = None,
-    require: flags.Require = None,
-    reveal: flags.Reveal = False,
-    failures: flags.Failures = None,
-    traceback: flags.Traceback = False,
-    json: flags.Json = None,
-    html: flags.Html = None,
-    markdown: flags.Markdown = None,
-    junit: flags.Junit = None,
-    csv: flags.Csv = None,
-) -> None:
-    """Apply new labels, evaluators or thresholds to a run's saved answers."""
-    files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
-    options = RunOptions(
-        overrides=flags.overrides(assignments, model, None, max_errors),
-        reveal=reveal,
-        traceback=traceback,
-        against=against,
-        require=require,
-        notify=console.notify,
-        progress=ShownProgress(),
-    )
-    with refusals(files):
-        code = rescore_run(run, config, options, View(failures, traceback), files)
-    raise Exit(code)
-
-
-def merge(
-    shards: Annotated[list[str], Argument(help="Each shard's run file, or its id.")],
-    against: flags.Against = None,
-    require: flags.Require = None,
-    reveal: flags.Reveal = False,
-    failures: flags.Failures = None,
-    traceback: flags.Traceback = False,
-    json: flags.Json = None,
-    html: flags.Html = None,
-    markdown: flags.Markdown = None,
-    junit: flags.Junit = None,
-    csv: flags.Csv = None,
-) -> None:
-    """Join the shards of a run, and give its verdict."""
-    files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
-    options = RunOptions(reveal=reveal, against=against, require=require, notify=console.notify)
-    with refusals(files):
-        code = merge_shards(shards, options, View(failures, traceback), files)
     raise Exit(code)

@@ -11,7 +11,7 @@ from evalrun.measures.mean import MeanOfExamples
 from evalrun.measures.pooled import UNKNOWN, Pool, Pooled, Values, spanning_all, with_attempts
 from evalrun.measures.spec import NOT_NEGATIVE, POOLED, RATE, Extents, MeasureSpec, Need
 from evalrun.records import Attempt, Example, MeasureKey, Result, Task, Usage
-from evalrun.stats.basic import quantile
+from evalrun.stats.basic import quantiles
 
 ERROR_RATE = MeasureSpec(
     MeasureKey("error_rate"),
@@ -51,7 +51,8 @@ CONSISTENCY = MeasureSpec(
 def _percentiles(task: Task, pool: Pool) -> Values:
     if not pool:
         return {LATENCY_P50.key: None, LATENCY_P95.key: None}
-    return {LATENCY_P50.key: quantile(pool, 0.5), LATENCY_P95.key: quantile(pool, 0.95)}
+    median, p95 = quantiles(pool, (0.5, 0.95))
+    return {LATENCY_P50.key: median, LATENCY_P95.key: p95}
 
 
 def _latency_extents(task: Task, known: Pool, unknown: Unknown) -> Extents:

@@ -213,7 +213,7 @@ class _OverAttempts(MeanEstimator):
         example = result.example
         if len(result.attempts) == 1:
             return self.observe_attempt(spec, task, assume, example, result.attempts[0])
-        repeats = (self.observe_attempt(spec, task, assume, example, one) for one in result.attempts)
+        repeats = [self.observe_attempt(spec, task, assume, example, one) for one in result.attempts]
         return tuple((member, _average(values)) for member, values in _by_member(repeats).items())
 
 

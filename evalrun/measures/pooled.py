@@ -138,13 +138,13 @@ class Pooled:
     def _items(self, task: Task, result: Result) -> Items:
         if len(result.attempts) == 1:
             return (self._item(task, result.example, result.attempts[0]),)
-        return tuple(self._item(task, result.example, attempt) for attempt in result.attempts)
+        return tuple(map(partial(self._item, task, result.example), result.attempts))
 
     def _units(self, pairs: Pairs, clusters: list[PairedRows]) -> list[_Unit]:
         """In an order that does not depend on that of the rows."""
 
         def items(task: Task, results: Iterable[Result]) -> Items:
-            return tuple(item for result in results for item in self._items(task, result))
+            return tuple(chain.from_iterable(self._items(task, result) for result in results))
 
         alike = Counter(
             (

@@ -55,8 +55,8 @@ class Task:
 
     def answer(self, attempt: Attempt) -> str | None:
         """The label that was predicted. An error predicts none."""
-        prediction, score = attempt
-        if prediction.error or score.error:
+        prediction = attempt.prediction
+        if prediction.error or attempt.score.error:
             return None
         if prediction.rejected:
             return self.reject_label

@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import accumulate
 from statistics import NormalDist
 
@@ -27,13 +28,18 @@ def mean(sample: Mapping[float, float]) -> float:
     return total / math.fsum(sample.values())
 
 
-def quantile(sample: Mapping[float, float], share: float) -> float:
-    """The smallest value with at least that share of the weight at or below it."""
+def quantiles(sample: Mapping[float, float], shares: Iterable[float]) -> Iterator[float]:
+    """For each share, the smallest value with at least that share of the weight at or below it."""
     values = sorted(sample)
     so_far = list(accumulate(map(sample.__getitem__, values)))
-    goal = share * math.fsum(sample.values())
-    place = bisect_left(so_far, True, key=lambda weight: at_least(weight, goal))
-    return values[min(place, len(values) - 1)]
+    total = math.fsum(sample.values())
+    for share in shares:
+        place = bisect_left(so_far, True, key=partial(_reaches, share * total))
+        yield values[min(place, len(values) - 1)]
+
+
+def _reaches(goal: float, weight: float) -> bool:
+    return at_least(weight, goal)
 
 
 def z_point(tail: float) -> float:

@@ -1,6 +1,9 @@
 """Reads a run file. pydantic checks it against the layout, a row at a time."""
 
 import json
+import marshal
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -29,7 +32,13 @@ from evalrun.verdict.run import Run, Summary
 
 T = TypeVar("T")
 MAX_BYTES = 4_000_000_000
-_DAMAGED = (ValueError, LookupError, TypeError, RecursionError)  # pydantic raises a ValueError
+_DAMAGED = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+)  # pydantic raises a ValueError
 
 
 @cache
@@ -118,12 +127,26 @@ def _summary(stored: StoredSummary) -> Summary:
 
 
 def _result(line: Any, priced: Pricing) -> Result:
+    repeats = line.pop("repeats", None)
     row = _validated(StoredExample, line)
-    attempts = row.repeats or (_validated(StoredAttempt, line),)
     example = Example(
         row.id, row.input, row.expected, row.row, row.also_accept, row.slices, row.digest, row.cluster
     )
-    return Result(example, tuple(_attempt(attempt, priced) for attempt in attempts))
+    if repeats:
+        return Result(example, tuple(_repeats(repeats, priced)))
+    return Result(example, (_attempt(_validated(StoredAttempt, line), priced),))
+
+
+def _repeats(lines: list[Any], priced: Pricing) -> Iterator[Attempt]:
+    """Many differ from an earlier one only in their latency, and share the rest of its records."""
+    known: dict[bytes, Attempt] = {}
+    for line in lines:
+        latency = line.pop("latency", None)
+        rest = marshal.dumps(line)  # as a key, for which it is the quickest spelling
+        if rest not in known:
+            known[rest] = _attempt(_validated(StoredAttempt, line), priced)
+        prediction, score = known[rest]
+        yield Attempt(replace(prediction, latency=None if latency is None else float(latency)), score)
 
 
 def _attempt(stored: StoredAttempt, priced: Pricing) -> Attempt:
