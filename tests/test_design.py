@@ -38,7 +38,7 @@ def test_only_the_providers_name_a_provider_or_import_its_class():
     classes = {"Chat", "Model", *(provider.__name__ for provider in PROVIDERS.values())}
     found = []
     for place, node in nodes_outside("providers/"):
-        if isinstance(node, ast.Constant) and node.value in PROVIDERS:
+        if isinstance(node, ast.Constant) and node.value in PROVIDERS.keys() - {"http"}:  # also a scheme
             found.append(place)
         if isinstance(node, ast.alias) and node.name in classes:
             found.append(place)

@@ -26,6 +26,7 @@ SECTIONS = {
     "Settings": "Top level",
     "DatasetSettings": "dataset",
     "ClassifierSettings": "classifier",
+    "ToolSettings": "An item of classifier.tools",
     "PriceSettings": "classifier.price",
     "EvaluatorsSettings": "evaluators",
     "EvaluatorSettings": "An evaluator",

@@ -17,6 +17,7 @@ class Api(ABC, Generic[T]):
     name = ""  # for a message about its price
     path = ""  # beneath the endpoint's URL
     path_in_key = True  # of the cache, since a path may name the model
+    replies_last = True  # False if it can change unseen, so that no reply is kept beyond the run
     first_call_alone = False  # so that the server can cache what the requests share, or state its limits
     cap = 0  # the most tokens that a request allows its reply, or 0 if it sets no limit
     may_lower_cap = False  # the user did not choose it. Such an API implements `with_cap` and `is_cut_off`.

@@ -20,6 +20,7 @@ from evalrun.core.jsontext import digest
 from evalrun.records import Json
 
 ITEM_OVERHEAD = 150  # bytes around each request in a batch
+WITH_FILES = 25_000_000  # bytes in a job that has files, of which several copies are in memory as it is sent
 CLOCK_SKEW = 600  # seconds by which the service's clock may lag ours
 FIRST_POLL = 0.5  # seconds between polls, at first and at most
 SLOWEST_POLL = 30
@@ -29,7 +30,7 @@ def split(requests: list[Request], max_requests: int, max_bytes: int) -> Iterato
     part: list[Request] = []
     size = 0
     for request in requests:
-        length = len(request.body) + ITEM_OVERHEAD
+        length = request.size + ITEM_OVERHEAD
         if part and (len(part) == max_requests or size + length > max_bytes):
             yield part
             part = []
@@ -116,7 +117,8 @@ class _Purchase:
         self._check_budget()
         size = self._most_queued or len(self._unsent)
         going, self._unsent = self._unsent[:size], self._unsent[size:]
-        for part in split(going, self._protocol.max_requests, self._protocol.max_bytes):
+        most_bytes = WITH_FILES if any(request.files for request in going) else self._protocol.max_bytes
+        for part in split(going, self._protocol.max_requests, most_bytes):
             await self._submit(part)
         return True
 
@@ -128,7 +130,7 @@ class _Purchase:
 
     async def _submit(self, requests: list[Request]) -> None:
         token = os.urandom(8).hex()
-        body = await self._protocol.prepare(requests, token)
+        body = await self._protocol.prepare([request.filled_in() for request in requests], token)
         keys = [request.key for request in requests]
         job = BatchJob(token, digest(self._service.endpoint.identity), time.time(), keys, ids=[])
         if not self._protocol.tagged:

@@ -1,17 +1,20 @@
 """Buys one reply from the server, within the budget and with a cap on its tokens that the server takes."""
 
+import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from evalrun.calls.api import Api
+from evalrun.calls.cache import Cache
 from evalrun.calls.endpoint import Endpoint
 from evalrun.calls.faults import CapTooHigh
 from evalrun.calls.reply_cap import LOWEST, CapSearch, ReplyCaps
 from evalrun.calls.request import Call, Load, Request
 from evalrun.calls.traffic import Traffic
 from evalrun.core.errors import Halt, Unusable
+from evalrun.core.threads import in_thread
 from evalrun.records import Usage
 
 if TYPE_CHECKING:
@@ -24,11 +27,12 @@ class Buyer(Generic[T]):
     """`read` is the API's, with a memory of the latest bodies."""
 
     def __init__(
-        self, api: Api[T], endpoint: Endpoint, traffic: Traffic, read: Callable[[str], T | None]
+        self, api: Api[T], endpoint: Endpoint, traffic: Traffic, cache: Cache, read: Callable[[str], T | None]
     ) -> None:
         self._api = api
         self._endpoint = endpoint
         self._traffic = traffic
+        self._cache = cache
         self._budget = traffic.budget
         self._read = read
         self._client: Client | None = None
@@ -89,9 +93,10 @@ class Buyer(Generic[T]):
         worst = await self._reserve(request)
         cost = 0.0
         try:
+            whole = await _filled_in(request)
             turn = await client.turn(load)
             cost = worst  # unless it turns out otherwise, since a call that is abandoned may be billed
-            body = request.body if search.last == api.cap else api.with_cap(request, search.last)
+            body = whole.body if search.last == api.cap else api.with_cap(whole, search.last)
             response = await client.exchange(Call(api.path, body, accept=accept), turn)
             reply = self._read(response.text)
             assert reply is not None  # or it would not have been accepted
@@ -114,7 +119,7 @@ class Buyer(Generic[T]):
         return self._read(body) is not None
 
     async def _reserve(self, request: Request) -> float:
-        await self._traffic.cache.check_before_paying()
+        await self._cache.check_before_paying()
         worst = self.worst_cost([request], batch=False)
         if not await self._budget.reserve(worst):
             raise self.over_budget([request], batch=False)
@@ -185,3 +190,8 @@ class Buyer(Generic[T]):
                 return None
             total += cost * times
         return total
+
+
+async def _filled_in(request: Request) -> Request:
+    """On another thread, or reading the files would count as the latency of the calls in flight."""
+    return await asyncio.wrap_future(in_thread(request.filled_in)) if request.files else request

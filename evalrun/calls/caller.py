@@ -40,8 +40,9 @@ class Caller:
     async def close(self) -> None:
         for service in self.services:
             await service.buyer.close()
-        await self.traffic.cache.catch_up()
-        self.traffic.cache.close()
+        for cache in {self.traffic.cache, *(service.cache for service in self.services)}:
+            await cache.catch_up()
+            cache.close()
 
     def notes(self) -> list[str]:
         notes = [note for service in self.services for note in service.api.notes()]

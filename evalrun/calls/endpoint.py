@@ -22,9 +22,8 @@ class Endpoint(NamedTuple):
         base = urlsplit(self.base)
         queries = [part for part in (base.query, query) if part]
         _, _, host = base.netloc.rpartition("@")
-        return base._replace(
-            netloc=host, path=base.path.rstrip("/") + route, query="&".join(queries)
-        ).geturl()
+        whole_path = base.path.rstrip("/") + route if route else base.path
+        return base._replace(netloc=host, path=whole_path, query="&".join(queries)).geturl()
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.shown}>"  # the other fields hold keys

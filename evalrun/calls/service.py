@@ -8,13 +8,14 @@ from typing import Generic, NamedTuple, TypeVar
 
 from evalrun.calls.api import Api
 from evalrun.calls.buyer import Buyer
-from evalrun.calls.cache import CachedReply
+from evalrun.calls.cache import Cache, CachedReply
 from evalrun.calls.endpoint import Endpoint
 from evalrun.calls.request import Request
 from evalrun.calls.traffic import Traffic
 from evalrun.core.errors import Unusable, duration
 from evalrun.core.jsontext import dumps
 from evalrun.records import Usage
+from evalrun.records.attachments import File
 
 T = TypeVar("T")
 KEY_LENGTH = 40  # hex digits; it must fit a batch item's id
@@ -43,7 +44,8 @@ class Service(Generic[T]):
         if api.path_in_key:
             self._identity.update(dumps(api.path).encode())
         self._read = lru_cache(maxsize=64)(api.read)  # a body is read to accept it, and again to use it
-        self.buyer = Buyer(api, endpoint, traffic, self._read)
+        self.cache = traffic.cache if api.replies_last else Cache(durable=False, ttl=0, warn=traffic.notify)
+        self.buyer = Buyer(api, endpoint, traffic, self.cache, self._read)
         self._given_up: dict[str, NoAnswer] = {}
         self._from_batch: set[str] = set()  # counted as calls, and not yet handed out
         self._pending: dict[str, asyncio.Event] = {}
@@ -56,10 +58,10 @@ class Service(Generic[T]):
         if is_long and self.api.may_lower_cap:
             self._first_call = asyncio.Lock()
 
-    def request(self, body: bytes, repeat: int, text: str = "") -> Request:
+    def request(self, body: bytes, repeat: int, text: str = "", files: tuple[File, ...] = ()) -> Request:
         key = self._identity.copy()
         key.update(b"%b%d" % (body, repeat))
-        return Request(key.hexdigest()[:KEY_LENGTH], body, text)
+        return Request(key.hexdigest()[:KEY_LENGTH], body, text, files)
 
     async def fetch(self, request: Request) -> Answer[T] | NoAnswer:
         """The reply from the cache, or else from the server. Identical requests share one call."""
@@ -81,7 +83,7 @@ class Service(Generic[T]):
     def look_up(self, request: Request) -> CachedReply | None:
         """A stored reply that this run may use."""
         traffic = self.traffic
-        cached = traffic.cache.get(request.key)
+        cached = self.cache.get(request.key)
         reply = self._read(cached.body) if cached else None
         if cached is None or reply is None or self.api.spoiled(request, reply):
             return None
@@ -96,7 +98,7 @@ class Service(Generic[T]):
     def _may_use_past_its_ttl(self, cached: CachedReply, age: float) -> bool:
         traffic = self.traffic
         stale = f"Cached replies from {duration(age)} ago are past run.cache_ttl"
-        if traffic.settings.cache_ttl and traffic.cache.would_finish_the_run(cached, age):
+        if traffic.settings.cache_ttl and self.cache.would_finish_the_run(cached, age):
             traffic.notify_once("resumed", f"{stale}, but are used to finish the run that bought them.")
             return True
         advice = f"To reuse them, add --set run.cache_ttl={math.ceil(age / DAY) + 1}d"
@@ -152,7 +154,7 @@ class Service(Generic[T]):
 
     def _keep(self, key: str, body: str, latency: float | None) -> Answer[T]:
         self.traffic.calls += 1
-        return self._answer(self.traffic.cache.put(key, body, latency))
+        return self._answer(self.cache.put(key, body, latency))
 
     def _answer(self, cached: CachedReply) -> Answer[T]:
         reply = self._read(cached.body)

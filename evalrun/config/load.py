@@ -1,9 +1,10 @@
 """Validates a config and reads its schemas: all that needs neither the dataset nor the provider."""
 
+import os
 from typing import Any, NamedTuple
 
 from evalrun.config import output
-from evalrun.config.kinds import AnswerColumns
+from evalrun.config.kinds import AnswerColumns, as_list
 from evalrun.config.output import Output, fold
 from evalrun.config.provider_keys import ProviderKeys
 from evalrun.config.settings import (
@@ -13,10 +14,11 @@ from evalrun.config.settings import (
     RunSettings,
     Settings,
 )
-from evalrun.config.source import Source
+from evalrun.config.source import Key, Source
+from evalrun.config.tools import Tool, checked_tool
 from evalrun.config.validate import validate
 from evalrun.core import jsontext, schemas, yamltext
-from evalrun.core.errors import Problems, UsageError
+from evalrun.core.errors import Problems, UsageError, suggest
 from evalrun.core.files import read_text, shown
 from evalrun.core.schemas import Schema
 
@@ -46,6 +48,25 @@ class Config(NamedTuple):
     def evaluators(self) -> EvaluatorsSettings:
         return self.settings.evaluators or EvaluatorsSettings()
 
+    @property
+    def file_columns(self) -> list[str]:
+        return self._columns_ever_under("attachments")
+
+    @property
+    def columns_without_files(self) -> list[str]:
+        return [column for column in self.dataset.input if column not in self.file_columns]
+
+    @property
+    def conversation_columns(self) -> list[str]:
+        return self._columns_ever_under("messages")
+
+    def _columns_ever_under(self, key: str) -> list[str]:
+        """By the classifier or any variant of it, since a row's id and split must be the same for all."""
+        sections = [self.source.tree["classifier"], *self.source.overridden, *self.settings.variants.values()]
+        written = [as_list(section.get(key)) for section in sections if isinstance(section, dict)]
+        named = [name for names in written if isinstance(names, list) for name in names]
+        return [column for column in self.dataset.input if column in named]
+
 
 def columns_of(written: AnswerColumns | None) -> list[str]:
     """Every column that such a key names."""
@@ -66,13 +87,18 @@ def load_config(source: Source, providers: ProviderKeys, problems: Problems) -> 
     blocking = Problems()
     _check_dataset(settings.dataset, source, blocking)
     schema = _read_output_schema(settings.classifier, source, blocking)
-    input_schema = _read_schema(settings.classifier.input_schema, "input_schema", source, blocking)
-    answer = None if blocking else output.resolve(settings.classifier, schema, source, blocking)
+    tools = _read_tools(settings.classifier, source, blocking)
+    input_schema = _read_schema(settings.classifier.input_schema, ["input_schema"], source, blocking)
+    answer = None if blocking else output.resolve(settings.classifier, schema, tools, source, blocking)
     if input_schema:
         _check_input_schema(input_schema, settings.dataset, source, problems)
-    if blocking or answer is None:
-        raise UsageError(*dict.fromkeys([*problems, *blocking]))
-    return Config(source, settings, settings.run or RunSettings(), answer, input_schema)
+    if answer is not None:
+        config = Config(source, settings, settings.run or RunSettings(), answer, input_schema)
+        _check_special_columns(config, blocking)
+        _check_files(config, blocking)
+        if not blocking:
+            return config
+    raise UsageError(*dict.fromkeys([*problems, *blocking]))
 
 
 def _validated(source: Source, providers: ProviderKeys, problems: Problems) -> Settings:
@@ -147,18 +173,57 @@ def _check_input_schema(schema: Schema, dataset: DatasetSettings, source: Source
             )
 
 
+def _check_special_columns(config: Config, problems: Problems) -> None:
+    classifier = config.classifier
+    inputs = config.dataset.input
+    for key, columns in (
+        ("messages", columns_of(classifier.messages)),
+        ("attachments", classifier.attachments),
+    ):
+        place = config.source.where("classifier", key)
+        for column in columns:
+            if column not in inputs:
+                problems.append(f"{place}: '{column}' is not in dataset.input. {suggest(column, inputs)}")
+            elif column in config.file_columns and column in config.conversation_columns:
+                problems.append(f"{place}: '{column}' cannot hold both turns and files. Choose one.")
+
+
+def _check_files(config: Config, problems: Problems) -> None:
+    files = config.dataset.files
+    place = config.source.where("dataset", "files")
+    if not files:
+        if config.file_columns:
+            problems.append(f"{place}: is missing. Name the only folder that attachments may come from.")
+    elif not config.file_columns and not config.classifier.attachments:
+        problems.append(f"{place}: no file would be sent. Name their column in classifier.attachments.")
+    elif not os.path.isdir(config.source.folder / files):
+        problems.append(f"{place}: {shown(config.source.folder / files)} is not a folder. Check the path.")
+
+
 def _read_output_schema(classifier: ClassifierSettings, source: Source, problems: Problems) -> Schema | None:
-    if (classifier.labels is None) == (classifier.output_schema is None):
+    ways = (classifier.labels, classifier.output_schema, classifier.tools)
+    if sum(way is not None for way in ways) != 1:
         problems.append(
-            f"{source.where('classifier')}: needs either `labels: [a, b]` or `schema:`, not both."
+            f"{source.where('classifier')}: needs exactly one of `labels: [a, b]`, `schema:` and `tools:`."
         )
-    return _read_schema(classifier.output_schema, "schema", source, problems)
+    return _read_schema(classifier.output_schema, ["schema"], source, problems)
 
 
-def _read_schema(written: Schema | str | None, key: str, source: Source, problems: Problems) -> Schema | None:
+def _read_tools(classifier: ClassifierSettings, source: Source, problems: Problems) -> list[Tool]:
+    tools: list[Tool] = []
+    for index, written in enumerate(classifier.tools or ()):
+        schema = _read_schema(written.parameters, ["tools", index, "schema"], source, problems)
+        with problems.gather(source.where("classifier", "tools", index)):
+            tools.append(checked_tool(written.name, written.description, schema, tools))
+    return tools
+
+
+def _read_schema(
+    written: Schema | str | None, keys: list[Key], source: Source, problems: Problems
+) -> Schema | None:
     if written is None:
         return None
-    with problems.gather(source.where("classifier", key)):
+    with problems.gather(source.where("classifier", *keys)):
         schema = _schema_file(written, source) if isinstance(written, str) else written
         schemas.check(schema)
         return dict(schema)

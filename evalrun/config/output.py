@@ -2,12 +2,13 @@
 
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from evalrun.config.settings import ClassifierSettings
 from evalrun.config.source import Source
+from evalrun.config.tools import NO_TOOL, TOOL, Tool, answer_schema
 from evalrun.core import schemas
 from evalrun.core.errors import Problems, Unusable, suggest
 from evalrun.core.jsontext import as_text, is_number, same
@@ -99,6 +100,7 @@ class Output:
     confidence_field: str | None = None
     reject_label: str | None = None
     meanings: dict[str, str] = field(default_factory=dict)  # what each label under `labels:` means
+    tools: tuple[Tool, ...] = ()  # if the answer is a choice among them
 
     @cached_property
     def shape(self) -> Shape:
@@ -130,6 +132,18 @@ class Output:
     def _schema_fault(self) -> Callable[[Any], str | None]:
         return schemas.validator(self.schema)
 
+    @cached_property
+    def _of_each_tool(self) -> "dict[str, Output]":
+        tools = list(self.tools)
+        names = [*(tool.name for tool in tools), NO_TOOL]
+        return {name: replace(self, schema=answer_schema(tools, name), tools=()) for name in names}
+
+    def given_label(self, label: Any) -> "Output":
+        """The contract on an answer with this label. It is narrower only where the label names a tool."""
+        if not self.tools:
+            return self
+        return self._of_each_tool.get(match(label, self.options, loose=True), self)
+
     def wrap(self, value: Any) -> Any:
         """Makes an answer of a bare value, which is taken as the label, or else as the schema's one field."""
         if isinstance(value, dict):
@@ -142,6 +156,10 @@ class Output:
 
     def accept(self, value: Any, *, loose: bool = False) -> Prediction:
         """The answer as a prediction. Raises Unusable if it does not fit the user's whole schema."""
+        if self.tools and isinstance(value, dict):
+            narrower = self.given_label(value.get(TOOL))
+            if narrower is not self:
+                return narrower.accept(value, loose=loose)
         output: Json = normalise(value, self.shape, loose=loose)
         rejected = self.reject_label is not None and self._recognise_rejection(output, loose)
 
@@ -194,18 +212,20 @@ def _options_of(answer: Shape, name: str | None) -> list[Any]:
 
 
 def resolve(
-    settings: ClassifierSettings, schema: Schema | None, source: Source, problems: Problems
+    settings: ClassifierSettings, schema: Schema | None, tools: list[Tool], source: Source, problems: Problems
 ) -> Output:
     """Works out the contract from the config, and adds what is wrong with it to `problems`.
 
-    `schema` is None where the config gives `labels` instead.
+    `schema` is None where the config gives `labels` or `tools` instead.
     """
 
     def complain(key: str, message: str) -> None:
         problems.append(f"{source.where('classifier', key)}: {message}")
 
     meanings = dict(settings.labels or {})
-    if schema is None:
+    if tools:
+        schema = answer_schema(tools)
+    elif schema is None:
         meanings = _with_reject_label(meanings, settings.reject_label)
         schema = _label_schema(meanings)
     schema = {"type": "object", **schema}
@@ -216,7 +236,7 @@ def resolve(
     label_field = _resolve_label_field(settings, shape, complain)
     reject_label = _resolve_reject_label(settings, shape, label_field, complain)
     confidence_field = _resolve_confidence_field(settings, shape, complain)
-    return Output(schema, label_field, confidence_field, reject_label, meanings)
+    return Output(schema, label_field, confidence_field, reject_label, meanings, tuple(tools))
 
 
 def _with_reject_label(meanings: dict[str, str], reject_label: str | None) -> dict[str, str]:

@@ -24,7 +24,8 @@ def overridden(
     original: Source, assignments: Sequence[Assignment], variant: str | None, providers: ProviderKeys
 ) -> Source:
     """A copy of the config with the variant applied to its classifier, and the assignments over that."""
-    source = original._replace(tree=editable(original.tree))
+    earlier = (*original.overridden, original.tree.get("classifier"))
+    source = original._replace(tree=editable(original.tree), overridden=earlier)
     classifier_edits = []
     for edit in [_parse(assignment) for assignment in assignments]:
         section, *keys = edit.keys

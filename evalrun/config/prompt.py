@@ -3,17 +3,19 @@
 import json
 import re
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evalrun.core.errors import UsageError, listing, nearest
-from evalrun.core.jsontext import as_text
+from evalrun.core.jsontext import as_text, dumps
 from evalrun.records import Json
 
 if TYPE_CHECKING:
     # Jinja is slow to import, so that waits until a config has a template.
     from jinja2 import Environment, Template
 
+T = TypeVar("T")
 Render = Callable[[Json], str]
+_LONE_TAG = r"(?s)\{\{[-+]?((?:(?!\}\}).)*?)-?\}\}"
 
 
 def variable(column: str) -> str:
@@ -21,30 +23,51 @@ def variable(column: str) -> str:
     return re.sub(r"\W|^(?=\d)", "_", column)
 
 
-def compile_prompt(template: str | None, columns: list[str]) -> Render:
+def compile_prompt(template: str | None, columns: list[str], *, may_be_constant: bool = False) -> Render:
     """A function that turns a row's input into its prompt. With no template, that is the one input column."""
-    column_of = {variable(column): column for column in columns}
-    if len(column_of) < len(set(columns)):
-        raise UsageError(f"two input columns would have the same name in it: {listing(columns)}. Rename one.")
+    column_of = _by_variable(columns)
     if template is None:
         if len(columns) > 1:
             raise UsageError(f'with several input columns, add a prompt such as "{_tags(column_of)}".')
-        return lambda row: as_text(row[columns[0]])
+        return lambda row: as_text(row[columns[0]]) if columns else ""
+    compiled, used = _compile(template, list(column_of), "prompt")
+    if not used and not may_be_constant:
+        raise UsageError(f"the prompt shows the model no input. Add {_tags(column_of)}.")
+    return _filling(compiled.render, column_of, "prompt")
 
-    compiled = _compile(template, variables=list(column_of))
 
-    def render(row: Json) -> str:
+def compile_value(template: str, columns: list[str]) -> Callable[[Json], Any]:
+    """For a string in a JSON body. One that is a single tag gives the value itself, such as a list."""
+    column_of = _by_variable(columns)
+    compiled, _ = _compile(template, list(column_of), "template")
+    lone_tag = re.fullmatch(_LONE_TAG, template)
+    if lone_tag is None:
+        return _filling(compiled.render, column_of, "body")
+    evaluate = _sandbox().compile_expression(lone_tag[1], undefined_to_none=False)
+    return _filling(lambda values: json.loads(dumps(evaluate(values))), column_of, "body")
+
+
+def _by_variable(columns: list[str]) -> dict[str, str]:
+    column_of = {variable(column): column for column in columns}
+    if len(column_of) < len(set(columns)):
+        raise UsageError(f"two input columns would have the same name in it: {listing(columns)}. Rename one.")
+    return column_of
+
+
+def _filling(fill: Callable[[Json], T], column_of: dict[str, str], noun: str) -> Callable[[Json], T]:
+    def render(row: Json) -> T:
         try:
-            return compiled.render({name: row[column] for name, column in column_of.items()})
+            return fill({name: row[column] for name, column in column_of.items()})
         except Exception as error:
             raise UsageError(
-                f"the prompt cannot be filled in ({type(error).__name__}). Check what it reads."
+                f"the {noun} cannot be filled in ({type(error).__name__}). Check what it reads."
             ) from None
 
     return render
 
 
-def _compile(template: str, variables: list[str]) -> "Template":
+def _compile(template: str, variables: list[str], noun: str) -> tuple["Template", set[str]]:
+    """The template, and the variables that it reads. Those may only be input columns."""
     from jinja2 import TemplateSyntaxError, meta
 
     environment = _sandbox()
@@ -53,11 +76,13 @@ def _compile(template: str, variables: list[str]) -> "Template":
         compiled = environment.from_string(template)
     except TemplateSyntaxError as error:
         raise UsageError(
-            f"line {error.lineno} of the prompt: {error.message}. Write a column as {_tags(variables)}, "
+            f"line {error.lineno} of the {noun}: {error.message}. Write a column as {_tags(variables)}, "
             "and put literal '{{' or '{%' inside {% raw %}...{% endraw %}."
         ) from None
-    _check_variables(used, variables)
-    return compiled
+    unknown = sorted(used - set(variables))
+    if unknown:
+        raise UsageError(*[_explain_unknown(name, variables) for name in unknown])
+    return compiled, used
 
 
 def _sandbox() -> "Environment":
@@ -83,15 +108,6 @@ def _sandbox() -> "Environment":
 def _to_json(value: Any, indent: int | None = None) -> str:
     """Jinja's own is for HTML, and would show the model escapes in place of `<`, `'` and Chinese."""
     return json.dumps(value, ensure_ascii=False, sort_keys=True, indent=indent)
-
-
-def _check_variables(used: set[str], variables: list[str]) -> None:
-    """A template must read at least one input column, and nothing else."""
-    if not used:
-        raise UsageError(f"the prompt shows the model no input. Add {_tags(variables)}.")
-    unknown = sorted(used - set(variables))
-    if unknown:
-        raise UsageError(*[_explain_unknown(name, variables) for name in unknown])
 
 
 def _explain_unknown(name: str, variables: list[str]) -> str:

@@ -10,8 +10,8 @@ from pydantic.fields import FieldInfo
 from evalrun.config.kinds import key
 from evalrun.config.settings import ClassifierSettings, KeyRules, ProviderOptions, Settings
 
-# The answer is described in one of two ways, so setting either clears the other.
-_SHARED_RESETS = {"labels": ("schema",), "schema": ("labels",)}
+# The answer is described in one of three ways, so setting any clears the others.
+_SHARED_RESETS = {"labels": ("schema", "tools"), "schema": ("labels", "tools"), "tools": ("labels", "schema")}
 
 
 class ProviderKeys:

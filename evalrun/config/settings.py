@@ -39,6 +39,7 @@ class DatasetSettings(Keys):
     columns: DistinctNames = key([], "Names for the cells, where there is no header or the rows are arrays.")
     where: Conditions = key({}, "Keeps the rows whose column has this value, or one of a list.")
     input: Names = key(["text"], "The only columns that the classifier can see.", min_length=1)
+    files: str | None = key(None, "The only folder that attachments may come from. Their paths start there.")
     expected: Columns = key(
         "label", "The column of labels or objects; a column for each label; or `{output field: column}`."
     )
@@ -80,6 +81,14 @@ class ProviderOptions(Keys):
         return None
 
 
+class ToolSettings(Keys):
+    name: str = key(..., "Up to 64 letters, digits, `_` and `-`.")
+    description: str = key("", "What the tool is for.")
+    parameters: SchemaOrPath = key(
+        None, "The JSON Schema of its arguments, inline or a path. Default: no arguments.", alias="schema"
+    )
+
+
 class ClassifierSettings(ProviderOptions):
     """The keys that every provider shares.
 
@@ -92,6 +101,11 @@ class ClassifierSettings(ProviderOptions):
         None, "`[a, b]` or `{a: what it means}`: short for a schema with one `label`."
     )
     output_schema: SchemaOrPath = key(None, "The answer's JSON Schema, inline or a path.", alias="schema")
+    tools: list[ToolSettings] | None = key(
+        None, "Tools to choose among. The answer is `{tool, arguments}`.", min_length=1
+    )
+    messages: str | None = key(None, "An input column of chat turns, which are sent as turns.")
+    attachments: DistinctNames = key([], "Input columns that hold the paths of images or PDFs.")
     label_field: str | None = key(None, "The field that holds the label. Default: the one top-level enum.")
     confidence_field: str | None = key(None, "The field that holds the confidence. Default: `confidence`.")
     reject_label: Label | None = key(None, "The label that means 'refused'. Turns rejection on.")

@@ -17,6 +17,7 @@ class Source(NamedTuple):
     tree: YamlMap
     path: Path | None  # None for a config given as a dict
     data: Any = None  # rows that Python gives, in place of the dataset's file
+    overridden: tuple[Any, ...] = ()  # the `classifier` section as it was before each round of overrides
 
     @classmethod
     def read(cls, config: str | Path | Mapping[str, Any]) -> "Source":

@@ -1,10 +1,11 @@
 """Reads an answer out of a row's cells: the expected one, or one that a classifier recorded there."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrun.config.kinds import AnswerColumns
 from evalrun.config.output import Output, match
+from evalrun.config.tools import TOOL
 from evalrun.core.errors import suggest
 from evalrun.core.schemas import Shape
 from evalrun.core.yamltext import typed
@@ -16,6 +17,13 @@ from evalrun.records import Json
 
 REMEMBERED = 10_000  # distinct cells; most files repeat a few labels
 _NUMBER = {"type": "number"}
+
+
+class _Cell(NamedTuple):
+    """What a row has for one top-level field."""
+
+    value: Any
+    column: str = ""  # empty for a value that came inside an object, or from several columns
 
 
 class AnswerCells:
@@ -54,7 +62,7 @@ class AnswerCells:
 
     def read(self, row: Json) -> Any:
         if isinstance(self._columns, dict):
-            return {name: self._in_columns(row, name, columns) for name, columns in self._columns.items()}
+            return self._fields({name: self._cell_in(row, name, its) for name, its in self._columns.items()})
         cell = row.get(self._columns)
         # Only plain text is remembered: an unquoted YAML scalar equals its text, but may be read otherwise.
         is_text = type(cell) is str
@@ -70,13 +78,11 @@ class AnswerCells:
             self._known[str(cell)] = answer
         return answer
 
-    def _in_columns(self, row: Json, name: str, columns: str | list[str]) -> Any:
+    def _cell_in(self, row: Json, name: str, columns: str | list[str]) -> _Cell:
         if isinstance(columns, str):
-            return self._field(row.get(columns), name, columns)
+            return _Cell(row.get(columns), columns)
         options = options_of(self._output, name)
-        return self._field(
-            {label_of(column, options): row.get(column) for column in columns}, name, column=""
-        )
+        return _Cell({label_of(column, options): row.get(column) for column in columns})
 
     def _whole(self, cell: Any, column: str) -> Json:
         """The answer in a lone column, whose cells hold either whole objects or one field's values."""
@@ -95,19 +101,18 @@ class AnswerCells:
             return self._object(cell)
         if name is None:
             raise BadCell("{} is not an object. Write dataset.expected as {output field: column}.", cell)
-        return {name: self._field(cell, name, column)}
+        return self._fields({name: _Cell(cell, column)})
 
     def _is_scores(self, cell: Json, name: str | None) -> bool:
         names_a_field = any(find(key, self._output.shape.names) for key in cell)
         return name is not None and not names_a_field and holds_scores(cell, options_of(self._output, name))
 
     def _object(self, cell: Json) -> Json:
-        answer = {}
+        cells = {}
         for key, item in cell.items():
             matches = find(key, self._output.shape.names)
-            name = matches[0] if matches else key
-            answer[name] = self._field(item, name, column="")
-        return answer
+            cells[matches[0] if matches else key] = _Cell(item)
+        return self._fields(cells)
 
     def _field_of(self, column: str) -> str | None:
         """The output field that a lone column fills: the one of its name, or else the only one it can."""
@@ -134,18 +139,22 @@ class AnswerCells:
         """Blank, unless it spells a label, as an unquoted `null` may."""
         return is_blank(cell) and (cell is None or str(cell) not in self._output.options)
 
-    def _field(self, cell: Any, name: str, column: str) -> Any:
-        """One top-level field. `column` is empty for a value that came inside an object."""
+    def _fields(self, cells: dict[str, _Cell]) -> Json:
+        output = self._output
+        if output.tools and TOOL in cells:  # the types of the arguments depend on the tool
+            output = output.given_label(self._field(cells[TOOL], TOOL, output))
+        return {name: self._field(cell, name, output) for name, cell in cells.items()}
+
+    def _field(self, cell: _Cell, name: str, output: Output) -> Any:
         try:
-            return self._conformed(cell, name, column)
+            return self._conformed(cell.value, name, cell.column, output)
         except BadCell:
             if not self._recorded:
                 raise
-            return typed(cell)
+            return typed(cell.value)
 
-    def _conformed(self, cell: Any, name: str, column: str) -> Any:
-        output = self._output
-        shape = self._shape_or_confidence(name) if self._recorded else output.shape.child(name)
+    def _conformed(self, cell: Any, name: str, column: str, output: Output) -> Any:
+        shape = output.shape.child(name) or (self._shape_or_confidence(name) if self._recorded else None)
         if shape is None:
             raise BadCell(f"the schema has no field '{name}'. {suggest(name, output.shape.names)}")
         if name == output.label_field:

@@ -28,11 +28,11 @@ class DatasetLoader:
 
     def load(self, config: Config) -> Dataset:
         answer_columns = config.classifier.answer_columns()
-        _check_fields(config, config.dataset.expected, ("dataset", "expected"))
-        _check_fields(config, answer_columns, ("classifier", "output"), config.output.confidence_field)
+        check_fields(config, config.dataset.expected, ("dataset", "expected"))
+        check_fields(config, answer_columns, ("classifier", "output"), config.output.confidence_field)
         output = config.output
         roles = [output.label_field, output.confidence_field, output.reject_label]
-        reading = dumps([output.schema, roles, config.input_schema, answer_columns])
+        reading = dumps([output.schema, bool(output.tools), roles, config.input_schema, answer_columns])
         if reading not in self._datasets:
             self._datasets[reading] = self._read(config, answer_columns)
         return self._datasets[reading]
@@ -99,7 +99,7 @@ def _wanted(settings: DatasetSettings, answer_columns: AnswerColumns | None) -> 
     return Wanted(list(dict.fromkeys(columns)), settings.columns)
 
 
-def _check_fields(
+def check_fields(
     config: Config, columns: AnswerColumns | None, keys: tuple[str, str], extra: str | None = None
 ) -> None:
     """Each key of `{output field: column}` must be a field of the schema, or else `extra`."""

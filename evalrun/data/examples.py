@@ -15,8 +15,10 @@ from evalrun.core.jsontext import as_text, digest
 from evalrun.core.schemas import Shape
 from evalrun.data import cells, clusters
 from evalrun.data.answer_cells import AnswerCells
+from evalrun.data.attachments import Attachments
 from evalrun.data.cells import BadCell, is_blank
 from evalrun.data.conforming import conform
+from evalrun.data.conversations import conversation_in
 from evalrun.data.file_checks import check_above_the_header, check_nesting
 from evalrun.data.label_cells import label_list
 from evalrun.data.paths import overlaps
@@ -24,6 +26,7 @@ from evalrun.data.selection import held_out, input_key
 from evalrun.data.table import MAX_CELL, DataFile, Row
 from evalrun.data.where import Where
 from evalrun.records import Example, Json
+from evalrun.records.attachments import content_of
 from evalrun.records.keys import SLICES
 
 
@@ -131,6 +134,9 @@ class _Reader:
         self.expected = self._answer_cells(settings.expected, recorded=False)
         self.recorded = self._answer_cells(answer_columns, recorded=True) if answer_columns else None
         self.where = Where(settings.where)
+        self.file_columns = config.file_columns
+        self.conversation_columns = config.conversation_columns
+        self.attachments = Attachments(config.source.folder / (config.dataset.files or ""))
         self.id_is_input = settings.id is not None and _is_input(settings.id, settings)
         self.id_lines: dict[str, int] = {}
         self.copies: Counter[str] = Counter()
@@ -201,17 +207,22 @@ class _Reader:
         return columns
 
     def _input(self, row: Json) -> Json:
-        given = {}
-        for column in self.settings.input:
-            value = cells.spelt(row.get(column))
-            if value is None and self.input_shape is None:
-                raise BadCell(f"has no '{column}'. Fill it in, or delete the row.")
-            if len(as_text(value)) > MAX_CELL:
-                raise BadCell(f"'{column}' is over the limit of {MAX_CELL:,} characters. Shorten it.")
-            if self.input_shape and isinstance(value, str):
-                value = self._typed_input(value, column, self.input_shape.child(column))
-            given[column] = value
-        return given
+        return {
+            column: self._input_cell(cells.spelt(row.get(column)), column) for column in self.settings.input
+        }
+
+    def _input_cell(self, value: Any, column: str) -> Any:
+        if column in self.file_columns:
+            return self.attachments.read(value)
+        if value is None and self.input_shape is None:
+            raise BadCell(f"has no '{column}'. Fill it in, or delete the row.")
+        if len(as_text(value)) > MAX_CELL:
+            raise BadCell(f"'{column}' is over the limit of {MAX_CELL:,} characters. Shorten it.")
+        if column in self.conversation_columns:
+            return conversation_in(value, column)
+        if self.input_shape and isinstance(value, str):
+            return self._typed_input(value, column, self.input_shape.child(column))
+        return value
 
     def _typed_input(self, text: str, column: str, shape: Shape | None) -> Any:
         """Text that does not fit its type stays text, for the input schema to reject."""
@@ -245,7 +256,8 @@ class _Reader:
 
     def _derived_id(self, given: Json) -> str:
         """A hash of the input, numbered from its second copy on."""
-        name = digest(sorted(as_text(value).replace("\r\n", "\n") for value in given.values()))[:12]
+        texts = (as_text(content_of(value)).replace("\r\n", "\n") for value in given.values())
+        name = digest(sorted(texts))[:12]
         self.copies[name] += 1
         return name if self.copies[name] == 1 else f"{name}-{self.copies[name]}"
 

@@ -5,16 +5,17 @@ import heapq
 from evalrun.config.output import fold
 from evalrun.core.jsontext import as_text, digest
 from evalrun.records import Example, Json
+from evalrun.records.attachments import content_of
 
 
 def same_input_key(given: Json) -> tuple[str, ...]:
     """Equal for inputs that differ only in letter case or spacing. Two texts that swap columns differ."""
-    return tuple(fold(as_text(given[column])) for column in sorted(given))
+    return tuple(fold(as_text(content_of(given[column]))) for column in sorted(given))
 
 
 def input_key(given: Json) -> str:
     """A hash that places a row in a split or a shard. No change to the columns' names or order moves it."""
-    return digest(sorted(fold(as_text(value)) for value in given.values()))
+    return digest(sorted(fold(as_text(content_of(value))) for value in given.values()))
 
 
 def held_out(key: str, share: float) -> bool:

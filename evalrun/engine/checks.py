@@ -3,15 +3,17 @@
 from evalrun.calls.caller import Caller
 from evalrun.config.load import Config
 from evalrun.core import schemas
-from evalrun.core.errors import Problems, UsageError
+from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.data.examples import Dataset
 from evalrun.data.selection import same_input_key
+from evalrun.engine.models import EvaluatorModels
 from evalrun.engine.options import RunOptions
 from evalrun.evaluators.scorer import Scorer
 from evalrun.measures import catalog, execution
-from evalrun.providers.provider import AnyProvider
+from evalrun.providers.provider import FEATURES, AnyProvider
 from evalrun.providers.registry import PROVIDERS
 from evalrun.records import Setup
+from evalrun.records.attachments import files_in, with_names
 
 
 def check_rows(
@@ -21,7 +23,7 @@ def check_rows(
     unasked = set()
     if config.input_schema:
         fault_in = schemas.validator(config.input_schema)
-        unasked = {example.row for example in dataset.examples if fault_in(example.input)}
+        unasked = {example.row for example in dataset.examples if fault_in(with_names(example.input))}
     for example in dataset.examples:
         if provider and example.row not in unasked:
             try:
@@ -33,6 +35,23 @@ def check_rows(
             faults = scorer.rules.faults_in(example.expected)
             problems.extend(f"{dataset.where(example)}: {fault}" for fault in faults)
     return unasked
+
+
+def check_features(config: Config, provider: AnyProvider, problems: Problems) -> None:
+    name = config.classifier.provider
+    for key in FEATURES:
+        if getattr(config.classifier, key) and key not in provider.capabilities.takes:
+            able = [other for other, kind in PROVIDERS.items() if key in kind.capabilities.takes]
+            place = config.source.where("classifier", key)
+            problems.append(f"{place}: the {name} provider cannot take {key}. Use one of: {listing(able)}.")
+
+
+def check_judges(config: Config, dataset: Dataset, models: EvaluatorModels, problems: Problems) -> None:
+    """They are shown each row's files."""
+    if config.file_columns and models.has_judge:
+        for example in dataset.examples:
+            with problems.gather(f"{dataset.where(example)}: for the judge"):
+                models.check_files(files_in(*example.input.values()))
 
 
 def check_shots(dataset: Dataset, shots: Dataset, problems: Problems) -> set[int]:

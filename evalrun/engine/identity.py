@@ -14,6 +14,7 @@ from evalrun.engine.selecting import Selection
 from evalrun.providers.provider import AnyProvider
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import ConfigRecord, Json, SettingsRecord, Setup
+from evalrun.records.attachments import by_content
 from evalrun.verdict.gate import error_budget
 
 
@@ -62,12 +63,17 @@ def _classifier(config: Config, provider: AnyProvider) -> Json:
         {
             "provider": config.classifier.provider,
             **provider.identity(),
-            "schema": output.schema,
+            "messages": config.classifier.messages,
+            "attachments": config.classifier.attachments,
+            "schema": None if output.tools else output.schema,
+            "tools": {
+                tool.name: {"description": tool.description, "schema": tool.schema} for tool in output.tools
+            },
             "label_field": output.label_field,
             "confidence_field": output.confidence_field,
             "reject_label": output.reject_label,
             "input_schema": config.input_schema,
-            "examples": [[shot.input, shot.expected] for shot in provider.context.shots],
+            "examples": [[by_content(shot.input), shot.expected] for shot in provider.context.shots],
         }
     )
 
@@ -105,6 +111,7 @@ def input_files(config: Config) -> list[Path]:
     classifier = config.classifier
     evaluators = config.evaluators
     names = [config.dataset.path, classifier.output_schema, classifier.input_schema]
+    names += [tool.parameters for tool in classifier.tools or ()]
     code = [metric.function for metric in config.settings.metrics]
     code += [rule.custom for rule in (evaluators.default, *evaluators.field_overrides.values()) if rule]
     for rules in PROVIDER_KEYS.key_rules:

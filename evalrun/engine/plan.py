@@ -24,6 +24,7 @@ from evalrun.measures.names import MeasureNames, shown_measures
 from evalrun.providers.provider import AnyProvider, Context
 from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
 from evalrun.records import Setup, Threshold
+from evalrun.records.attachments import files_in
 from evalrun.verdict.run import Run
 from evalrun.verdict.thresholds import resolve_thresholds
 
@@ -73,12 +74,14 @@ def make_plan(
     provider = _provider(Context(config, rows.dataset, rows.shots.examples, caller, options.traceback))
     wanted = _wanted_measures(config, rows, provider, problems)
     if provider and purpose != "rescore":
+        checks.check_features(config, provider, problems)
         provider.prepare(problems)
     models = EvaluatorModels(caller, source.folder)
     scorer = Scorer(config, rows.survey, models, problems, traceback=options.traceback)
     if purpose != "preview":
         problems.extend(f"{source.name}: {reason}" for reason in caller.missing_credentials)
     unasked = checks.check_rows(config, rows.dataset, provider, scorer, problems)
+    checks.check_judges(config, rows.dataset, models, problems)
     given_away = checks.check_shots(rows.dataset, rows.shots, problems)
     problems.check()
     assert provider is not None  # or a missing key would have been a problem
@@ -112,7 +115,7 @@ def make_plan(
         caller=caller,
         reference=reference,
         notes=[*rows.dataset.notes, *rows.shots.notes, *selection.notes],
-        inputs=[*identity.input_files(config), *reference_files],
+        inputs=[*identity.input_files(config), *_attached(config, rows), *reference_files],
     )
 
 
@@ -126,6 +129,11 @@ def _read_rows(config: Config, datasets: DatasetLoader, problems: Problems) -> _
     with problems.gather():
         shots = load_shots(config)
     return _Rows(dataset, shots, found)
+
+
+def _attached(config: Config, rows: _Rows) -> set[Path]:
+    examples = [*rows.dataset.examples, *rows.shots.examples] if config.file_columns else []
+    return {file.path for example in examples for file in files_in(*example.input.values())}
 
 
 def _caller(config: Config, options: RunOptions, account: Account) -> Caller:

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from evalrun.core import usercode
@@ -11,6 +12,7 @@ from evalrun.core.errors import Unusable, UsageError, clip
 from evalrun.core.usercalls import UserCall
 from evalrun.evaluators.evaluator import Grade
 from evalrun.records import Example, Json, MeasureKey, Prediction
+from evalrun.records.attachments import with_paths
 from evalrun.records.keys import PASSES
 from evalrun.stats.basic import at_least
 
@@ -76,7 +78,7 @@ class CustomEvaluator(_UserCode):
         )
 
     async def __call__(self, extracted: Any, expected: Any, given: Json, path: str) -> Grade:
-        value = await self.call(extracted, expected, given, path)
+        value = await self.call(extracted, expected, with_paths(given), path)
         score = self.as_score(value, f"the evaluator of {path}")
         return Grade(score, reason=f"scored {score:.2f}")
 
@@ -88,7 +90,7 @@ class CustomMetric(_UserCode):
 
     async def __call__(self, example: Example, prediction: Prediction) -> dict[str, float]:
         """Its values on this example, by their measures' names."""
-        returned = await self.call(example, prediction)
+        returned = await self.call(replace(example, input=with_paths(example.input)), prediction)
         parts = dict(returned) if isinstance(returned, Mapping) else {"score": returned}
         if "score" not in parts and "passed" not in parts:
             raise Unusable(self.kind, f"{self.key.name} gave a dict with neither 'passed' nor 'score'")

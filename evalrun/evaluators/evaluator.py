@@ -7,8 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 from evalrun.config.kinds import Keys
 from evalrun.config.output import Output
 from evalrun.records import Json, Prediction
+from evalrun.records.messages import Message
 
 K = TypeVar("K", bound=Keys)
+Ask = Callable[[list[Message]], Awaitable[Prediction]]
 
 
 class Grade(NamedTuple):
@@ -40,7 +42,7 @@ class Models(Protocol):
         """The section, with the keys that choose a model added to its own."""
         ...
 
-    def chat(self, options: Keys, system: str, output: Output) -> Callable[[str], Awaitable[Prediction]]:
+    def chat(self, options: Keys, system: str, output: Output) -> Ask:
         """Asks the model that such a section chose."""
         ...
 

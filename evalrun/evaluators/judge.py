@@ -1,5 +1,6 @@
 """A model that grades a field against criteria."""
 
+from itertools import count
 from typing import Any, ClassVar
 
 from evalrun.config.kinds import key
@@ -8,6 +9,8 @@ from evalrun.core.errors import Unusable
 from evalrun.core.jsontext import dumps
 from evalrun.evaluators.evaluator import BuiltIn, Evaluator, Grade, Models
 from evalrun.records import Json
+from evalrun.records.attachments import files_in, spelling_files
+from evalrun.records.messages import Message
 
 OUTPUT = Output(
     {
@@ -42,12 +45,18 @@ class Judge(BuiltIn):
         ask = models.chat(self, _INSTRUCTIONS + self.criteria, OUTPUT)
 
         async def evaluate(extracted: Any, expected: Any, given: Json, path: str) -> Grade:
-            reply = await ask(
-                dumps({"input": given, "field": path, "expected": expected, "answer": extracted})
+            text = dumps(
+                {"input": _numbering_files(given), "field": path, "expected": expected, "answer": extracted}
             )
+            reply = await ask([Message("user", text, files_in(*given.values()))])
             if reply.error:
                 raise Unusable("judge", f"{path}: {reply.error.kind}: {reply.error.message}")
             assert reply.output is not None
             return Grade(float(reply.output["score"]), reason=reply.output["reason"])
 
         return evaluate
+
+
+def _numbering_files(given: Json) -> Json:
+    numbers = count(1)
+    return spelling_files(given, lambda _: f"(attached file {next(numbers)})")

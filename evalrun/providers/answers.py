@@ -34,7 +34,7 @@ class _Span(NamedTuple):
     end: int
 
 
-def parse(text: str) -> Any:
+def parse(text: str, *, amid_prose: bool = True) -> Any:
     """The JSON in a reply. It may be bare or in one Markdown fence, and may follow the model's thinking."""
     rest = text.strip()
     while True:
@@ -46,17 +46,21 @@ def parse(text: str) -> Any:
             # Some chat templates open the thinking themselves, so only its end shows.
             thought_end = _THOUGHT_END.search(rest)
         if thought_end is None:
-            return _parse_amid_prose(rest)
+            return _parse_amid_prose(rest, allowed=amid_prose)
         rest = rest[thought_end.end() :].strip()
 
 
-def _parse_amid_prose(text: str) -> Any:
+def after_thinking(text: str) -> str:
+    return _THOUGHT_END.split(text)[-1].strip()
+
+
+def _parse_amid_prose(text: str, *, allowed: bool) -> Any:
     """The JSON in a fence that has other text around it."""
     if not text:
         raise Unusable("off_schema", "the reply holds no answer")
     fence = _FENCE.search(text)
     # A fence inside thinking that never ends is a draft, not the answer.
-    if fence and not _THOUGHT_START.search(text):
+    if allowed and fence and not _THOUGHT_START.search(text):
         try:
             return jsontext.loads(fence[1])
         except ValueError:
@@ -64,8 +68,11 @@ def _parse_amid_prose(text: str) -> Any:
     raise Unusable("off_schema", f"the reply is not JSON: {clip(text, _SHOWN_LENGTH)}")
 
 
-def label_probability(tokens: list[Json] | None, field: str) -> float | None:
-    """The joint probability of the tokens that spell the value of `field`, or None if they do not show it."""
+def label_probability(tokens: list[Json] | None, field: str | None) -> float | None:
+    """The joint probability of the tokens that spell the value of `field`, or None if they do not show it.
+
+    With no field, all that follows the thinking is the label.
+    """
     if not tokens:
         return None
     try:
@@ -73,7 +80,8 @@ def label_probability(tokens: list[Json] | None, field: str) -> float | None:
         logprobs = [float(token["logprob"]) for token in tokens]
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         return None
-    label = _find_value(b"".join(pieces), field)
+    reply = b"".join(pieces)
+    label = _find_bare(reply) if field is None else _find_value(reply, field)
     if label is None:
         return None
 
@@ -94,6 +102,13 @@ def _bytes_of(token: Json) -> bytes:
         return bytes(token["bytes"])
     text: str = token["token"]
     return text.encode()
+
+
+def _find_bare(reply: bytes) -> _Span:
+    """Without a full stop after it, whose chance says nothing of the label."""
+    answer = reply[_answer_start(reply) :].lstrip()
+    start = len(reply) - len(answer)
+    return _Span(start, start + len(answer.rstrip().removesuffix(b".")))
 
 
 def _find_value(reply: bytes, field: str) -> _Span | None:

@@ -7,17 +7,18 @@ from typing import ClassVar, Literal
 
 from evalrun.calls.request import Request
 from evalrun.config.kinds import key
-from evalrun.config.prompt import Render, compile_prompt, variable
+from evalrun.config.prompt import variable
 from evalrun.config.settings import KeyRules
 from evalrun.core.errors import Problems, UsageError, count
 from evalrun.core.files import home, read_text
-from evalrun.core.jsontext import dumps
-from evalrun.providers import price_list
+from evalrun.providers import answer_forms, price_list
 from evalrun.providers.model import BYTES_PER_TOKEN, GUESSED_OUTPUT, Model
-from evalrun.providers.model_options import ModelOptions
+from evalrun.providers.model_options import KEYS_OF_SOME_WIRES, ModelOptions
+from evalrun.providers.prompting import Prompter
 from evalrun.providers.provider import Asks, Capabilities, FewShotOptions, Forecast, Provider
-from evalrun.providers.wires.wire import AnswerFormat, Message, Wire
+from evalrun.providers.wires.wire import AnswerFormat, Wire
 from evalrun.records import Example, Json, Prediction, Price
+from evalrun.records.messages import Message, split_opening
 
 _PROMPT_KEYS = ("system", "system_file", "prompt", "prompt_file")
 
@@ -27,13 +28,18 @@ class ChatOptions(FewShotOptions, ModelOptions):
     system_file: str | None = key(None, "A file that holds the system prompt.")
     prompt: str | None = key(None, "A Jinja template over the input columns. Default: the one column, as is.")
     prompt_file: str | None = key(None, "A file that holds the prompt.")
+    answer: answer_forms.Kind = key(
+        "schema",
+        "How the model answers: in JSON held to the `schema`, by calling a `tool`, or in free `text`.",
+    )
 
     key_rules = KeyRules(
-        ignored_elsewhere=(*ModelOptions.model_fields, *_PROMPT_KEYS),
+        ignored_elsewhere=(*(ModelOptions.model_fields.keys() - KEYS_OF_SOME_WIRES), *_PROMPT_KEYS),
         need_a_provider=("model", "base_url", *_PROMPT_KEYS),
         # Credentials must not follow the config to another server, nor a price to another model.
         resets={
-            "provider": ("api_key_env", "headers", "price", "confidence"),
+            "provider": ("api_key_env", "headers", "price", "confidence", *KEYS_OF_SOME_WIRES),
+            "tools": ("answer",),
             "base_url": ("api_key_env", "headers"),
             "model": ("price",),
             "system": ("system_file",),
@@ -59,8 +65,10 @@ class LogprobOptions(ChatOptions):
 
 class Chat(Provider[ChatOptions]):
     wire: ClassVar[type[Wire]]
-    _model: Model  # set by `prepare`
-    _render: Render = staticmethod(dumps)  # until `prepare` has compiled the prompt
+    # Set by `prepare`, unless it finds a problem.
+    _prompter: Prompter | None = None
+    _model: Model
+    _common_turns = 0  # at the start of every row's conversation, which the model holds as shared
 
     @cached_property
     def _system(self) -> str | None:
@@ -96,28 +104,57 @@ class Chat(Provider[ChatOptions]):
             "confidence": options.confidence_source(),
             "system": self._system,
             "prompt": self._prompt,
+            **options.model_dump(include={"answer", *KEYS_OF_SOME_WIRES}, exclude_defaults=True),
         }
 
     def has_confidence(self) -> bool:
         return self.options.confidence_source() is not None or super().has_confidence()
 
     def prepare(self, problems: Problems) -> None:
-        shared = []
+        system = []
+        prompter = None
         with problems.gather():
             if self._system:
                 self._check_system(self._system)
-                shared.append(Message("system", self._system))
+                system.append(Message("system", self._system))
         with problems.gather():
             prompt = self._prompt
             prompt_key = "prompt_file" if self.options.prompt_file else "prompt"
             with problems.gather(self.config.source.where("classifier", prompt_key)):
-                self._render = compile_prompt(prompt, self.config.dataset.input)
+                prompter = Prompter(self.config, prompt)
         with problems.gather(self.config.source.where("classifier")):
-            for shot in self.context.shots:
-                shared.append(Message("user", self._render(shot.input)))
-                shared.append(Message("assistant", dumps(shot.expected)))
-            answer = AnswerFormat(self.output.schema, logprobs=self.options.confidence_source() == "logprobs")
-            self._model = Model(self.wire(self.options, answer), shared, self.output, self.context.caller)
+            wire = self.wire.chosen_by(self.options)(self.options, self._answer_format())
+            shared = [*system, *self._shared_turns(prompter, wire.answer)] if prompter else system
+            self._model = Model(wire, shared, self.output, self.context.caller)
+            wire.check_messages(shared)
+            self._prompter = prompter
+
+    def _answer_format(self) -> AnswerFormat:
+        kind = self.options.answer
+        logprobs = self.options.confidence_source() == "logprobs"
+        if kind != "schema" and self.output.tools:
+            raise UsageError("with `tools` the answer is the call that the model makes. Remove `answer`.")
+        if kind != "schema" and "answer" not in self.wire.takes:
+            raise UsageError(f"the {self.wire.name} provider cannot take `answer: {kind}`. Remove it.")
+        form = answer_forms.format_for(self.output, kind, logprobs=logprobs)
+        if logprobs and form.tools:
+            raise UsageError(
+                "a tool call has no logprobs. Remove `confidence`, or ask for one as an argument."
+            )
+        return form
+
+    def _shared_turns(self, prompter: Prompter, form: AnswerFormat) -> list[Message]:
+        """The system turns that all the rows have, and then the few-shot examples without their own."""
+        shared = prompter.common_opening(example.input for example in self.context.dataset.examples)
+        self._common_turns = len(shared)
+        for shot in self.context.shots:
+            _, turns = split_opening(prompter.turns(shot.input))
+            shared += [*turns, *answer_forms.as_an_example(shot.expected, form, self.output)]
+        return shared
+
+    def _turns(self, example: Example) -> list[Message]:
+        assert self._prompter is not None
+        return self._prompter.turns(example.input)[self._common_turns :]
 
     def _check_system(self, system: str) -> None:
         for column in self.config.dataset.input:
@@ -126,11 +163,11 @@ class Chat(Provider[ChatOptions]):
                 raise UsageError(f"{place}: is sent as written. Move the input to `prompt`.")
 
     def check_input(self, example: Example) -> None:
-        if self.options.prompt or self.options.prompt_file:
-            self._render(example.input)
+        if self._prompter and (self._prompt or not self._prompter.is_plain):
+            self._model.check(self._turns(example))
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
-        return await self._model.ask(self._render(example.input), repeat)
+        return await self._model.ask(self._turns(example), repeat)
 
     @property
     def price(self) -> Price | None:
@@ -149,7 +186,7 @@ class Chat(Provider[ChatOptions]):
         needed = {}
         cached = 0
         for example, repeat in asks:
-            request = self._model.request(self._render(example.input), repeat)
+            request = self._model.request(self._turns(example), repeat)
             if self._model.service.look_up(request):
                 cached += 1
             else:
@@ -161,7 +198,7 @@ class Chat(Provider[ChatOptions]):
 
         service = self._model.service
         asks = list(asks)
-        first = self._model.request(self._render(asks[0][0].input), 0).body if asks else None
+        first = self._model.request(self._turns(asks[0][0]), 0).body if asks else None
         uncached, cached = self._uncached(asks)
         submitted = {key for job in open_jobs(service.endpoint) for key in job.keys} if batch else set()
         needed = [request for request in uncached if request.key not in submitted]
@@ -172,8 +209,14 @@ class Chat(Provider[ChatOptions]):
             cached=cached,
             submitted=len(uncached) - len(needed),
             cost=service.buyer.guess_cost(needed, batch=batch),
-            assumption=f"{BYTES_PER_TOKEN} bytes to an input token and {GUESSED_OUTPUT} tokens to a reply",
+            assumption=self._assumption(),
         )
+
+    def _assumption(self) -> str:
+        if self.price is None:
+            return "the model has no listed price. Set classifier.price"
+        files = ", files by their pixels and pages," if self.config.classifier.attachments else ""
+        return f"{BYTES_PER_TOKEN} bytes to an input token{files} and {GUESSED_OUTPUT} tokens to a reply"
 
     def warn_of_open_batches(self) -> None:
         if not (home() / "batches").exists():
@@ -190,7 +233,7 @@ class Chat(Provider[ChatOptions]):
     async def buy_batch(self, asks: Asks, progress: Callable[[int, int], None]) -> None:
         from evalrun.calls import batch
 
-        protocol = self.wire.batches
+        protocol = self._model.wire.batches
         assert protocol is not None  # as its capabilities say
         needed, _ = self._uncached(asks)
         await batch.buy(needed, self._model.service, protocol, progress)
@@ -202,6 +245,6 @@ def chat_provider(spoken: type[Wire]) -> type[Chat]:
     class WireChat(Chat):
         wire = spoken
         Options = LogprobOptions if spoken.gives_logprobs else ChatOptions
-        capabilities = Capabilities(batch=spoken.batches is not None, spending="metered")
+        capabilities = Capabilities(batch=spoken.batches is not None, spending="metered", takes=spoken.takes)
 
     return WireChat

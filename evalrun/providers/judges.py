@@ -1,6 +1,5 @@
 """Models for judges, which any wire can serve."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeVar, cast
 
 from pydantic import create_model
@@ -11,8 +10,8 @@ from evalrun.config.output import Output
 from evalrun.providers.model import Model
 from evalrun.providers.model_options import ModelOptions
 from evalrun.providers.registry import WIRES
-from evalrun.providers.wires.wire import AnswerFormat, Message
-from evalrun.records import Prediction
+from evalrun.providers.wires.wire import AnswerFormat
+from evalrun.records.messages import Message
 
 K = TypeVar("K", bound=Keys)
 
@@ -27,10 +26,8 @@ def with_model_keys(section: type[K]) -> type[K]:
     return cast(type[K], create_model(section.__name__, __base__=(section, _ChosenModel), provider=provider))
 
 
-def open_model(
-    options: Keys, system: str, output: Output, caller: Caller
-) -> Callable[[str], Awaitable[Prediction]]:
+def open_model(options: Keys, system: str, output: Output, caller: Caller) -> Model:
     """`options` were validated by a section from `with_model_keys`."""
     assert isinstance(options, _ChosenModel)
-    wire = WIRES[options.provider](options, AnswerFormat(output.schema))
-    return Model(wire, [Message("system", system)], output, caller).ask
+    wire = WIRES[options.provider].chosen_by(options)(options, AnswerFormat(output.schema))
+    return Model(wire, [Message("system", system)], output, caller)

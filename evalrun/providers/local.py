@@ -13,6 +13,7 @@ from evalrun.core.jsontext import as_text
 from evalrun.providers import embedding
 from evalrun.providers.provider import Capabilities, FewShotOptions, Provider, rejection
 from evalrun.records import Example, Json, Prediction, Price
+from evalrun.records.attachments import attachments_in
 from evalrun.records.prices import FREE
 
 # Turns cosines into a confidence. It is the scale that sentence-transformers models are trained with.
@@ -101,7 +102,8 @@ class Local(Provider[LocalOptions]):
 
 
 def _text(example: Example) -> str:
-    return "\n".join(map(as_text, example.input.values()))
+    """Where another variant takes files, their names are no part of it."""
+    return "\n".join(as_text(cell) for cell in example.input.values() if not attachments_in(cell))
 
 
 PROVIDER = Local

@@ -1,4 +1,4 @@
-"""A model behind an HTTP API: text in, a prediction out. The classifier and each judge are one of these."""
+"""A model behind an HTTP API: turns in, a prediction out. The classifier and each judge are one of these."""
 
 import asyncio
 import json
@@ -14,18 +14,24 @@ from evalrun.calls.service import Answer, NoAnswer
 from evalrun.config.output import Output
 from evalrun.core.errors import Unusable, count
 from evalrun.core.jsontext import dumps
-from evalrun.core.schemas import Schema
-from evalrun.providers import answers, cut_input, price_list
+from evalrun.providers import answer_forms, answers, cut_input, price_list
 from evalrun.providers.credentials import endpoint_of
-from evalrun.providers.wires.wire import Message, Reply, Wire
+from evalrun.providers.wires.wire import Reply, Wire
 from evalrun.records import Failure, Json, Prediction, Price, Usage
+from evalrun.records.messages import Message, ToolCall, split_opening
 from evalrun.records.prices import cost_of
 
 GUESSED_OUTPUT = 100  # tokens in a reply, until one is seen
 BYTES_PER_TOKEN = 4
 HIDDEN_TOKENS = 300  # that a server may add to a prompt
+TOOL_TOKENS = 1000  # and to one with tools, to explain their use
+# Only a vendor knows what a file counts as. Against --max-cost it counts as this many times the estimate,
+# and these tokens more.
+FILE_MARGIN = 3
+FILE_EXTRA = 2000
 MOST_NAMES = 20  # of models that answered, in case a server gives each reply another
 _SCHEMA_INTRODUCTION = "Answer with one JSON object that fits this JSON Schema:\n"
+_NO_INPUT = Message("user", "")
 _REFUSED = "evalrun_refusal"  # the only key in the body that stands for a refusal by HTTP status
 
 
@@ -41,7 +47,9 @@ class Model(Api[Reply]):
         self.may_lower_cap = wire.may_lower_cap
         self.served: set[str] = set()  # the models that answered, as the replies name them
         self._adds_schema = _must_add_schema(wire)
-        self._shared = _with_schema(shared, wire.answer.schema) if self._adds_schema else shared
+        self._shared = [message._replace(shared=True) for message in self._with_instructions(shared)]
+        self._system, self._examples = split_opening(self._shared)
+        self._has_called = False  # any reply has called a tool
         self._shared_words = sum(cut_input.words_in(message.text) for message in self._shared)
         self._without_logprobs = 0  # answers
         self._latest_usage: Usage | None = None
@@ -49,23 +57,48 @@ class Model(Api[Reply]):
         self._price: Future[Price | None] | None = None
         self._priced = False  # the lookup is known to have ended
         # Validating is slow, and most replies repeat a few answers.
-        self._accept = lru_cache(maxsize=4096)(self._accept_text)
+        self._accept = lru_cache(maxsize=4096)(self._accept_anew)
         self._cost_of = lru_cache(maxsize=4096)(self._look_up_cost)
 
         server = endpoint_of(wire)
         wire.check_params()
-        fills_a_cache = wire.cache_mark is not None and wire.cache_mark in self._body("")
+        fills_a_cache = wire.cache_mark is not None and wire.cache_mark in wire.encode(
+            [*self._shared, _NO_INPUT]
+        )
         self.first_call_alone = fills_a_cache or (wire.may_lower_cap and wire.at_the_vendor)
         self.service = caller.service(self, server)
 
-    def request(self, text: str, repeat: int) -> Request:
-        return self.service.request(self._body(text), repeat, text)
+    def _with_instructions(self, shared: list[Message]) -> list[Message]:
+        """What evalrun adds goes after the user's system prompt, if there is one."""
+        answer = self.wire.answer
+        added = [_SCHEMA_INTRODUCTION + dumps(answer.schema)] if self._adds_schema else []
+        if answer.kind == "tool":
+            added.append(answer_forms.ASK_FOR_THE_CALL)
+        if not added:
+            return shared
+        system, examples = split_opening(shared)
+        text = "\n\n".join([*(message.text for message in system), *added])
+        return [Message(system[0].role if system else "system", text), *examples]
 
-    def _body(self, text: str) -> bytes:
-        return self.wire.encode([*self._shared, Message("user", text)])
+    def _with_the_shared(self, own: list[Message]) -> list[Message]:
+        """A row's own system turns go before the examples, since some servers take them only at the start."""
+        if not own[0].is_system:
+            return [*self._shared, *own]
+        system, rest = split_opening(own)
+        return [*self._system, *system, *self._examples, *rest]
 
-    async def ask(self, text: str, repeat: int = 0) -> Prediction:
-        answer = await self.service.fetch(self.request(text, repeat))
+    def check(self, own: list[Message]) -> None:
+        """Raises `UsageError` if the server would refuse these turns."""
+        self.wire.check_messages(self._with_the_shared(own))
+
+    def request(self, own: list[Message], repeat: int) -> Request:
+        messages = self._with_the_shared(own)
+        text = "\n".join(message.text for message in own)
+        files = tuple(file for message in messages for file in message.files)
+        return self.service.request(self.wire.encode(messages), repeat, text, files)
+
+    async def ask(self, own: list[Message], repeat: int = 0) -> Prediction:
+        answer = await self.service.fetch(self.request(own, repeat))
         if not self._priced:
             await self._wait_for_price()
         if isinstance(answer, NoAnswer):
@@ -77,12 +110,16 @@ class Model(Api[Reply]):
         self._latest_usage = reply.usage or self._latest_usage
         if reply.model and len(self.served) < MOST_NAMES:
             self.served.add(reply.model)
-        accepted = reply.fault or self._accept(reply.text)
+        self._has_called |= bool(reply.calls)
+        accepted = reply.fault or self._accept(reply.text, reply.calls)
         if isinstance(accepted, Unusable):
             return self._failed(accepted, answer.latency, answer.usage)
         confidence = accepted.confidence
         if self.wire.answer.logprobs:
-            confidence = answers.label_probability(reply.tokens, self._output.label_field or "")
+            is_bare = answer_forms.bare_label(reply.text, self._output) is not None
+            confidence = answers.label_probability(
+                reply.tokens, None if is_bare else self._output.label_field or ""
+            )
             self._without_logprobs += not reply.tokens
         return Prediction(
             accepted.output,
@@ -97,9 +134,9 @@ class Model(Api[Reply]):
         cost = cost_of(self.price, usage, failed=True)
         return Prediction(error=Failure.of(error, traceback=False), latency=latency, usage=usage, cost=cost)
 
-    def _accept_text(self, text: str) -> Prediction | Unusable:
+    def _accept_anew(self, text: str, calls: tuple[ToolCall, ...]) -> Prediction | Unusable:
         try:
-            return self._output.accept(answers.parse(text))
+            return self._output.accept(answer_forms.answer_in(text, calls, self.wire.answer, self._output))
         except Unusable as error:
             return error.with_traceback(None)
 
@@ -151,12 +188,24 @@ class Model(Api[Reply]):
     def load(self, request: Request, cap: int) -> Load:
         """Too high a guess only slows the calls until the server's next header corrects it."""
         latest = self._latest_usage or Usage(0, GUESSED_OUTPUT)
-        return self.wire.load(len(request.body) // BYTES_PER_TOKEN, cap, latest.output)
+        return self.wire.load(
+            len(request.body) // BYTES_PER_TOKEN + self._in_files(request), cap, latest.output
+        )
+
+    def _in_files(self, request: Request) -> int:
+        """Tokens."""
+        return sum(map(self.wire.tokens_in, request.files))
 
     def notes(self) -> Iterator[str]:
+        kind = self.wire.answer.kind
+        yield from self.wire.notes()
+        if kind == "tool":
+            yield f'The system message was given the words "{answer_forms.ASK_FOR_THE_CALL}"'
+        if self.wire.answer.tools and self._latest_usage and not self._has_called:
+            yield "No reply called a tool. A server may drop them unasked, if its chat template has none."
         if self._adds_schema:
             yield f"The schema was added to the system message, so that the model '{self.name}' sees it."
-        if not self.wire.sends_schema:
+        if kind == "schema" and not self.wire.sends_schema:
             yield f"The server was not asked to hold '{self.name}' to the schema. Each reply is checked here."
         if self._without_logprobs:
             yield (
@@ -166,7 +215,7 @@ class Model(Api[Reply]):
             )
 
     def is_usable(self, reply: Reply) -> bool:
-        return reply.fault is None and isinstance(self._accept(reply.text), Prediction)
+        return reply.fault is None and isinstance(self._accept(reply.text, reply.calls), Prediction)
 
     def look_up_price(self) -> None:
         self._price_lookup()
@@ -182,14 +231,15 @@ class Model(Api[Reply]):
         return self.wire.usage(_object_in(body) or {})
 
     def guess_usage(self, request: Request) -> Usage:
-        tokens_in = math.ceil(len(request.body) / BYTES_PER_TOKEN)
+        tokens_in = math.ceil(len(request.body) / BYTES_PER_TOKEN) + self._in_files(request)
         return Usage(tokens_in, min(GUESSED_OUTPUT, self.wire.options.max_tokens))
 
     def worst_cost(self, request: Request, cap: int, *, batch: bool, tiered: bool) -> float:
         """No token is shorter than a byte, and all of a prompt may be written to the server's cache."""
         price = self.price
         assert price is not None  # or --max-cost would have been refused
-        prompt = len(request.body) + HIDDEN_TOKENS
+        prompt = len(request.body) + HIDDEN_TOKENS + (TOOL_TOKENS if self.wire.answer.tools else 0)
+        prompt += FILE_MARGIN * self._in_files(request) + FILE_EXTRA * len(request.files)
         tiers = self.wire.service_tiers(price.service_tiers) if tiered else ()
         return max(
             price.cost(Usage(fresh, cap, 0, prompt - fresh, batch, tier))
@@ -207,14 +257,9 @@ def _object_in(body: str) -> Json | None:
 
 
 def _must_add_schema(wire: Wire) -> bool:
+    """A server shows the model its tools, and a free text is asked for in the user's own words alone."""
     chosen = wire.options.show_schema
-    if chosen is None:
-        return not (wire.sends_schema and wire.vendor_shows_schema and wire.at_the_vendor)
-    return chosen
-
-
-def _with_schema(shared: list[Message], schema: Schema) -> list[Message]:
-    """After the user's system prompt, if there is one."""
-    system = [message.text for message in shared if message.role == "system"]
-    turns = [message for message in shared if message.role != "system"]
-    return [Message("system", "\n\n".join([*system, _SCHEMA_INTRODUCTION + dumps(schema)])), *turns]
+    if chosen is not None:
+        return chosen and wire.answer.kind != "tools"
+    is_shown = wire.sends_schema and wire.vendor_shows_schema and wire.at_the_vendor
+    return wire.answer.kind == "schema" and not is_shown

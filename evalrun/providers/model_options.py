@@ -1,5 +1,7 @@
 """The keys that choose a model behind an HTTP API. The classifier and a judge share them."""
 
+from typing import Literal
+
 from evalrun.config.kinds import Headers, JsonData, Keys, key
 
 
@@ -21,3 +23,11 @@ class ModelOptions(Keys):
     headers: Headers = key({}, "Extra HTTP headers. Values may hold `${NAME}`.")
     params: JsonData = key({}, "Merged into the request body; null removes a key.")
     price: PriceSettings | None = key(None, "Overrides the built-in price list.")
+    api: Literal["chat", "responses"] = key("chat", "For openai: Chat Completions, or the Responses API.")
+    image_detail: Literal["auto", "low", "high", "original"] | None = key(
+        None, "For openai: how closely the model looks at an image, which decides its cost."
+    )
+
+
+# Each is an error unless the wire lists it in `own_keys`.
+KEYS_OF_SOME_WIRES = ("api", "image_detail")

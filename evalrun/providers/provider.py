@@ -18,12 +18,17 @@ O = TypeVar("O", bound=ProviderOptions)  # noqa: E741
 Asks = Iterable[tuple[Example, int]]  # examples, each with the number of a repeat
 
 
+# Keys that any config can hold, and that a provider must declare that it can honour.
+FEATURES = ("messages", "attachments", "tools")
+
+
 class Capabilities(NamedTuple):
     batch: bool = False  # it implements `buy_batch`
     confidence: bool = False  # it can give one that the schema does not list
     # "metered" goes through the caller, which can hold it to a budget. "unseen" is counted nowhere.
     spending: Literal["none", "metered", "unseen"] = "unseen"
     opaque: bool = False  # its answers may depend on more than its identity, such as a file that it reads
+    takes: tuple[str, ...] = ()  # of the FEATURES
 
 
 class Context(NamedTuple):
@@ -45,7 +50,7 @@ class Forecast(NamedTuple):
     cached: int
     submitted: int  # in a batch that is still open, and not among those needed
     cost: float | None
-    assumption: str  # on which the cost rests
+    assumption: str  # on which the cost rests, or else why it is unknown
 
 
 class FewShotOptions(ProviderOptions):

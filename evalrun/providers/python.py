@@ -18,8 +18,9 @@ from evalrun.config.settings import KeyRules, ProviderOptions
 from evalrun.core import secrets, usercode
 from evalrun.core.errors import Problems, Rejected, Unusable, UsageError, listing
 from evalrun.core.usercalls import UserCall
-from evalrun.providers.provider import Capabilities, Provider, rejection
+from evalrun.providers.provider import FEATURES, Capabilities, Provider, rejection
 from evalrun.records import Example, Failure, Json, Prediction
+from evalrun.records.attachments import with_paths
 
 
 class PythonOptions(ProviderOptions):
@@ -35,7 +36,7 @@ def answering_with(function: Callable[..., Any]) -> list[Assignment]:
 
 class Python(Provider[PythonOptions]):
     Options = PythonOptions
-    capabilities = Capabilities(confidence=True, spending="unseen", opaque=True)
+    capabilities = Capabilities(confidence=True, spending="unseen", opaque=True, takes=FEATURES)
     noun = "a Python function"
     # Set by `prepare`.
     _function: Callable[..., Any]
@@ -67,7 +68,7 @@ class Python(Provider[PythonOptions]):
     async def predict(self, example: Example, repeat: int) -> Prediction:
         deadline = self.config.run.timeout
         self.context.caller.traffic.calls += 1
-        given = dict(zip(self._keywords, copy.deepcopy(example.input).values(), strict=True))
+        given = dict(zip(self._keywords, copy.deepcopy(with_paths(example.input)).values(), strict=True))
         call = UserCall("exception", deadline)
         try:
             value = await call.make(self._function, **given)

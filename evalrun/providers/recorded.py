@@ -6,14 +6,17 @@ from evalrun.config.kinds import AnswerColumns, Columns, key
 from evalrun.config.settings import KeyRules, ProviderOptions
 from evalrun.core.errors import Unusable
 from evalrun.core.jsontext import digest
-from evalrun.providers.provider import Capabilities, Context, Provider
+from evalrun.providers.provider import FEATURES, Capabilities, Context, Provider
 from evalrun.records import Example, Failure, Json, Prediction
 
 REMEMBERED = 10_000  # distinct answers; validating is slow, and most files repeat a few
 
 
 class RecordedOptions(ProviderOptions):
-    output: Columns = key(..., "For `recorded`: the answers' columns, shaped like `dataset.expected`.")
+    output: Columns = key(
+        ...,
+        "The answers' columns (`recorded`) or paths in the reply (`http`), shaped like `dataset.expected`.",
+    )
 
     key_rules = KeyRules(ignored_elsewhere=("output",), need_a_provider=("output",))
 
@@ -24,7 +27,7 @@ class RecordedOptions(ProviderOptions):
 
 class Recorded(Provider[RecordedOptions]):
     Options = RecordedOptions
-    capabilities = Capabilities(spending="none")
+    capabilities = Capabilities(spending="none", takes=FEATURES)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

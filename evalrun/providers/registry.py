@@ -16,6 +16,7 @@ WIRE_MODULES = [
 PROVIDER_MODULES = [
     "local",
     "recorded",
+    "http",
     "python",
 ]
 

@@ -35,14 +35,14 @@ def choose(provider: str | None, model: str | None, *, own_dataset: bool) -> Sta
     return Starter("python", model, function="classifier.py:classify", files=("classifier.py",))
 
 
-def for_a_schema(provider: str | None, model: str | None) -> Starter:
-    """For a dataset that needs more than one label to a row, where no key is set."""
+def with_a_vendor(provider: str | None, model: str | None, need: str) -> Starter:
+    """For a dataset with a `need` that only a prompted model meets, where no key is set."""
     if provider:
         raise UsageError(
-            f"--provider: {provider} gives only one label to a row. Choose from {listing(_VENDORS)}."
+            f"--provider: this needs {need}, which {provider} cannot give. Choose from {listing(_VENDORS)}."
         )
     name, wire = next(iter(_VENDORS.items()))
-    note = f"This needs more than one label to a row, which `local` cannot give. Set {wire.key_variables[0]}."
+    note = f"This needs {need}, which `local` cannot give. Set {wire.key_variables[0]}."
     return Starter(name, model or wire.starter_model, prompted=True, note=note)
 
 

@@ -19,6 +19,7 @@ Refs = tuple[str, ...]
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 # These keywords would tell the model nothing, so they are dropped and not described.
 _SILENT = {"$schema", "$id", "$comment", "$defs", "definitions", "additionalProperties", "title"}
+_KEYS_OF_NO_ARGUMENTS = {"type", "properties", "required", "title", "description"}  # of a tool
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
 _OPENAI_KEYWORDS = {
@@ -39,6 +40,7 @@ _LOOKAROUND = re.compile(r"\(\?<?[=!]")
 
 _ANTHROPIC_MAX_OPTIONAL = 24  # properties, in a whole schema
 _ANTHROPIC_MAX_UNIONS = 16
+_ANTHROPIC_MAX_STRICT_TOOLS = 20
 
 
 def for_anthropic(schema: Schema) -> Schema | None:
@@ -47,10 +49,27 @@ def for_anthropic(schema: Schema) -> Schema | None:
     Raises a UsageError for one of a kind that it cannot express.
     """
     adapted = _AnthropicAdapter(schema).adapt_root()
-    nodes = list(subschemas(adapted))
+    return adapted if _within_anthropics_limits([adapted]) else None
+
+
+def for_anthropics_tools(schemas: list[Schema]) -> list[Schema] | None:
+    """The schemas of strict tools, or None if not all can be. The limits count over a whole request."""
+    try:
+        adapted = [_AnthropicAdapter(schema).adapt_root() for schema in schemas]
+    except UsageError:
+        return None
+    return (
+        adapted
+        if len(adapted) <= _ANTHROPIC_MAX_STRICT_TOOLS and _within_anthropics_limits(adapted)
+        else None
+    )
+
+
+def _within_anthropics_limits(schemas: list[Schema]) -> bool:
+    nodes = list(subschemas(schemas))
     optional = sum(len(node["properties"]) - len(node["required"]) for node in nodes if "properties" in node)
     unions = sum("anyOf" in node or isinstance(node.get("type"), list) for node in nodes)
-    return adapted if optional <= _ANTHROPIC_MAX_OPTIONAL and unions <= _ANTHROPIC_MAX_UNIONS else None
+    return optional <= _ANTHROPIC_MAX_OPTIONAL and unions <= _ANTHROPIC_MAX_UNIONS
 
 
 def for_openai(schema: Schema) -> Schema | None:
@@ -90,6 +109,8 @@ class _Adapter(ABC):
         """What stands for a reference that is met again inside its own target."""
 
     def adapt_root(self) -> Schema:
+        if self.root.get("properties") == {} and self.root.keys() <= _KEYS_OF_NO_ARGUMENTS:
+            return {"type": "object", **_closed_object({}, [])}
         return self.adapt(self.root, "the answer", ())
 
     def adapt(self, given: Any, place: str, inside: Refs) -> Schema:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from evalrun.core.errors import Unusable, clip
 from evalrun.core.jsontext import digest
 from evalrun.core.secrets import redact
+from evalrun.records.attachments import content_of
 from evalrun.records.prices import Usage
 
 Json = dict[str, Any]
@@ -28,7 +29,9 @@ class Example:
     @property
     def fingerprint(self) -> str:
         """Changes when the row is edited."""
-        return self.digest or digest([list(self.input.values()), self.expected, sorted(self.also_accept)])
+        if self.digest:
+            return self.digest
+        return digest([list(map(content_of, self.input.values())), self.expected, sorted(self.also_accept)])
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,18 +1,44 @@
 """How one example reads."""
 
+from typing import Any
+
 from evalrun.core.errors import clip
 from evalrun.core.jsontext import as_text
+from evalrun.data.cells import BadCell
+from evalrun.data.conversations import has_turns, messages_of
 from evalrun.records import Result, Task
+from evalrun.records.attachments import with_names
 
 ID_WIDTH = 60
 TEXT_WIDTH = 220
 DIFFERENCES = 7  # lines of them at most
+TURN_BREAK = " | "
+EARLIER = "..."  # stands for the turns that are left out
 
 
-def input_text(result: Result) -> str:
-    if len(result.input) == 1:
-        return as_text(*result.input.values())
-    return "; ".join(f"{name}: {as_text(value)}" for name, value in result.input.items())
+def input_text(result: Result, width: int) -> str:
+    given = with_names(result.input)
+    share = width // len(given)
+    texts = {name: _transcript(cell, share) or as_text(cell) for name, cell in given.items()}
+    if len(texts) == 1:
+        return clip(texts.popitem()[1], width)
+    return clip("; ".join(f"{name}: {text}" for name, text in texts.items()), width)
+
+
+def _transcript(cell: Any, width: int) -> str | None:
+    """As many turns as fit, from the last one back, since that is what the model answered."""
+    try:
+        messages = messages_of(cell) if has_turns(cell) else []
+    except BadCell:
+        return None
+    lines: list[str] = []
+    for message in reversed(messages):
+        calls = [f"calls {call.name} {call.arguments}" for call in message.calls]
+        line = " ".join(filter(None, [f"{message.role}:", message.text, *calls]))
+        if lines and len(TURN_BREAK.join([EARLIER, line, *lines])) > width:
+            return TURN_BREAK.join([EARLIER, *lines])
+        lines.insert(0, line)
+    return TURN_BREAK.join(lines)
 
 
 def explanation(task: Task, result: Result) -> str:
@@ -35,7 +61,7 @@ def case(task: Task, result: Result, was: str | None = None) -> list[str]:
     """A heading and its lines. `was` is what an earlier run answered."""
     lines = [f"{clip(result.id, ID_WIDTH)}: {_outcome(task, result, was)}"]
     if result.input:
-        lines.append(f'"{clip(input_text(result), TEXT_WIDTH)}"')
+        lines.append(f'"{input_text(result, TEXT_WIDTH)}"')
     found = differences(task, result)
     if len(found) > DIFFERENCES:
         kept = DIFFERENCES - 1

@@ -7,6 +7,7 @@ from evalrun.core.errors import clip
 from evalrun.core.jsontext import as_text
 from evalrun.records import Json, Result
 from evalrun.reports import cases
+from evalrun.reports.thumbnails import Thumbnails
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.run import Run
 
@@ -35,6 +36,10 @@ class Explorer(NamedTuple):
 
         chosen = sorted(self.run.examples, key=rank)[:MAX_EXAMPLES]
         rows = [self._row(result, changes.get(result.id, "")) for result in chosen]
+        thumbnails = Thumbnails(self.run.setup)
+        for row, result in zip(rows, chosen, strict=True):
+            if images := thumbnails.of(result):
+                row["images"] = images
         return json.dumps(rows, separators=(",", ":")).replace("<", "\\u003c")
 
     def _row(self, result: Result, change: str) -> Json:
@@ -44,7 +49,7 @@ class Explorer(NamedTuple):
         credited = (task.credited(result.example, attempt) for attempt in result.attempts)
         return {
             "id": result.id,
-            "input": clip(cases.input_text(result), MAX_TEXT) if result.input else "(concealed)",
+            "input": cases.input_text(result, MAX_TEXT) if result.input else "(concealed)",
             "expected": gold or clip(as_text(result.expected), MAX_TEXT),
             "got": got,
             "cells": list(dict.fromkeys(credited)),  # the heat map's columns that it counts in

@@ -6,6 +6,7 @@ from typing import Any
 
 from evalrun.core.jsontext import as_text, is_number
 from evalrun.records import Json, MeasureKey, Result, Task
+from evalrun.records.attachments import with_names
 from evalrun.reports.blocks import Sheet
 from evalrun.reports.cases import differences, explanation
 from evalrun.reports.report import Report
@@ -73,7 +74,7 @@ def example_rows(run: Run, comparison: Comparison | None) -> Iterator[list[Any]]
     for result in run.examples:
         output = result.output or {}
         own_values = result.worst.score.metrics or {}
-        row = [result.id, *(result.input.get(name) for name in inputs)]
+        row = [result.id, *map(with_names(result.input).get, inputs)]
         for name in task.fields:
             row += [result.expected.get(name), output.get(name)]
         row += _outcome(task, result)

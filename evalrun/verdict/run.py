@@ -7,6 +7,7 @@ from evalrun.core.jsontext import as_text
 from evalrun.measures.measure import Measures
 from evalrun.measures.values import Measure
 from evalrun.records import Result, RunLog, Setup, Task
+from evalrun.records.attachments import with_names
 from evalrun.verdict.outcomes import EXIT_CODES, Status, Verdict
 
 FAILURES_IN_AN_ASSERTION = 5
@@ -121,4 +122,5 @@ class Run(Summary):
 def _failure(result: Result) -> str:
     error = result.error
     got = f"{error.kind}: {error.message}" if error else as_text(result.output)
-    return f"{result.id}: {clip(as_text(result.input), 80)} expected {as_text(result.expected)}, got {got}"
+    given = clip(as_text(with_names(result.input)), 80)
+    return f"{result.id}: {given} expected {as_text(result.expected)}, got {got}"

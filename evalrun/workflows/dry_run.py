@@ -57,7 +57,7 @@ def _totals(plan: Plan, forecast: Forecast) -> Iterator[Block]:
     at_most = "at most " if plan.options.early and not why_not_early(plan) else ""
     yield Text(f"Calls needed: {at_most}{forecast.needed:,} ({forecast.cached:,} cached)", gap=True)
     if forecast.cost is None:
-        yield Text("Estimated cost: unknown, since the model has no listed price. Set classifier.price.")
+        yield Text(f"Estimated cost: unknown, since {forecast.assumption}.")
     else:
         yield Text(
             f"Estimated cost: {dollars(forecast.cost)}, at {forecast.assumption}. Thinking costs more."

@@ -59,12 +59,16 @@ def _write(dataset: Path, target: Path, choices: Choices, starter: Starter) -> l
     written = {"path": str(dataset), **choices.reading, "where": _conditions(choices.where)}
     settings = validate(DatasetSettings, written, Source.read({}), ("dataset",), Problems())
     guess = guess_columns(settings, choices.columns)
-    if guess.answer.schema and not starter.prompted:
-        starter = starters.for_a_schema(choices.provider, choices.model)
+    need = _need_of(guess)
+    if need and not starter.prompted:
+        starter = starters.with_a_vendor(choices.provider, choices.model, need)
+    reading = {"path": _path_from(target, dataset), **choices.reading}
+    if guess.special.folder:
+        reading["files"] = _path_from(target, guess.special.folder)
     lines = [
         "# Run it with `evalrun run`. `evalrun schema` describes every key.",
         f"name: {quoted(dataset.stem)}",
-        *_dataset_lines({"path": _path_from(target, dataset), **choices.reading}, guess),
+        *_dataset_lines(reading, guess),
         *_classifier_lines(starter, guess),
         *_threshold_lines(guess.answer),
     ]
@@ -75,6 +79,13 @@ def _write(dataset: Path, target: Path, choices: Choices, starter: Starter) -> l
     plan = Experiment(Source.parse(text, target), trial).plan("preview")
     write_atomic(target, [text])
     return [*_notes(starter, guess), *plan.notes, *filter(None, [starter.note])]
+
+
+def _need_of(guess: Guess) -> str | None:
+    """What takes a prompted model."""
+    if guess.special.messages or guess.special.attachments:
+        return "an answer to a conversation or a file"
+    return "more than one label to a row" if guess.answer.schema else None
 
 
 def _conditions(flags: list[str]) -> dict[str, list[str]]:
@@ -122,17 +133,30 @@ def _classifier_lines(starter: Starter, guess: Guess) -> list[str]:
     if starter.function:
         lines.append(f"  function: {starter.function}")
     schema = guess.answer.schema
-    if starter.prompted and schema:
-        lines.append("  system: Fill in each field from the text. Give only what the text supports.")
-    elif starter.prompted:
-        lines.append("  system: Choose the one label that fits the text best.")
-    if starter.prompted and len(guess.inputs) > 1:
-        lines.append("  prompt: |")
-        lines += [f"    {name}: {{{{ {name} }}}}" for name in map(variable, guess.inputs)]
+    if starter.prompted:
+        lines += _prompt_lines(guess)
     if schema:
         return [*lines, "  schema:  # a `description` can say what a field means", *block(schema, depth=2)]
     lines.append("  labels:  # after each colon, you can say what the label means")
     lines += [f"    {quoted(label)}:" for label in guess.answer.labels]
+    return lines
+
+
+def _prompt_lines(guess: Guess) -> list[str]:
+    messages, attachments, _ = guess.special
+    noun = "input" if messages or attachments else "text"
+    if guess.answer.schema:
+        lines = [f"  system: Fill in each field from the {noun}. Give only what the {noun} supports."]
+    else:
+        lines = [f"  system: Choose the one label that fits the {noun} best."]
+    if messages:
+        lines.append(f"  messages: {quoted(messages)}  # sent as turns")
+    if attachments:
+        lines.append(f"  attachments: {inline(attachments)}  # files in dataset.files")
+    texts = [column for column in guess.inputs if column not in (messages, *attachments)]
+    if len(texts) > 1:
+        lines.append("  prompt: |")
+        lines += [f"    {name}: {{{{ {name} }}}}" for name in map(variable, texts)]
     return lines
 
 
@@ -150,6 +174,8 @@ def _threshold_lines(answer: Answer) -> list[str]:
 def _notes(starter: Starter, guess: Guess) -> list[str]:
     taken, *remarks = guess.answer.notes
     notes = [f"Input: {listing(guess.inputs)}. {taken} Provider: {starter.provider}.", *remarks]
+    if guess.special.folder:
+        notes.append(f"The model will be sent the files that the rows name in {shown(guess.special.folder)}.")
     if guess.left_out:
         notes.append(f"Columns left out: {listing(guess.left_out, MOST_LISTED)}.")
     return notes

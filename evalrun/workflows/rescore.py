@@ -8,6 +8,7 @@ from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan
 from evalrun.records import Json, Setup
+from evalrun.records.attachments import by_content
 from evalrun.reports import console, outputs
 from evalrun.reports.examples import View
 from evalrun.reports.outputs import Outputs
@@ -52,10 +53,10 @@ def _classifier_changes(old: Run, plan: Plan) -> list[str]:
 
 
 def _input_changes(old: Run, plan: Plan) -> list[str]:
-    inputs = {example.id: example.input for example in plan.selection.examples}
+    inputs = {example.id: by_content(example.input) for example in plan.selection.examples}
     given_away = set(plan.selection.given_away)
     kept = [result for result in old.examples if result.id not in given_away]
-    changed = [result.id for result in kept if inputs.get(result.id) != result.input]
+    changed = [result.id for result in kept if inputs.get(result.id) != by_content(result.input)]
     if changed:
         return [f"{plan.dataset.name}: inputs were edited or removed since the run: {listing(changed, 5)}."]
     now = plan.selection.rows

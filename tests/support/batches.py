@@ -6,7 +6,7 @@ import time
 from datetime import UTC, datetime
 from email import message_from_bytes
 
-from support.rules import demand
+from support.parts import demand, text_of, turns_of
 
 
 def _lines(items):
@@ -55,9 +55,8 @@ class BatchService:
         if wire == "anthropic":
             requests = [(item["custom_id"], item["params"]) for item in body["requests"]]
         else:
-            demand(
-                (body["endpoint"], body["completion_window"]) == ("/v1/chat/completions", "24h"), "invalid"
-            )
+            wire = {"/v1/chat/completions": "openai", "/v1/responses": "responses"}.get(body["endpoint"])
+            demand(wire and body["completion_window"] == "24h", "invalid")
             lines = [json.loads(line) for line in self.files[body["input_file_id"]].splitlines()]
             demand(
                 all((line["method"], line["url"]) == ("POST", body["endpoint"]) for line in lines), "invalid"
@@ -70,7 +69,7 @@ class BatchService:
         items = [
             (
                 name,
-                None if self.expires(one["messages"][-1]["content"]) else self.api.reply(wire, one, headers),
+                None if self.expires(text_of(turns_of(one)[-1])) else self.api.reply(wire, one, headers),
             )
             for name, one in ([] if over_limit else requests)
         ]

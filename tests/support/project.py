@@ -19,6 +19,7 @@ from support.server import KEY
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "data"
 WIRES = pytest.mark.parametrize("wire", ["anthropic", "openai"])
+EVERY_WIRE = pytest.mark.parametrize("wire", ["anthropic", "openai", "responses"])
 AMBIENT = re.compile(r"ANTHROPIC_|OPENAI_|GITHUB_|EVALRUN_HOME|COLUMNS|FORCE_COLOR|TTY_COMPATIBLE")
 
 
@@ -119,11 +120,16 @@ class Project:
         if data is not None:
             self.write(file, data)
         own = {"recorded": {"output": "prediction"}, "python": {"function": "user.py:classify"}, "local": {}}
+        own["http"] = {"url": f"{self.api.url}/classify"}
         classifier = {
-            "provider": provider,
+            **(
+                {"provider": "openai", "api": provider} if provider == "responses" else {"provider": provider}
+            ),
             **own.get(provider, {"model": "m", "price": {"input": 1, "output": 10}}),
         }
-        classifier |= {} if "schema" in sections.get("classifier", ()) else {"labels": ["a", "b"]}
+        classifier |= (
+            {} if {"schema", "tools"} & set(sections.get("classifier", ())) else {"labels": ["a", "b"]}
+        )
         config = {"dataset": {"path": file, "id": "id"}, "classifier": classifier}
         for section, keys in sections.items():
             merged = {**config[section], **keys} if section in config else keys

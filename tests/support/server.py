@@ -1,4 +1,4 @@
-"""Both model APIs on loopback. A test sets `answer`, a function from a call to what the model says."""
+"""The model APIs on loopback. A test sets `answer`, a function from a call to what the model says."""
 
 import json
 import threading
@@ -8,7 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support import rules
 from support.batches import BatchService
+from support.parts import Refused, attached, text_of, turns_of
 
+PATHS = {"/v1/messages": "anthropic", "/v1/chat/completions": "openai", "/v1/responses": "responses"}
 KEY = "sk-test-0123456789abcdef"
 DROP = object()  # close the connection without a reply
 
@@ -23,7 +25,15 @@ class Call:
 
     @property
     def text(self):
-        return self.body["messages"][-1]["content"]
+        return text_of(self.turns[-1])
+
+    @property
+    def turns(self):
+        return turns_of(self.body)
+
+    @property
+    def files(self):
+        return [file.data for file in attached(self.body)]
 
 
 @dataclass
@@ -43,6 +53,15 @@ class Said:
     stop: str = "done"
     thinking: str | None = None
     tokens: list | None = None
+    calls: tuple = ()  # each a tool's name and its arguments
+
+
+def calling(name, **arguments):
+    return Said(None, calls=[(name, arguments)])
+
+
+def _as_text(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
 def failure(status, message="failed", headers=None, **error):
@@ -52,10 +71,19 @@ def failure(status, message="failed", headers=None, **error):
 def envelope(wire, said):
     if not isinstance(said, Said):
         said = Said(json.dumps(said if isinstance(said, dict) else {"label": said}))
+    if wire == "responses":
+        return _response(said)
     if wire == "anthropic":
         blocks = [{"type": "thinking", "thinking": said.thinking, "signature": "x"}] if said.thinking else []
         blocks += [{"type": "text", "text": said.text}] if said.text is not None else []
-        stop = {"done": "end_turn", "cut": "max_tokens", "refused": "refusal"}.get(said.stop, said.stop)
+        blocks += [
+            {"type": "tool_use", "id": "toolu_1", "name": name, "input": its} for name, its in said.calls
+        ]
+        stop = {
+            "done": "tool_use" if said.calls else "end_turn",
+            "cut": "max_tokens",
+            "refused": "refusal",
+        }.get(said.stop, said.stop)
         usage = {"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": None}
         return {
             "type": "message",
@@ -66,6 +94,9 @@ def envelope(wire, said):
         }
     message = {"role": "assistant", "content": said.text, "reasoning": said.thinking, "refusal": None}
     finish = {"done": "stop", "cut": "length", "refused": "content_filter"}.get(said.stop, said.stop)
+    if said.calls:  # and the finish is still "stop", as it can be when the call is forced
+        functions = [{"name": name, "arguments": _as_text(its)} for name, its in said.calls]
+        message["tool_calls"] = [{"id": "call_1", "type": "function", "function": one} for one in functions]
     choice = {
         "message": message,
         "finish_reason": finish,
@@ -74,6 +105,27 @@ def envelope(wire, said):
     return {
         "choices": [choice],
         "usage": {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110},
+    }
+
+
+def _response(said):
+    output = [{"type": "reasoning", "summary": [{"type": "summary_text", "text": said.thinking or ""}]}]
+    if said.stop == "refused":
+        output.append({"type": "message", "content": [{"type": "refusal", "refusal": "No."}]})
+    elif said.text is not None:
+        part = {"type": "output_text", "text": said.text, "logprobs": said.tokens}
+        output.append({"type": "message", "role": "assistant", "content": [part]})
+    for name, arguments in said.calls:
+        output.append(
+            {"type": "function_call", "call_id": "call_1", "name": name, "arguments": _as_text(arguments)}
+        )
+    reason = {"done": None, "refused": None, "cut": "max_output_tokens"}.get(said.stop, said.stop)
+    return {
+        "status": "incomplete" if reason else "completed",
+        "incomplete_details": reason and {"reason": reason},
+        "error": None,
+        "output": output,
+        "usage": {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110},
     }
 
 
@@ -89,7 +141,7 @@ class Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         try:
             reply = self.server.route(self.command, self.path, headers, content)
-        except rules.Refused as refusal:
+        except Refused as refusal:
             reply = failure(refusal.status, str(refusal), type="invalid_request_error")
         if reply is DROP:
             self.close_connection = True
@@ -148,13 +200,10 @@ class Api(ThreadingHTTPServer):
         if "/batches" in bare or "/files" in bare:
             reply = self.batches.route(method, bare, headers, content)
             return reply if reply is DROP or isinstance(reply, Raw) else Raw(200, reply)
-        rules.demand(
-            method == "POST" and bare.endswith(("/v1/messages", "/v1/chat/completions")), "no route", 404
-        )
+        wire = next((wire for ending, wire in PATHS.items() if bare.endswith(ending)), None)
+        rules.demand(method == "POST" and wire, "no route", 404)
         rules.demand(headers.get("content-type") == "application/json", "content-type: must be JSON")
-        return self.reply(
-            "anthropic" if bare.endswith("messages") else "openai", json.loads(content), headers, path
-        )
+        return self.reply(wire, json.loads(content), headers, path)
 
     def reply(self, wire, body, headers, path=""):
         getattr(rules, wire)(body, headers)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evalrun.config.output import fold
 from evalrun.config.settings import DatasetSettings
 from evalrun.core.errors import Problems, UsageError, listing
-from evalrun.data.guessing import doubts
+from evalrun.data.guessing import doubts, special
 from evalrun.data.guessing.answers import Answer, propose_answer
 from evalrun.data.guessing.columns import INPUT_NAMES, LABEL_NAMES, WHOLE_LABEL_NAMES, Column, Columns
 from evalrun.data.guessing.schemas import MAX_LABELS
@@ -37,11 +37,15 @@ class Guess(NamedTuple):
     id: str | None
     where: dict[str, list[str | None]]
     left_out: list[str]  # columns
+    special: special.Special
 
 
 def guess_columns(settings: DatasetSettings, flagged: Roles) -> Guess:
     """Stops and names the flag to add wherever the file allows more than one reading."""
     file, above = _read(settings, flagged)
+    dataset = Path(settings.path or "")
+    found = [] if flagged.inputs else _special_inputs(file, flagged.labels, dataset)
+    flagged = flagged._replace(inputs=flagged.inputs or found)
     label_paths = [column.path for column in _labels(file, flagged)]
     where = {file.named(path, "--where").path: values for path, values in settings.where.items()}
     taken = [*label_paths, *flagged.inputs, *where]
@@ -56,11 +60,40 @@ def guess_columns(settings: DatasetSettings, flagged: Roles) -> Guess:
     id_column = file.named(flagged.id, "--id") if flagged.id else _unique_id(file, taken)
     ids = [id_column.path] if id_column else []
     inputs = [file.named(path, "--input").path for path in flagged.inputs]
+    free = _besides(file.all, [*inputs, *label_paths, *where, *ids])
     if not inputs:
-        inputs = [_likely_input(file, _besides(file.all, [*label_paths, *where, *ids]), labels).path]
+        inputs = [_likely_input(file, free, labels).path]
+    elif found:
+        inputs += _text_beside(file, found, free, labels)
     unused = _besides(file.all, [*inputs, *label_paths, *where, *ids])
     left_out = [column.path for column in unused if not column.is_nested]
-    return Guess(inputs, answer, id_column.path if id_column else None, where, left_out)
+    kinds = special.among([file.named(path, "--input") for path in inputs], dataset)
+    return Guess(inputs, answer, id_column.path if id_column else None, where, left_out, kinds)
+
+
+def _special_inputs(file: Columns, labels: list[str], dataset: Path) -> list[str]:
+    """A column that names files which are not here may only say where each row's text came from."""
+    found = []
+    for column in file.all:
+        if not column.is_own or column.path in labels:
+            continue
+        if special.holds_turns(column) or (
+            special.names_files(column) and special.folder_of([column], dataset)
+        ):
+            found.append(column.path)
+    return found
+
+
+def _text_beside(file: Columns, found: list[str], free: list[Column], labels: list[Column]) -> list[str]:
+    """Beside a conversation or a file, a text may be the question, or may give the answer away."""
+    texts = [one for one in free if one.is_flat and _is_a_text(one) and not _follows_the_label(one, labels)]
+    if len(texts) > 1 or (texts and not texts[0].is_named(INPUT_NAMES)):
+        options = listing([*found, *(column.path for column in texts)])
+        raise UsageError(
+            f"{file.name}: several columns could be input: {options}. "
+            "Add --input for each one that the classifier should see."
+        )
+    return [column.path for column in texts]
 
 
 def _read(settings: DatasetSettings, flagged: Roles) -> tuple[Columns, list[Row]]:
@@ -136,6 +169,11 @@ def _labels(file: Columns, flagged: Roles) -> list[Column]:
     if _is_one_for_each_label(ticks) and all(column in ticks for column in possible):
         return ticks
     likely = _narrowed(possible, "label", WHOLE_LABEL_NAMES, LABEL_NAMES)
+    if not likely and any(map(special.holds_turns, file.all)):
+        raise UsageError(
+            f"{file.name}: has conversations, but no column of labels. If each ends in the gold answer, "
+            "move that turn to a column of its own. Otherwise add --label."
+        )
     if len(likely) != 1:
         options = listing(column.path for column in likely or file.all)
         raise UsageError(

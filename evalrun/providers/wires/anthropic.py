@@ -1,28 +1,37 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from itertools import groupby
 from typing import Any, ClassVar
 
-from evalrun.calls.request import Load
+from evalrun.calls.request import Load, stand_in
+from evalrun.config.tools import Tool
+from evalrun.core import jsontext
 from evalrun.core.errors import Unusable, UsageError
+from evalrun.core.schemas import Schema
 from evalrun.providers import vendor_schema
 from evalrun.providers.model_options import ModelOptions
+from evalrun.providers.wires import anthropic_files
 from evalrun.providers.wires.anthropic_batch import AnthropicBatches
-from evalrun.providers.wires.turns import BARE_SYSTEM, TurnsWire, marked_turn, turn
+from evalrun.providers.wires.turns import TurnsWire
 from evalrun.providers.wires.wire import (
     AnswerFormat,
-    Message,
     Reply,
+    call_of,
     cut_off,
     name_in,
     no_answer,
+    of_type,
     text_of,
     token_count,
 )
 from evalrun.records import Json, Usage
+from evalrun.records.attachments import File
+from evalrun.records.messages import Message, ToolCall, split_opening
 
-_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 _SAMPLING = ("temperature", "top_k", "top_p")
+_TAKE_A_LATER_SYSTEM_TURN = ("opus-4-8", "opus-5", "fable-5")
 
 
 class AnthropicWire(TurnsWire):
@@ -36,6 +45,8 @@ class AnthropicWire(TurnsWire):
     batches = AnthropicBatches
     vendor_shows_schema = True
     cache_mark = b'"cache_control"'
+    mark: ClassVar[Json] = {"cache_control": {"type": "ephemeral"}}
+    markable = ("system", "developer", "user", "assistant", "tool")
     cache_read_rate = 0.1
     cache_write_rate = 1.25
     starter_model = "claude-haiku-5-5"
@@ -43,7 +54,11 @@ class AnthropicWire(TurnsWire):
 
     def __init__(self, options: ModelOptions, answer: AnswerFormat) -> None:
         super().__init__(options, answer)
-        self._schema = vendor_schema.for_anthropic(answer.schema)
+        self._schema = vendor_schema.for_anthropic(answer.schema) if answer.kind == "schema" else None
+        strict = vendor_schema.for_anthropics_tools([tool.schema for tool in answer.tools])
+        self._tools = [
+            _tool(tool, strict[index] if strict else None) for index, tool in enumerate(answer.tools)
+        ]
 
     @property
     def sends_schema(self) -> bool:
@@ -68,24 +83,104 @@ class AnthropicWire(TurnsWire):
             if self.options.params.get(name) is not None:
                 raise UsageError(f"Anthropic's API refuses '{name}' at any value. Remove it from params.")
 
+    def tokens_in(self, file: File) -> int:
+        return anthropic_files.tokens_in(file)
+
+    def check_messages(self, messages: list[Message]) -> None:
+        files = [file for message in messages for file in message.files]
+        if files:
+            anthropic_files.check(files, len(self.encode(messages)))
+        for message in messages:
+            for call in message.calls:
+                _input_of(call)
+        _, rest = split_opening(messages)
+        takes_later_ones = any(name in self.options.model for name in _TAKE_A_LATER_SYSTEM_TURN)
+        if not takes_later_ones and any(message.is_system for message in rest):
+            raise UsageError(f"{self.options.model} takes a system turn only at the start. Move it there.")
+
     def request(self, messages: list[Message]) -> Json:
-        *shared, own = messages
-        turns = list(map(turn, shared))
-        if self.is_worth_caching(shared):
-            turns[-1:] = [marked_turn(shared[-1] if shared else BARE_SYSTEM, _CACHE_MARK)]
+        caches = self.is_worth_caching(messages)
+        if caches:
+            messages = self.with_a_mark(messages)
+        opening, rest = split_opening(messages)
         body: Json = {"model": self.options.model, "max_tokens": self.options.max_tokens}
-        if turns and turns[0]["role"] == "system":
-            body["system"] = turns.pop(0)["content"]
+        if any(message.text.strip() for message in opening):
+            body["system"] = self.content(*opening)
         if self._schema:
             body["output_config"] = {"format": {"type": "json_schema", "schema": self._schema}}
-        body["messages"] = [*turns, turn(own)]
+        if self._tools:
+            body |= self._tool_keys(marked=caches and not any(message.marked for message in messages))
+        body["messages"] = list(self._turns(rest))
         return body
+
+    def _tool_keys(self, *, marked: bool) -> Json:
+        *others, last = self._tools
+        keys: Json = {"tools": [*others, last | self.mark if marked else last]}
+        if self.answer.kind == "tool":
+            # Several models refuse a forced choice, so the prompt asks for the call instead.
+            keys["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
+        return keys
+
+    def _turns(self, messages: list[Message]) -> Iterator[Json]:
+        """The results of one turn's calls go together, in a turn of the user's."""
+        *earlier, last = messages
+        kept = [one for one in earlier if one.text.strip() or one.files or one.calls or one.role == "tool"]
+        for are_results, group in groupby([*kept, last], key=lambda message: message.role == "tool"):
+            if are_results:
+                yield {"role": "user", "content": [self._result(message) for message in group]}
+            else:
+                yield from map(self._turn, group)
+
+    def _turn(self, message: Message) -> Json:
+        role = "system" if message.is_system else message.role
+        if not message.calls:
+            return {"role": role, "content": self.content(message)}
+        uses = [
+            {"type": "tool_use", "id": _valid_id(call.id), "name": call.name, "input": _input_of(call)}
+            for call in message.calls
+        ]
+        return {"role": role, "content": [*self.parts(message), *uses]}
+
+    def _result(self, message: Message) -> Json:
+        result = {"type": "tool_result", "tool_use_id": _valid_id(message.call_id), "content": message.text}
+        return result | self.mark if message.marked else result
+
+    def file_part(self, file: File) -> Json:
+        source = {"type": "base64", "media_type": file.media_type, "data": stand_in(file)}
+        return {"type": "document" if file.is_pdf else "image", "source": source}
 
     def read(self, body: Json) -> Reply | None:
         if body.get("error") or not isinstance(body.get("content"), list):
             return None
+        content = body["content"]
+        calls = tuple(call_of(use.get("name"), use.get("input")) for use in of_type(content, "tool_use"))
         usage = _usage(body.get("usage"))
-        return Reply(text_of(body["content"]), usage, _fault(body), model=name_in(body, "model"))
+        return Reply(text_of(content), usage, _fault(body, calls), model=name_in(body, "model"), calls=calls)
+
+
+def _tool(tool: Tool, strict: Schema | None) -> Json:
+    declared: Json = {"name": tool.name}
+    if tool.description:
+        declared["description"] = tool.description
+    declared["input_schema"] = strict or tool.schema
+    if strict:
+        declared["strict"] = True
+    return declared
+
+
+def _valid_id(name: str) -> str:
+    """Other vendors' ids may hold a dot or a colon."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _input_of(call: ToolCall) -> Json:
+    try:
+        arguments = jsontext.loads(call.arguments)
+    except ValueError:
+        arguments = None
+    if not isinstance(arguments, dict):
+        raise UsageError("Anthropic takes an earlier call only if its arguments are a JSON object. Fix them.")
+    return arguments
 
 
 def _usage(used: Any) -> Usage | None:
@@ -102,9 +197,9 @@ def _usage(used: Any) -> Usage | None:
     )
 
 
-def _fault(body: Json) -> Unusable | None:
+def _fault(body: Json, calls: tuple[ToolCall, ...]) -> Unusable | None:
     stop = body.get("stop_reason")
-    if stop in ("end_turn", "stop_sequence", None):
+    if stop in ("end_turn", "stop_sequence", None) or (stop == "tool_use" and calls):
         return None
     if stop in ("max_tokens", "model_context_window_exceeded"):
         return cut_off()

@@ -1,105 +1,95 @@
 """OpenAI's Chat Completions API, which many other servers also speak."""
 
-import re
-from collections.abc import Collection
+from collections.abc import Iterator
 from typing import Any
 
 from evalrun.calls.faults import SERVER_ENDINGS
-from evalrun.calls.request import Load
-from evalrun.core.errors import Unusable
-from evalrun.providers import vendor_schema
+from evalrun.core.errors import Unusable, UsageError
 from evalrun.providers.model_options import ModelOptions
 from evalrun.providers.wires.openai_batch import OpenAIBatches
-from evalrun.providers.wires.turns import BARE_SYSTEM, TurnsWire, marked_turn, turn
-from evalrun.providers.wires.wire import (
-    AnswerFormat,
-    Message,
-    Reply,
-    cut_off,
-    name_in,
-    no_answer,
-    text_of,
-    token_count,
-)
-from evalrun.records import Json, Usage
+from evalrun.providers.wires.openai_common import OpenAIBase
+from evalrun.providers.wires.openai_files import data_url, pdf_keys
+from evalrun.providers.wires.openai_responses import ResponsesWire
+from evalrun.providers.wires.wire import Reply, Wire, call_of, cut_off, declined, name_in, no_answer, text_of
+from evalrun.records import Json
+from evalrun.records.attachments import File
+from evalrun.records.messages import Message, ToolCall, split_opening
 
-_CAP_KEYS = ("max_completion_tokens", "max_tokens")
-_CACHE_MARK = {"prompt_cache_breakpoint": {"mode": "explicit"}}
-_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?:-|$)")
-_CACHES_ONLY_MARKED_FROM = (5, 6)
+_REFUSES_TOOLS_WHILE_REASONING_FROM = (5, 6)
+_ALWAYS_REASON = ("gpt-6-astra", "gpt-6.2-astra", "gpt-6.3-astra", "gpt-6.1-sol", "gpt-6.2-sol")
 
 
-class OpenAIWire(TurnsWire):
-    name = "openai"
-    address = "https://api.openai.com/v1"
+class OpenAIWire(OpenAIBase):
     path = "/chat/completions"
     path_in_key = False
-    base_variable = "OPENAI_BASE_URL"
-    key_variables = ("OPENAI_API_KEY",)
-    gives_logprobs = True
     batches = OpenAIBatches
-    vendor_shows_schema = True
-    cache_mark = b'"prompt_cache_breakpoint"'
-    cache_write_rate = 1.25
-    starter_model = "gpt-6-luna"
-    model_family = "gpt"
+    cap_keys = ("max_completion_tokens", "max_tokens")  # the older name is for a server that needs it
+    usage_keys = ("prompt_tokens", "completion_tokens")
 
-    def __init__(self, options: ModelOptions, answer: AnswerFormat) -> None:
-        super().__init__(options, answer)
-        strict = vendor_schema.for_openai(answer.schema)
-        schema = {"name": "answer", "strict": strict is not None, "schema": strict or answer.schema}
-        self._format = {"type": "json_schema", "json_schema": schema}
+    @classmethod
+    def chosen_by(cls, options: ModelOptions) -> type[Wire]:
+        return ResponsesWire if options.api == "responses" else cls
 
     @property
     def sends_schema(self) -> bool:
-        return self.options.params.get("response_format", self._format) is not None
+        return super().sends_schema and self.options.params.get("response_format", True) is not None
 
     @property
-    def cap(self) -> int:
-        body = self.with_params(self._own_cap())
-        return max(token_count(body, key) or 0 for key in _CAP_KEYS) * (token_count(body, "n") or 1)
+    def _must_not_reason(self) -> bool:
+        return bool(self.answer.tools) and self.version >= _REFUSES_TOOLS_WHILE_REASONING_FROM
 
-    def _own_cap(self) -> Json:
-        if self.options.params.get("max_tokens") is not None:  # the older name, for a server that needs it
-            return {}
-        return {"max_completion_tokens": self.options.max_tokens}
+    def check_params(self) -> None:
+        super().check_params()
+        model = self.options.model
+        effort = self.options.params.get("reasoning_effort")
+        if self._must_not_reason and (model.startswith(_ALWAYS_REASON) or effort not in (None, "none")):
+            raise UsageError(f"Chat Completions refuses tools while {model} reasons. Set `api: responses`.")
 
-    @property
-    def may_lower_cap(self) -> bool:
-        chosen = self.options.model_fields_set | self.options.params.keys()
-        return chosen.isdisjoint((*_CAP_KEYS, "n"))
-
-    def with_cap(self, body: bytes, cap: int) -> bytes:
-        key = b'"max_completion_tokens": %d'
-        before, _, after = body.rpartition(key % self.cap)
-        return before + key % cap + after
-
-    def service_tiers(self, priced: Collection[str]) -> Collection[str]:
-        """Unless the request names one, the project's settings choose."""
-        asked = self.options.params.get("service_tier") or "auto"
-        return [tier for tier in priced if asked in ("auto", tier)]
-
-    def load(self, prompt: int, cap: int, reply: int) -> Load:
-        return {"requests": 1, "tokens": max(prompt, cap)}
+    def notes(self) -> Iterator[str]:
+        if self._must_not_reason and "reasoning_effort" not in self.options.params:
+            yield (
+                f"Reasoning was turned off, since Chat Completions takes tools for {self.options.model} only "
+                "without it. To keep it on, set `api: responses`."
+            )
 
     def request(self, messages: list[Message]) -> Json:
-        *shared, own = messages
-        body: Json = {"model": self.options.model, "response_format": self._format, **self._own_cap()}
+        body: Json = {"model": self.options.model, **self._answer_keys(), **self.own_cap()}
         if self.answer.logprobs:
             body["logprobs"] = True
-        marks = self._caches_only_what_is_marked() and self.is_worth_caching(shared)
-        # With no mark this turns the cache off, where each long input would be written to it and never read.
-        if marks or (self._caches_only_what_is_marked() and self.at_the_vendor):
-            body["prompt_cache_options"] = {"mode": "explicit"}
-        turns = _with_cache_mark(shared or [BARE_SYSTEM]) if marks else map(turn, shared)
-        body["messages"] = [*turns, turn(own)]
-        return body
+        messages, cache_keys = self.for_the_cache(messages)
+        opening, rest = split_opening(messages)
+        # Some chat templates take only one system turn.
+        system = [{"role": opening[0].role, "content": self.content(*opening)}] if opening else []
+        return {**body, **cache_keys, "messages": [*system, *map(self._turn, rest)]}
 
-    def _caches_only_what_is_marked(self) -> bool:
-        version = _VERSION.match(self.options.model)
-        if not version or self.options.params.get("prompt_cache_options", True) is None:
-            return False
-        return (int(version[1]), int(version[2] or 0)) >= _CACHES_ONLY_MARKED_FROM
+    def _answer_keys(self) -> Json:
+        if self.answer.kind == "schema":
+            return {"response_format": {"type": "json_schema", "json_schema": self.named_schema}}
+        if not self.functions:
+            return {}
+        tools = [{"type": "function", "function": function} for function in self.functions]
+        reasoning = {"reasoning_effort": "none"} if self._must_not_reason else {}
+        return {"tools": tools, **self.tool_choice, **reasoning}
+
+    def _turn(self, message: Message) -> Json:
+        turn: Json = {"role": message.role, "content": self.content(message)}
+        if message.name:
+            turn["name"] = message.name
+        if message.call_id:
+            turn["tool_call_id"] = message.call_id
+        if message.calls:
+            turn["content"] = message.text or None
+            turn["tool_calls"] = [
+                {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
+                for name, arguments, id_ in message.calls
+            ]
+        return turn
+
+    def file_part(self, file: File) -> Json:
+        if file.is_pdf:
+            return {"type": "file", "file": pdf_keys(file)}
+        detail = {"detail": self.options.image_detail} if self.options.image_detail else {}
+        return {"type": "image_url", "image_url": {"url": data_url(file), **detail}}
 
     def read(self, body: Json) -> Reply | None:
         choice = _first_choice(body)
@@ -117,18 +107,9 @@ class OpenAIWire(TurnsWire):
         logprobs = choice.get("logprobs")
         tokens = logprobs.get("content") if isinstance(logprobs, dict) else None
         text = _text(message.get("content"))
-        return Reply(text, self.usage(body), _fault(message, text, finish), tokens, name_in(body, "model"))
-
-    def usage(self, body: Json) -> Usage | None:
-        return _usage(body.get("usage"), name_in(body, "service_tier"))
-
-
-def _with_cache_mark(shared: list[Message]) -> list[Json]:
-    """On the last message that can take one, which an assistant's cannot."""
-    last = max(index for index, message in enumerate(shared) if message.role != "assistant")
-    turns = list(map(turn, shared))
-    turns[last] = marked_turn(shared[last], _CACHE_MARK)
-    return turns
+        calls = _calls(message.get("tool_calls"))
+        fault = _fault(message, text, calls, finish)
+        return Reply(text, self.usage(body), fault, tokens, name_in(body, "model"), calls)
 
 
 def _first_choice(body: Json) -> Json:
@@ -144,32 +125,31 @@ def _text(content: Any) -> str:
     return content if isinstance(content, str) else ""
 
 
-def _usage(used: Any, tier: str | None) -> Usage | None:
-    prompt = token_count(used, "prompt_tokens")
-    completion = token_count(used, "completion_tokens")
-    if prompt is None or completion is None:
-        return None
-    details = used.get("prompt_tokens_details")
-    cached = token_count(details, "cached_tokens") or 0
-    written = token_count(details, "cache_write_tokens") or 0
-    # A server that leaves thinking out of completion_tokens still counts it in the total.
-    total = token_count(used, "total_tokens") or 0
-    return Usage(
-        max(0, prompt - cached - written), max(completion, total - prompt), cached, written, tier=tier
-    )
+def _calls(listed: Any) -> tuple[ToolCall, ...]:
+    """One that is malformed is kept, or the reply would pass for one with no call."""
+    if not listed:
+        return ()
+    calls = []
+    for call in listed if isinstance(listed, list) else [listed]:
+        function = call.get("function") if isinstance(call, dict) else None
+        function = function if isinstance(function, dict) else {}
+        calls.append(call_of(function.get("name", ""), function.get("arguments")))
+    return tuple(calls)
 
 
 def _is_filtered(finish: Any) -> bool:
     return str(finish).startswith("content_filter")
 
 
-def _fault(message: Json, text: str, finish: Any) -> Unusable | None:
+def _fault(message: Json, text: str, calls: tuple[ToolCall, ...], finish: Any) -> Unusable | None:
     refusal = message.get("refusal")
     if refusal or _is_filtered(finish):
-        return Unusable("refusal", f"the model declined to answer: {refusal or finish}")
+        return declined(refusal or finish)
     if finish == "length":
         return cut_off()
-    if finish in ("tool_calls", "function_call"):
+    if calls:
+        return None
+    if "call" in str(finish).lower():  # such as tool_calls, or Gemini's MALFORMED_FUNCTION_CALL
         return no_answer(finish)
     thinking = next((key for key in ("reasoning_content", "reasoning") if message.get(key)), None)
     if thinking and not text.strip():

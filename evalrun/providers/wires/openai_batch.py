@@ -7,7 +7,7 @@ from evalrun.calls.batch_protocol import BatchItem, BatchProtocol, JobProgress, 
 from evalrun.calls.request import Request
 from evalrun.records import Json
 
-_LINE = b'{"custom_id":"%b","method":"POST","url":"/v1/chat/completions","body":%b}\n'
+_LINE = b'{"custom_id":"%b","method":"POST","url":"%b","body":%b}\n'
 
 
 class OpenAIBatches(BatchProtocol):
@@ -16,18 +16,19 @@ class OpenAIBatches(BatchProtocol):
     max_bytes = 200_000_000
     tagged = True
     cursor = "after"
+    endpoint = "/v1/chat/completions"
 
     async def prepare(self, requests: list[Request], token: str) -> bytes:
         import httpx
 
-        lines = b"".join(_LINE % (one.key.encode(), one.body) for one in requests)
+        lines = b"".join(_LINE % (one.key.encode(), self.endpoint.encode(), one.body) for one in requests)
         files = {"file": (f"evalrun-{token}.jsonl", lines)}
         form = httpx.Request("POST", "/", data={"purpose": "batch"}, files=files)  # only to encode the form
         upload = transfer("/files", form.read())._replace(content_type=form.headers["content-type"])
         file = await self.ask(upload)
         job = {
             "input_file_id": file["id"],
-            "endpoint": "/v1/chat/completions",
+            "endpoint": self.endpoint,
             "completion_window": "24h",
             "metadata": {"evalrun": token},
         }
@@ -59,6 +60,10 @@ class OpenAIBatches(BatchProtocol):
     def why_unanswered(self, job: Json) -> str:
         errors = _errors(job) or [{}]
         return str(errors[0].get("message") or f"the batch ended ({job['status']}) without it")
+
+
+class ResponsesBatches(OpenAIBatches):
+    endpoint = "/v1/responses"
 
 
 def _errors(job: Json) -> list[Json]:

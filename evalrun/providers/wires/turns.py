@@ -1,39 +1,101 @@
-"""The base of the wires whose body holds a `messages` list of roles and contents."""
+"""The base of the wires whose body holds a list of turns, each with a role and a content."""
 
 import json
+from abc import abstractmethod
+from collections import Counter
+from itertools import takewhile
+from typing import ClassVar
 
 from evalrun.core.jsontext import dumps
-from evalrun.providers.wires.wire import Message, Wire
+from evalrun.providers.wires.wire import Wire
 from evalrun.records import Json
+from evalrun.records.attachments import File
+from evalrun.records.messages import Message
 
 CACHEABLE = 2048  # characters: about the 512 tokens below which no vendor caches a prompt
 # A cache mark needs a text to sit on. Where only the schema is shared, this is that text.
-BARE_SYSTEM = Message("system", "Answer in JSON.")
+BARE_SYSTEM = Message("system", "Answer in JSON.", shared=True)
 _AFTER_THE_TEXT = b"}]}"
 
 
-def turn(message: Message) -> Json:
-    return {"role": message.role, "content": message.text}
-
-
-def marked_turn(message: Message, mark: Json) -> Json:
-    return {"role": message.role, "content": [{"type": "text", "text": message.text, **mark}]}
-
-
 class TurnsWire(Wire):
-    """`request` must end its `messages` with the `turn` of the last message."""
+    """`request` must write a user's plain text as `{"role": "user", "content": text}`."""
 
-    fixed_params = ("messages", "model")
+    takes = ("messages", "attachments", "tools", "answer")
+    fixed_params: ClassVar[tuple[str, ...]] = ("messages", "model")
+    turns_key: ClassVar[str] = "messages"
+    text_type: ClassVar[str] = "text"  # of a part
+    mark: ClassVar[Json]  # what a part gains if the server is to cache all up to it
+    markable: ClassVar[tuple[str, ...]]  # the roles whose parts take that
     _before_the_text: bytes | None = None
 
-    def is_worth_caching(self, shared: list[Message]) -> bool:
-        """The vendor puts the schema before the messages, so it is part of what all the requests share."""
-        return len(dumps([self.answer.schema, *map(turn, shared)])) >= CACHEABLE
+    @abstractmethod
+    def file_part(self, file: File) -> Json:
+        """It does not name the file, since a name such as `cats/1.jpg` may give the answer away."""
+
+    def parts(self, *messages: Message) -> list[Json]:
+        parts: list[Json] = []
+        for message in messages:
+            parts += map(self.file_part, message.files)
+            if message.text.strip():
+                parts.append({"type": self.text_type, "text": message.text})
+            if message.marked and parts:
+                parts[-1] |= self.mark
+        return parts
+
+    def content(self, *messages: Message) -> str | list[Json]:
+        """Plain text wherever that will do, since some servers take nothing else."""
+        if any(message.files or message.marked for message in messages):
+            return self.parts(*messages)
+        return "\n\n".join(message.text for message in messages)
+
+    def is_worth_caching(self, messages: list[Message]) -> bool:
+        """The vendor puts the schema or the tools before the messages, so all the requests share them."""
+        shared = _shared(messages)
+        answer = self.answer
+        first = answer.schema if answer.kind == "schema" else answer.tools
+        turns = ({"role": message.role, "content": message.text} for message in shared)
+        return any(message.files for message in shared) or len(dumps([first, *turns])) >= CACHEABLE
+
+    def with_a_mark(self, messages: list[Message]) -> list[Message]:
+        """At the end of what all the requests share, and never on a row's own turns."""
+        if not _shared(messages) and self.answer.kind == "schema":
+            messages = [BARE_SYSTEM, *messages]
+        for index, message in reversed(list(enumerate(_shared(messages)))):
+            if message.role in self.markable and (message.text.strip() or message.files):
+                return [*messages[:index], message._replace(marked=True), *messages[index + 1 :]]
+        return messages
 
     def encode(self, messages: list[Message]) -> bytes:
-        """Only the last text differs between requests, so a long prompt before it is encoded once."""
+        """Mostly only the last text differs between requests, so a long prompt before it is encoded once."""
+        *before, last = messages
+        if last != Message("user", last.text) or not all(message.shared for message in before):
+            return self._encoded(messages)
         if self._before_the_text is None:
-            body = self.with_params(self.request([*messages[:-1], Message("user", "")]))
-            body["messages"] = body.pop("messages")  # moved to the end
-            self._before_the_text = json.dumps(body).encode().removesuffix(b'""' + _AFTER_THE_TEXT)
-        return self._before_the_text + json.dumps(messages[-1].text).encode() + _AFTER_THE_TEXT
+            empty = self._encoded([*before, Message("user", "")])
+            self._before_the_text = empty.removesuffix(b'""' + _AFTER_THE_TEXT)
+        return self._before_the_text + json.dumps(last.text).encode() + _AFTER_THE_TEXT
+
+    def _encoded(self, messages: list[Message]) -> bytes:
+        body = self.with_params(self.request(_with_distinct_ids(messages)))
+        body[self.turns_key] = body.pop(self.turns_key)  # moved to the end
+        return json.dumps(body).encode()
+
+
+def _shared(messages: list[Message]) -> list[Message]:
+    return list(takewhile(lambda message: message.shared, messages))
+
+
+def _with_distinct_ids(messages: list[Message]) -> list[Message]:
+    """A few-shot example and the row may both have a `call_1`, which a server would refuse."""
+    uses: Counter[str] = Counter()
+
+    def latest(name: str) -> str:
+        return f"{name}_use{uses[name]}" if uses[name] > 1 else name
+
+    renamed = []
+    for message in messages:
+        uses.update(call.id for call in message.calls)
+        calls = tuple(call._replace(id=latest(call.id)) for call in message.calls)
+        renamed.append(message._replace(calls=calls, call_id=latest(message.call_id)))
+    return renamed

@@ -4,27 +4,28 @@ import json
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from evalrun.calls.batch_protocol import BatchProtocol
 from evalrun.calls.request import ONE_REQUEST, Load
+from evalrun.config.tools import Tool
 from evalrun.core.errors import Unusable, UsageError, clip
 from evalrun.core.schemas import Schema
-from evalrun.providers.model_options import ModelOptions
+from evalrun.providers.model_options import KEYS_OF_SOME_WIRES, ModelOptions
 from evalrun.records import Json, Usage
+from evalrun.records.attachments import File
+from evalrun.records.messages import Message, ToolCall
 
 LONGEST_NAME = 200  # characters
-
-
-class Message(NamedTuple):
-    role: Literal["system", "user", "assistant"]
-    text: str
 
 
 class AnswerFormat(NamedTuple):
     schema: Schema
     logprobs: bool = False  # with the probability of each token
+    # JSON that the server holds to the schema; a call of the one tool; a choice among tools; or free text.
+    kind: Literal["schema", "tool", "tools", "text"] = "schema"
+    tools: tuple[Tool, ...] = ()
 
 
 class Reply(NamedTuple):
@@ -33,6 +34,7 @@ class Reply(NamedTuple):
     fault: Unusable | None = None  # the model answered, but with nothing to use
     tokens: list[Json] | None = None  # with their logprobs
     model: str | None = None  # that answered
+    calls: tuple[ToolCall, ...] = ()
 
 
 class Wire(ABC):
@@ -47,6 +49,9 @@ class Wire(ABC):
     headers: ClassVar[dict[str, str]] = {}
     path_in_key: ClassVar[bool] = True  # of the cache. Only a path that never changes may stay out.
     gives_logprobs: ClassVar[bool] = False
+    # Which of the keys `messages`, `attachments`, `tools` and `answer` its requests can express.
+    takes: ClassVar[tuple[str, ...]] = ()
+    own_keys: ClassVar[tuple[str, ...]] = ()  # those of KEYS_OF_SOME_WIRES that it reads
     batches: ClassVar[type[BatchProtocol] | None] = None
     # Keys of the body that `params` may not set.
     fixed_params: ClassVar[tuple[str, ...]] = ()
@@ -66,9 +71,14 @@ class Wire(ABC):
         self.answer = answer
         self.server = options.base_url or os.environ.get(self.base_variable, "").strip() or self.address
 
+    @classmethod
+    def chosen_by(cls, options: ModelOptions) -> "type[Wire]":
+        """For a vendor that has several APIs."""
+        return cls
+
     @abstractmethod
     def request(self, messages: list[Message]) -> Json:
-        """The body of a request. Only the last message, the user's, differs from one to the next."""
+        """The body of a request. Unless the wire `takes` more, each message is only a role and a text."""
 
     @abstractmethod
     def read(self, body: Json) -> Reply | None:
@@ -88,7 +98,7 @@ class Wire(ABC):
     @property
     def sends_schema(self) -> bool:
         """False where the request has no place for it, so that only the prompt can show it."""
-        return True
+        return self.answer.kind == "schema"
 
     @property
     def cap(self) -> int:
@@ -111,8 +121,24 @@ class Wire(ABC):
         """What a call takes from the server's rate limits, given the tokens that it is likely to use."""
         return ONE_REQUEST
 
+    def tokens_in(self, file: File) -> int:
+        """An estimate, from its pixels or pages."""
+        raise NotImplementedError
+
+    def check_messages(self, messages: list[Message]) -> None:
+        """Raises `UsageError` for a request that the server would refuse. It must quote no text or name."""
+        if "attachments" not in self.takes and any(message.files for message in messages):
+            raise UsageError(f"the {self.name} provider cannot take attachments. Choose another.")
+
+    def notes(self) -> Iterable[str]:
+        """For the report, on what the requests hold that the config does not show."""
+        return ()
+
     def check_params(self) -> None:
         """Raises `UsageError` for `params` that could not work at this server."""
+        for name in KEYS_OF_SOME_WIRES:
+            if name in self.options.model_fields_set and name not in self.own_keys:
+                raise UsageError(f"the {self.name} provider has no `{name}`. Remove it.")
         params = self.options.params
         fixed = [name for name in self.fixed_params if name in params]
         if params.get("stream"):
@@ -152,10 +178,27 @@ def name_in(section: Any, key: str) -> str | None:
     return sys.intern(clip(value, LONGEST_NAME)) if value and isinstance(value, str) else None
 
 
-def text_of(content: list[Any]) -> str:
+def of_type(parts: Any, kind: str) -> list[Json]:
+    """Those of a reply's parts whose `type` is this."""
+    if not isinstance(parts, list):
+        return []
+    return [part for part in parts if isinstance(part, dict) and part.get("type") == kind]
+
+
+def text_of(content: list[Any], kind: str = "text") -> str:
     """The text of a reply's parts, without those that hold thinking."""
-    parts = [part for part in content if isinstance(part, dict) and part.get("type") == "text"]
-    return "".join(str(part.get("text")) for part in parts)
+    return "".join(str(part.get("text")) for part in of_type(content, kind))
+
+
+def call_of(name: Any, arguments: Any) -> ToolCall:
+    """Some servers give the arguments as an object, and some an empty text where there are none."""
+    if not isinstance(arguments, str):
+        arguments = json.dumps({} if arguments is None else arguments)
+    return ToolCall(str(name), arguments.strip() or "{}")
+
+
+def declined(reason: object) -> Unusable:
+    return Unusable("refusal", f"the model declined to answer: {reason}")
 
 
 def cut_off() -> Unusable:

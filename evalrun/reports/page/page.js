@@ -24,6 +24,7 @@ function showMore() {
     const result = add(row, "td", one.state, one.state);
     if (one.change) add(result, "small", one.change, one.change);
     const input = add(row, "td", one.input);
+    for (const src of one.images ?? []) Object.assign(add(input, "img", ""), { src, alt: "An attached image" });
     for (const line of one.details) add(input, "small", line);
     add(row, "td", one.expected);
     const got = add(row, "td", one.got);

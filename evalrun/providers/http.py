@@ -1,0 +1,118 @@
+"""The `http` provider: the user's own service, which takes JSON in a POST and answers in JSON."""
+
+import json
+from dataclasses import replace
+
+from evalrun.calls import endpoint
+from evalrun.calls.request import Request
+from evalrun.calls.service import NoAnswer, Service
+from evalrun.config.kinds import Columns, Headers, JsonData, Label, key
+from evalrun.config.settings import KeyRules, ProviderOptions
+from evalrun.core import jsontext, secrets
+from evalrun.core.errors import Halt, Problems, UsageError
+from evalrun.data.dataset import check_fields
+from evalrun.providers.http_body import Fill, compile_body
+from evalrun.providers.http_replies import ServiceApi, ServiceReply
+from evalrun.providers.provider import Asks, Capabilities, Forecast, Provider
+from evalrun.records import Example, Failure, Json, Prediction
+
+# In the place of the advice for a model's API, by the kind of fault.
+_ADVICE = {
+    "auth": "the service refused the credentials. Check classifier.headers.",
+    "not_found": "the service has no such address. Check classifier.url.",
+    "redirect": "the service redirects. Set classifier.url to its final address.",
+}
+
+
+class HttpOptions(ProviderOptions):
+    url: str = key(..., "For `http`: where to POST each row. May hold `${NAME}`.")
+    headers: Headers = key({}, "Extra HTTP headers. Values may hold `${NAME}`.")
+    body: JsonData | None = key(
+        None, "For `http`: the JSON to send, each string a template. Default: the input columns."
+    )
+    output: Columns = key(None, "Dotted paths in the reply. Default: all of it is the answer.")
+    version: Label | None = key(
+        None, "For `http`: what is deployed. Only with it are replies cached. May hold `${NAME}`."
+    )
+
+    key_rules = KeyRules(
+        ignores_nothing=True,
+        need_a_provider=("url", "body"),
+        # Credentials must not follow the config to another service, nor a version, which keeps its replies.
+        resets={"provider": ("headers", "output"), "url": ("headers", "version")},
+    )
+
+
+class Http(Provider[HttpOptions]):
+    Options = HttpOptions
+    capabilities = Capabilities(spending="unseen", opaque=True, takes=("messages", "tools"))
+    noun = "your service"
+    # Set by `prepare`.
+    _fill: Fill | None = None  # unless the body has a problem
+    _api: ServiceApi
+    _service: Service[ServiceReply]
+
+    def identity(self) -> Json:
+        own = self.options.model_dump(include={"url", "headers", "body", "output"})
+        return {**own, "version": secrets.expand_public(self.options.version or "") or None}
+
+    def has_confidence(self) -> bool:
+        paths = self.options.output
+        # A whole object may have one that the schema does not list.
+        may_be_whole = paths is None or isinstance(paths, str)
+        return super().has_confidence() or may_be_whole or self.output.confidence_field in paths
+
+    def prepare(self, problems: Problems) -> None:
+        options = self.options
+        config = self.config
+        with problems.gather(config.source.where("classifier", "body")):
+            self._fill = compile_body(options.body, config.columns_without_files)
+        with problems.gather():
+            check_fields(config, options.output, ("classifier", "output"), self.output.confidence_field)
+        self._api = ServiceApi(self.output, options.output, versioned=bool(options.version))
+        with problems.gather(config.source.where("classifier", "url")):
+            self._service = self.context.caller.service(self._api, self._endpoint())
+
+    def _endpoint(self) -> endpoint.Endpoint:
+        options = self.options
+        server = endpoint.resolve(
+            "http", options.url, fixed_headers={}, user_headers=options.headers, credentials=dict
+        )
+        try:
+            version = secrets.expand(options.version or "")
+        except UsageError as error:
+            return server._replace(missing=f"classifier.version: {error}")
+        return server._replace(identity=jsontext.dumps([server.identity, version]))
+
+    def check_input(self, example: Example) -> None:
+        if self._fill:
+            self._fill(example.input)
+
+    def _request(self, example: Example, repeat: int) -> Request:
+        assert self._fill is not None
+        return self._service.request(json.dumps(self._fill(example.input)).encode(), repeat)
+
+    async def predict(self, example: Example, repeat: int) -> Prediction:
+        try:
+            answer = await self._service.fetch(self._request(example, repeat))
+        except Halt as halt:
+            raise Halt(halt.kind, _ADVICE.get(halt.kind, halt.message), halt.detail) from None
+        if isinstance(answer, NoAnswer):
+            return Prediction(error=Failure.of(answer.error, traceback=False), latency=answer.error.latency)
+        return replace(self._api.prediction_in(answer.reply), latency=answer.latency)
+
+    def forecast(self, asks: Asks, *, batch: bool) -> Forecast:
+        requests = [self._request(example, repeat) for example, repeat in asks]
+        uncached = [request for request in requests if not self._service.look_up(request)]
+        return Forecast(
+            url=self._service.endpoint.shown,
+            first_body=requests[0].body if requests else None,
+            needed=len({request.key for request in uncached}),
+            cached=len(requests) - len(uncached),
+            submitted=0,
+            cost=None,
+            assumption="evalrun cannot see what your service spends",
+        )
+
+
+PROVIDER = Http

@@ -1,0 +1,34 @@
+"""The turns of a conversation, in no API's format."""
+
+from typing import Literal, NamedTuple
+
+from evalrun.records.attachments import File
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: str  # JSON, unless the model made a mistake
+    id: str = ""
+
+
+class Message(NamedTuple):
+    role: Role
+    text: str
+    files: tuple[File, ...] = ()  # the user's, shown before the text
+    calls: tuple[ToolCall, ...] = ()  # the assistant's
+    call_id: str = ""  # of the call that a tool's turn answers
+    name: str = ""  # of the speaker
+    shared: bool = False  # it is the same in every request, so a server can cache it
+    marked: bool = False  # what is to be cached ends here
+
+    @property
+    def is_system(self) -> bool:
+        return self.role in ("system", "developer")
+
+
+def split_opening(messages: list[Message]) -> tuple[list[Message], list[Message]]:
+    """The system turns at the start, and all that follow."""
+    first = next((index for index, message in enumerate(messages) if not message.is_system), len(messages))
+    return messages[:first], messages[first:]
