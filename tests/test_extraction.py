@@ -196,3 +196,15 @@ def test_a_value_from_a_row_that_should_be_rejected_is_invented(project):
     schema = {"properties": {"label": {"enum": ["x", "no"]}, "v": TEXT}}
     ran = project.setup(data, file="data.jsonl", classifier={"schema": schema, "reject_label": "no"}).run()
     assert (ran.values["field_precision.v"], ran.data["details"]["fields"]["v"]["invented"]) == (0.5, 1)
+
+
+def test_a_recorded_answer_may_lack_a_required_value_only_where_its_gold_does(project):
+    fields = {"name": {"type": "string"}, "price": {"type": "number"}}
+    schema = {"properties": {"items": {"items": {"properties": fields, "required": list(fields)}}}}
+    free, priced = ({"items": [{"name": "tea", "price": price}]} for price in (None, 2))
+    data = [
+        {"id": row, "text": str(row), "label": gold, "prediction": free}
+        for row, gold in enumerate([free, priced])
+    ]
+    ran = project.setup(data, file="data.jsonl", classifier={"schema": schema}).run()
+    assert [(one["score"], bool(one["error"])) for one in ran.data["examples"]] == [(1, False), (0, True)]

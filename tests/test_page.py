@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from support.files import picture
 from support.project import need, rows
 
 import evalrun
@@ -100,3 +101,12 @@ def test_a_notebook_draws_the_report_in_a_frame_of_its_own(project):
         expect(frame.locator("#count")).to_have_text("6 of 6")
         expect(page.locator("h1")).to_have_text("Notebook")
         assert page.evaluate("window.owned") is None
+
+
+def test_a_failures_image_is_drawn_small_with_nothing_fetched(project, visit):
+    project.write("scans/1.png", picture("red", size=(1200, 600)))
+    data = [{"id": "1", "scan": "1.png", "label": "a", "prediction": "b"}]
+    project.setup(data, dataset={"input": "scan", "files": "scans"}, classifier={"attachments": "scan"})
+    image = visit("run").locator("#rows img")
+    expect(image).to_have_js_property("naturalWidth", 240)
+    expect(image).to_have_js_property("naturalHeight", 120)

@@ -6,9 +6,10 @@ import json
 
 import pytest
 import yaml
+from jsonschema import Draft7Validator
 from sklearn import metrics as sk
-from support.project import SHARED, need
-from support.server import Raw
+from support.project import EVERY_WIRE, SHARED, need
+from support.server import Raw, calling
 
 import evalrun
 
@@ -219,3 +220,66 @@ def test_init_draws_a_schema_that_nlupps_gold_passes(project):
     assert project.cli("init", SHARED / "nlupp-hotels.jsonl").code == 0
     flags = ["--set", "classifier.provider=recorded", "--set", "classifier.output=expected"]
     assert project.run(*flags).values.items() >= {"pass_rate": 1, "micro_f1": 1}.items()
+
+
+DOCUBENCH = "docubench/gold-and-answers.jsonl"
+
+
+def test_docubench_scores_six_systems_and_its_gold_scores_1(project):
+    documents = read_lines(DOCUBENCH)
+    assert len(documents) == 50
+    off_schema = 0
+    for document in documents:
+        answers = {"gold": document["expected"]} | {
+            name: its["data"] for name, its in document["results"].items()
+        }
+        data = [{"text": name, "label": document["expected"], "answer": one} for name, one in answers.items()]
+        classifier = {"provider": "recorded", "output": "answer", "schema": document["schema"]}
+        run = evalrun.run({"dataset": {}, "classifier": classifier, "run": {"max_errors": 6}}, data=data)
+        assert (len(run.examples), run.examples[0].score) == (7, 1), document["id"]
+        validator = Draft7Validator(document["schema"], format_checker=Draft7Validator.FORMAT_CHECKER)
+        for result, answer in zip(run.examples, answers.values(), strict=True):
+            assert not (result.error and validator.is_valid(answer))
+            off_schema += bool(result.error)
+    assert off_schema < 30
+
+
+@pytest.mark.parametrize("answer", ["schema", "tool"])
+@EVERY_WIRE
+def test_each_server_takes_all_of_docubenchs_schemas(project, api, wire, answer):
+    api.key = None
+    keys = {"provider": "anthropic", "base_url": api.url}
+    if wire != "anthropic":
+        keys = {
+            "provider": "openai",
+            "base_url": f"{api.url}/v1",
+            "api": "chat" if wire == "openai" else wire,
+        }
+    for document in read_lines(DOCUBENCH):
+        gold = document["expected"]
+        api.answer = lambda call, gold=gold: calling("answer", **gold) if answer == "tool" else gold
+        classifier = {**keys, "model": "m", "price": {"input": 1, "output": 1}, "answer": answer}
+        config = {"dataset": {}, "classifier": classifier | {"schema": document["schema"]}}
+        [result] = evalrun.run(config, data=[{"text": "A document.", "label": gold}]).examples
+        assert not result.unknown, result.error
+    assert len(api.calls) == 50
+
+
+@EVERY_WIRE
+def test_docubenchs_documents_arrive_byte_for_byte(project, api, wire):
+    folder = SHARED / "docubench"
+    present = [one for one in read_lines(DOCUBENCH) if one["file"] and (folder / one["file"]).exists()]
+    assert len(present) == 3
+    for document in present:
+        api.answer = lambda call, gold=document["expected"]: gold
+        data = [{"id": 1, "scan": document["file"], "label": document["expected"]}]
+        classifier = {"attachments": "scan", "schema": document["schema"]}
+        project.setup(
+            data,
+            wire,
+            file="data.jsonl",
+            dataset={"input": "scan", "files": str(folder)},
+            classifier=classifier,
+        )
+        assert project.run().values["score"] == 1
+        assert api.calls[-1].files == [(folder / document["file"]).read_bytes()]

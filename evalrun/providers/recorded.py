@@ -1,11 +1,16 @@
 """The `recorded` provider: answers that are already in the dataset."""
 
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from evalrun.config.kinds import AnswerColumns, Columns, key
+from evalrun.config.output import Output
 from evalrun.config.settings import KeyRules, ProviderOptions
 from evalrun.core.errors import Unusable
 from evalrun.core.jsontext import digest
+from evalrun.core.schemas import Schema, Shape
 from evalrun.providers.provider import FEATURES, Capabilities, Context, Provider
 from evalrun.records import Example, Failure, Json, Prediction
 
@@ -49,18 +54,47 @@ class Recorded(Provider[RecordedOptions]):
         spelling = repr(answer)
         prediction = self._known.get(spelling)
         if prediction is None:
-            prediction = self._accept(answer)
+            prediction = _accept(answer, self.output)
             if len(self._known) < REMEMBERED:
                 self._known[spelling] = prediction
+        if prediction.error and prediction.error.kind == "off_schema" and isinstance(answer, dict):
+            return self._allowing_the_golds_nulls(answer, example) or prediction
         return prediction
 
-    def _accept(self, answer: Any) -> Prediction:
-        if answer is None or (isinstance(answer, str) and not answer.strip()):
-            return Prediction(error=Failure("missing", "the row has no recorded answer"))
-        try:
-            return self.output.accept(self.output.wrap(answer), loose=True)
-        except Unusable as error:
-            return Prediction(error=Failure.of(error, traceback=False))
+    def _allowing_the_golds_nulls(self, answer: Json, example: Example) -> Prediction | None:
+        """Where this row's right value is null, an answer is not at fault for lacking the field."""
+        output = self.output.given_label(answer.get(self.output.label_field or ""))
+        gold = {name: value for name, value in example.expected.items() if name != output.confidence_field}
+        expects_rejection = output.reject_label and gold.get(output.label_field or "") == output.reject_label
+        if expects_rejection or not any(_required_nulls(gold, output.shape)):
+            return None
+        schema = copy.deepcopy(output.schema)
+        for part, name in list(_required_nulls(gold, Shape(schema))):
+            part["required"] = [other for other in part["required"] if other != name]
+        return _accept(answer, replace(output, schema=schema))
+
+
+def _accept(answer: Any, output: Output) -> Prediction:
+    if answer is None or (isinstance(answer, str) and not answer.strip()):
+        return Prediction(error=Failure("missing", "the row has no recorded answer"))
+    try:
+        return output.accept(output.wrap(answer), loose=True)
+    except Unusable as error:
+        return Prediction(error=Failure.of(error, traceback=False))
+
+
+def _required_nulls(value: Any, shape: Shape) -> Iterator[tuple[Schema, str]]:
+    """Each part of the schema that requires a field which is null here and may not be, with that field."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _required_nulls(item, shape.item)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            child = shape.child(name)
+            if child and item is not None:
+                yield from _required_nulls(item, child)
+            elif child and not child.nullable:
+                yield from ((part, name) for part in shape.parts if name in part.get("required", ()))
 
 
 PROVIDER = Recorded

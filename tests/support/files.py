@@ -6,6 +6,8 @@ import zipfile
 import openpyxl
 import pyarrow
 import pyarrow.parquet
+from PIL import Image
+from pypdf import PdfWriter
 
 import evalrun
 
@@ -53,3 +55,18 @@ def load(project, name, content, classifier=None, **dataset):
 def table(run):
     """Each row's inputs, and then its expected values."""
     return [[*result.input.values(), *result.expected.values()] for result in run.examples]
+
+
+def picture(colour, kind="PNG", size=(40, 30), **options):
+    Image.new("RGB", size, colour).save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+def pdf(pages=1, password=None):
+    writer = PdfWriter()
+    for _ in range(pages):
+        writer.add_blank_page(200, 200)
+    if password:
+        writer.encrypt(password, algorithm="RC4-128")
+    writer.write(buffer := io.BytesIO())
+    return buffer.getvalue()
