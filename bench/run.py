@@ -17,6 +17,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL import Image
+
 HERE = Path(__file__).resolve().parent
 PEERS = {"pydantic-evals": "with_pydantic_evals.py", "DSPy": "with_dspy.py"}
 QUIET = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1", "OTEL_SDK_DISABLED": "true"}
@@ -227,6 +229,26 @@ def repeats():
     target("CPU seconds", cost.cpu_seconds, 3)
 
 
+def images():
+    """1,000 rows, each with its own image of 1 MB; 200 ms, 16 in flight"""
+    chance = random.Random(0)
+    Path("scans").mkdir()
+    for row in range(1000):
+        noise = Image.frombytes("RGB", (580, 580), chance.randbytes(580 * 580 * 3))
+        noise.save(f"scans/{row}.png", compress_level=0)
+    Path("images.csv").write_text("scan,label\n" + "".join(f"{row}.png,positive\n" for row in range(1000)))
+    with server(latency=0.2) as url:
+        classifier = {"provider": "openai", "model": "gpt-6-luna", "base_url": url, "attachments": "scan"}
+        config = {
+            "dataset": {"path": "images.csv", "input": "scan", "files": "scans"},
+            "classifier": classifier | {"labels": ["positive", "negative"]},
+            "thresholds": {"accuracy": 1},
+        }
+        Path("images.yaml").write_text(json.dumps(config))
+        cost = median("evalrun", lambda: measure(*EVALRUN, "run", "images.yaml", "--no-cache"))
+    target("peak MB", cost.megabytes, 300)
+
+
 def million():
     """1,000,000 recorded rows"""
     dataset(100_000)
@@ -237,13 +259,15 @@ def million():
     target("times 100,000 rows", whole.seconds / tenth.seconds, 12)
 
 
+JOBS = (small, typical, wide, large, throttled, bursts, tokens, capped, lists, repeats, images, million)
+
 if __name__ == "__main__":
     PEERS_PYTHON, chosen = os.path.abspath(sys.argv[1]), sys.argv[2:]
     subprocess.run([sys.executable, "-m", "compileall", "-q", HERE.parent / "evalrun"], check=True)
     os.environ.pop("EVALRUN_HOME", None)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for job in (small, typical, wide, large, throttled, bursts, tokens, capped, lists, repeats, million):
+        for job in JOBS:
             if job.__name__ in chosen or not chosen:
                 print(f"{job.__name__}: {job.__doc__}")
                 job()

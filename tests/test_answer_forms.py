@@ -1,11 +1,12 @@
 """`answer: tool`, `answer: text` and `tools`, on each wire."""
 
+import csv
 import json
 import math
 
 import pytest
 from sklearn import metrics as sk
-from support.project import EVERY_WIRE, rows
+from support.project import EVERY_WIRE, ROOT, rows
 from support.server import Said, calling
 
 ORDER = {"properties": {"order": {"type": "integer"}, "reason": {"type": "string"}}, "required": ["order"]}
@@ -150,7 +151,7 @@ def test_examples_show_the_form_of_the_answer(project, api, wire, form):
     assert ran.values["accuracy"] == 1
     turns = api.calls[0].turns
     assert json.dumps(turns).count("Done.") == {"tool": 4, "tools": 2, "text": 0}[form]
-    assert ({"role": "assistant", "content": "hours"} in turns) == (form == "text")
+    assert any(turn.get("content") == "hours" for turn in turns) == (form == "text")
 
 
 def test_recorded_calls_are_scored_from_columns(project):
@@ -237,3 +238,22 @@ def test_a_bare_labels_confidence_comes_from_its_tokens(project, wire):
     keys = {"answer": "text", "confidence": "logprobs", "labels": ["big", "small"], "params": params}
     ran, _ = replying(project, wire, [Said("big.", tokens=tokens)], ["big"], **keys)
     assert ran.data["examples"][0]["confidence"] == pytest.approx(0.4)
+
+
+@EVERY_WIRE
+def test_the_shipped_routing_and_image_examples_pass_with_a_model_that_is_right(project, api, wire):
+    switch = ["--set", f"classifier.provider={'anthropic' if wire == 'anthropic' else 'openai'}"]
+    switch += ["--set", "classifier.api=responses"] * (wire == "responses")
+    chats = map(json.loads, (ROOT / "datasets/agent.jsonl").read_text().splitlines())
+    wanted = {row["history"][-1]["content"]: row["expected"] for row in chats}
+
+    def route(call):
+        tool, arguments = wanted[call.text].values()
+        return Said("I see.") if tool == "none" else calling(tool, **arguments)
+
+    api.answer = route
+    assert project.run(ROOT / "configs/agent.yaml", *switch).values["pass_rate"] == 1
+    charts = csv.DictReader((ROOT / "datasets/charts.csv").read_text().splitlines())
+    kinds = {(ROOT / "datasets/charts" / row["image"]).read_bytes(): row["label"] for row in charts}
+    api.answer = lambda call: kinds[call.files[0]]
+    assert project.run(ROOT / "configs/charts.yaml", *switch).values["accuracy"] == 1

@@ -75,7 +75,7 @@ def test_files_go_with_the_last_turn_and_before_its_text(project, api, wire):
     assert project.run("--concurrency", 1).values["accuracy"] == 1
     image, text = api.calls[0].turns[-1]["content"]
     assert ("image" in image["type"], text["text"]) == (True, "a?")
-    assert api.calls[1].turns[-3:] == chat
+    assert [turn["content"] for turn in api.calls[1].turns[-3:]] == ["Hi.", "Yes?", "a?"]
 
 
 def test_paths_as_a_spreadsheet_holds_them(project, api):

@@ -89,7 +89,8 @@ def test_responses_gets_calls_and_results_as_items(project, api):
         call | {"call_id": "call_2"},
         {"type": "function_call_output", "call_id": "call_1", "output": "In Leeds."},
         {"type": "function_call_output", "call_id": "call_2", "output": "Late."},
-        *CHAT[-2:],
+        {"type": "message", **CHAT[-2]},
+        CHAT[-1],
     ]
 
 

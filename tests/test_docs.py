@@ -138,3 +138,10 @@ def test_the_config_reference_matches_the_schema():
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(wanted, "utf-8")
     assert page.read_text("utf-8") == wanted, "Run: UPDATE_DOCS=1 make test"
+
+
+def test_the_page_shows_the_image_example_as_it_is():
+    [shown] = (
+        text for _, name, text in code_blocks(ROOT / "docs/requests.md") if name == "configs/charts.yaml"
+    )
+    assert shown == "# configs/charts.yaml\n" + (ROOT / "configs/charts.yaml").read_text()

@@ -7,6 +7,7 @@ import tomllib
 
 import pandas
 import pytest
+from support.files import pdf, picture
 from support.project import ROOT, need, rows
 from support.server import Raw
 
@@ -55,6 +56,13 @@ def test_the_lowest_versions_that_pyproject_allows_work(project, api, tmp_path):
         evalrun("run", "--batch", "--against", "last", "--set", "classifier.system=Other.")
     assert len(api.calls) == 16
     evalrun("schema")
+    for name, content in (("1.png", picture("red")), ("2.pdf", pdf())):
+        project.write(f"scans/{name}", content)
+    scanned = [{"id": 1, "scan": ["1.png", "2.pdf"], "label": "a", "prediction": "b"}]
+    dataset = {"input": "scan", "files": "scans"}
+    project.setup(scanned, file="scans.jsonl", dataset=dataset, classifier={"attachments": "scan"})
+    evalrun("run", "--html", "report.html")
+    assert "data:image/jpeg" in project.read("report.html")
     evalrun("run", ROOT / "configs/tickets.yaml")
     table = pandas.DataFrame(rows(4))
     table.to_parquet("data.parquet")

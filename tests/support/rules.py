@@ -174,7 +174,8 @@ def responses(body, headers):
     }
     demand(not unknown, f"{sorted(unknown)}: unknown parameter")
     turns = [item for item in body["input"] if "role" in item]
-    demand(all(turn.keys() == {"role", "content"} for turn in turns), "input: unknown parameter")
+    demand(all(turn.keys() <= {"type", "role", "content"} for turn in turns), "input: unknown parameter")
+    demand(all("type" in turn for turn in turns if turn["role"] == "assistant"), "llama.cpp needs a type")
     _openai_turns(body, turns, ("input_text", "input_image", "input_file"))
     calls = [item for item in body["input"] if item.get("type") == "function_call"]
     results = [item["call_id"] for item in body["input"] if item.get("type") == "function_call_output"]

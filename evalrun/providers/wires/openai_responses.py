@@ -63,8 +63,11 @@ class ResponsesWire(OpenAIBase):
     def _items(self, message: Message) -> Iterator[Json]:
         if message.role == "tool":
             yield {"type": "function_call_output", "call_id": message.call_id, "output": message.text}
-        elif message.text or not message.calls:
+        elif message.role != "assistant":
             yield {"role": message.role, "content": self.content(message)}
+        elif message.text or not message.calls:
+            # OpenAI can do without the type, but llama.cpp cannot.
+            yield {"type": "message", "role": "assistant", "content": message.text}
         for call in message.calls:
             yield {
                 "type": "function_call",
