@@ -6,8 +6,9 @@ import math
 
 import pytest
 from sklearn import metrics as sk
+from support.files import parquet
 from support.project import EVERY_WIRE, ROOT, rows
-from support.server import Said, calling
+from support.server import Raw, Said, calling, envelope
 
 ORDER = {"properties": {"order": {"type": "integer"}, "reason": {"type": "string"}}, "required": ["order"]}
 # Its arguments have the same names as those above, with other types.
@@ -114,6 +115,11 @@ def test_no_fault_passes_for_no_call(project, wire):
         (Said("", "tool_use" if wire == "anthropic" else "tool_calls"), "off_schema"),
         (Said('<tool_call>{"name": "hours"}</tool_call>'), "off_schema"),
         (Said('{"name": "hours", "arguments": {}}'), "off_schema"),
+        (Said('```json\n[{"arguments": {}, "name": "hours"}]\n```'), "off_schema"),
+        (Said("[refund(order=7)]"), "off_schema"),
+        (Said(None), "off_schema"),
+        (Said(None, thinking="I should call hours."), "off_schema"),
+        (Said("<think>I should call"), "off_schema"),
         (calling("none"), "off_schema"),
         (calling("Hours"), "off_schema"),
         (calling("refund", reason="angry"), "off_schema"),  # which would fit the other tool
@@ -164,6 +170,27 @@ def test_recorded_calls_are_scored_from_columns(project):
     ran = project.setup(data, dataset=dataset, classifier=classifier).run()
     assert ran.values["pass_rate"] == 1
     assert ran.data["examples"][0]["expected"]["arguments"]["order"] == "007"
+
+
+def test_parquet_gives_each_row_every_tools_arguments_and_a_blank_is_none_of_them(project):
+    tools = [TOOLS[0], {"name": "store", "schema": {"properties": {"city": {"type": "string"}}}}]
+    calls = [{"tool": "refund", "arguments": {"order": 1}}, {"tool": "store", "arguments": {"city": "Bath"}}]
+    calls.append({"tool": "none", "arguments": {}})
+    data = [
+        {"id": row, "text": str(row), "label": call, "prediction": call} for row, call in enumerate(calls)
+    ]
+    data.append(
+        {"id": 3, "text": "3", "label": calls[0], "prediction": {"tool": "refund", "arguments": None}}
+    )
+    ran = project.setup(parquet(data), file="data.parquet", classifier={"tools": tools}).run()
+    assert [one["passed"] for one in ran.data["examples"]] == [True, True, True, False]
+    assert "'order' is a required property" in ran.errors[0]["message"]
+
+
+def test_the_older_form_of_a_call_does_not_pass_for_none(project):
+    body = envelope("openai", Said("One moment."))
+    body["choices"][0]["message"]["function_call"] = {"name": "hours", "arguments": "{}"}
+    assert replying(project, "openai", [Raw(200, body)], ["none"], tools=TOOLS)[1] == ["off_schema"]
 
 
 def test_a_changed_description_is_a_changed_classifier(project):

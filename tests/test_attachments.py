@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -13,6 +14,8 @@ from PIL import Image
 from support.files import pdf, picture
 from support.project import EVERY_WIRE
 from support.server import Raw, envelope
+
+import evalrun
 
 RED, BLUE = picture("red"), picture("blue")
 JUDGE = {"default": {"type": "judge", "config": {"provider": "anthropic", "model": "m", "criteria": "Fits."}}}
@@ -272,6 +275,12 @@ def test_a_variant_without_the_files_has_the_same_rows_and_is_sent_no_name(proje
     assert all(call.text.startswith("Note") and not call.files for call in api.calls[with_files:])
 
 
+@pytest.mark.parametrize("wire", ["openai", "http"])
+def test_a_variant_that_would_be_sent_nothing_is_refused(project, wire):
+    scans(project, wire, ["red.png"], variants={"blind": {"attachments": []}})
+    assert project.run("--variant", "blind").refused("would be sent nothing")
+
+
 def page_of(project, *arguments):
     project.cli(*arguments, "--html", "page.html")
     return project.read("page.html")
@@ -316,6 +325,24 @@ def test_init_recognises_a_column_of_files(project, api, prefix, folder):
     assert (config["dataset"]["files"], config["classifier"]["attachments"]) == (folder, ["image"])
     api.answer = lambda call: "a"
     assert project.run().values["accuracy"] == 0.5
+
+
+def test_init_never_chooses_a_link_that_came_with_the_dataset(project):
+    for name, content in shades(4).items():
+        project.write(f"private/{name}", content)
+    project.write("download/set.csv", [{"image": f"{row}.png", "label": "ab"[row % 2]} for row in range(4)])
+    (project.folder / "download/images").symlink_to("../private")
+    assert project.cli("init", "download/set.csv").refused("'image' names files")
+
+
+def test_python_can_give_the_rows_with_paths(project):
+    path = project.write("scans/red.png", RED)
+    classifier = {"provider": "python", "function": lambda scan: Path(scan).stem, "labels": ["red", "blue"]}
+    config = {
+        "dataset": {"input": "scan", "files": path.parent},
+        "classifier": classifier | {"attachments": "scan"},
+    }
+    assert evalrun.run(config, data=[{"scan": path, "label": "red"}]).examples[0].passed
 
 
 def test_init_never_takes_the_names_of_missing_files_for_text(project):

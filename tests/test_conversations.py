@@ -102,7 +102,7 @@ def test_logs_as_they_really_are_reach_each_server(project, api, wire):
         [
             user("hi"),
             calls("c"),
-            result("c", ""),
+            result("c", [{"type": "flight"}]),
             calls("c", arguments={"order": 8}),
             result("c", "a parcel"),
         ],
@@ -141,6 +141,9 @@ def test_a_prompt_follows_the_turns(project, api, wire, prompt):
         ([{"from": "human", "value": "SECRET"}], "bad turn 1: its `role`"),
         ([{"role": "user", "text": "SECRET"}], "has no `content`"),
         ([user([{"type": "image_url", "image_url": {"url": "SECRET"}}])], "classifier.attachments"),
+        ([user({"type": "image_url", "image_url": {"url": "SECRET"}})], "classifier.attachments"),
+        ([user([{"text": "What?"}, {"image": "SECRET.jpg"}])], "classifier.attachments"),
+        ([user("SECRET"), assistant("a"), user(" ")], "ends in an empty turn"),
         ([system("SECRET")], "no turn, file or text to send"),
         ("SECRET", "not a conversation"),
     ],
@@ -198,6 +201,18 @@ def test_a_function_gets_the_turns_and_a_report_shows_the_last_ones(project):
     assert ran.values["accuracy"] == 0
     assert "... | user: Where is it? | assistant: calls find" in ran.said
     assert 'user: a refund, please"' in ran.said
+
+
+def test_a_rows_split_does_not_move_with_the_spelling_of_its_turns(project):
+    def dev_rows(histories, file):
+        ran = chats(project, "openai", *histories, file=file, dataset={"holdout": 0.5, "id": None}).run()
+        return [one["id"] for one in ran.data["examples"] if one["row"] < 20]
+
+    histories = [[user(f"a {row}")] for row in range(20)]
+    first = dev_rows(histories, "data.jsonl")
+    assert 3 < len(first) < 17
+    assert dev_rows([*histories, CHAT], "data.parquet") == first
+    assert dev_rows([[dict(reversed(turn.items()))] for [turn] in histories], "data.csv") == first
 
 
 def test_local_says_that_it_takes_no_conversation(project):

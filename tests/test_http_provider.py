@@ -101,6 +101,17 @@ def test_replies_are_cached_only_for_a_version(service, project, api):
     assert project.cli("check").code == 0
 
 
+@pytest.mark.parametrize("changed", ["AUTH_ROUTER", "CODE_VERSION"])
+def test_a_variable_named_like_a_credential_still_tells_two_services_apart(service, project, api, changed):
+    project.env |= {"AUTH_ROUTER": f"{api.url}/one", "CODE_VERSION": "1a2b"}
+    service(rows(2), url="${AUTH_ROUTER}", version="${CODE_VERSION}").run()
+    assert project.cli("rescore", "last").code == 0
+    project.env[changed] += "-other"
+    assert project.cli("rescore", "last").refused("differs from the run")
+    assert project.run().data["counts"]["calls"] == 2
+    assert b"1a2b" not in project.everything_stored()
+
+
 def test_a_comparison_names_the_version_and_sees_what_it_broke(service, project, api):
     service(rows(20), version="${GIT_SHA}").run(GIT_SHA="1a2b")
     api.answer = lambda body: {"result": {"queue": "a"}}
@@ -152,9 +163,13 @@ def test_a_fault_of_every_row_stops_the_run_and_shows_no_secret(service, project
 
 
 def test_a_token_that_the_service_echoes_is_not_cached(service, project, api):
-    api.answer = lambda body: {"label": "a", "caller": TOKEN}
-    assert service(rows(1), output=None, version="1").run().values["accuracy"] == 1
+    hook = project.env["HOOK"] = "T0123456789abcdefgh"
+    api.answer = lambda body: {"label": "a", "caller": TOKEN, "path": f"/{hook}"}
+    assert (
+        service(rows(1), output=None, version="1", url=f"{api.url}/${{HOOK}}").run().values["accuracy"] == 1
+    )
     assert TOKEN.encode() not in project.everything_stored()
+    assert hook.encode() not in project.everything_stored()
 
 
 def test_headers_and_the_version_do_not_follow_a_variant_to_another_address(service, api):

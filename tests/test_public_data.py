@@ -260,7 +260,7 @@ def test_each_server_takes_all_of_docubenchs_schemas(project, api, wire, answer)
         api.answer = lambda call, gold=gold: calling("answer", **gold) if answer == "tool" else gold
         classifier = {**keys, "model": "m", "price": {"input": 1, "output": 1}, "answer": answer}
         config = {"dataset": {}, "classifier": classifier | {"schema": document["schema"]}}
-        [result] = evalrun.run(config, data=[{"text": "A document.", "label": gold}]).examples
+        [result] = evalrun.run(config, data=[{"text": document["id"], "label": gold}]).examples
         assert not result.unknown, result.error
     assert len(api.calls) == 50
 

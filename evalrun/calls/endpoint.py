@@ -11,7 +11,7 @@ from evalrun.core.jsontext import dumps
 
 class Endpoint(NamedTuple):
     shown: str  # the base URL with no secret in it
-    identity: str  # all that could change a reply, less the credentials; part of each cache key
+    identity: str  # all that could change a reply, less the credentials; hashed into each cache key
     base: str
     headers: dict[str, str]
     missing: str | None = None  # why no call can be made; a dry run goes on without
@@ -58,7 +58,12 @@ def _identity(kind: str, url: str, fixed_headers: dict[str, str], user_headers: 
     for name, value in user_headers.items():
         if not _is_credential(name):
             headers[name.lower()] = secrets.expand_public(value)
-    return dumps([kind, secrets.public_url(public).rstrip("/"), parameters, sorted(headers.items())])
+    return dumps([kind, address_of(url), parameters, sorted(headers.items())])
+
+
+def address_of(url: str) -> str:
+    """For a digest. Even a variable named like a credential, as AUTH_URL is, may choose the server."""
+    return secrets.public_url(secrets.expand_for_a_digest(url)).rstrip("/")
 
 
 def _is_credential(name: str) -> bool:

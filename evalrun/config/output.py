@@ -8,7 +8,7 @@ from typing import Any
 
 from evalrun.config.settings import ClassifierSettings
 from evalrun.config.source import Source
-from evalrun.config.tools import NO_TOOL, TOOL, Tool, answer_schema
+from evalrun.config.tools import ARGUMENTS, NO_TOOL, TOOL, Tool, answer_schema
 from evalrun.core import schemas
 from evalrun.core.errors import Problems, Unusable, suggest
 from evalrun.core.jsontext import as_text, is_number, same
@@ -158,6 +158,10 @@ class Output:
         """The answer as a prediction. Raises Unusable if it does not fit the user's whole schema."""
         if self.tools and isinstance(value, dict):
             narrower = self.given_label(value.get(TOOL))
+            if (
+                value.get(ARGUMENTS, {}) is None
+            ):  # a call with none, where leaving the key out names only the tool
+                value = {**value, ARGUMENTS: {}}
             if narrower is not self:
                 return narrower.accept(value, loose=loose)
         output: Json = normalise(value, self.shape, loose=loose)

@@ -69,6 +69,11 @@ def expand_public(template: str) -> str:
     return VARIABLE.sub(replacement, template)
 
 
+def expand_for_a_digest(template: str) -> str:
+    """With every variable, and nothing for one that is not set. The result must never be stored or shown."""
+    return VARIABLE.sub(lambda match: os.environ.get(match[1], ""), template)
+
+
 def header_value(name: str, value: str) -> str:
     """Checks that the value can be sent in an HTTP header, and remembers it as a secret."""
     if not re.fullmatch(r"[ -~]+", value):

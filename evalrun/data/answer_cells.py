@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from evalrun.config.kinds import AnswerColumns
 from evalrun.config.output import Output, match
-from evalrun.config.tools import TOOL
+from evalrun.config.tools import ARGUMENTS, TOOL
 from evalrun.core.errors import suggest
 from evalrun.core.schemas import Shape
 from evalrun.core.yamltext import typed
@@ -143,6 +143,8 @@ class AnswerCells:
         output = self._output
         if output.tools and TOOL in cells:  # the types of the arguments depend on the tool
             output = output.given_label(self._field(cells[TOOL], TOOL, output))
+            if ARGUMENTS in cells:
+                cells = {**cells, ARGUMENTS: _without_other_tools_nulls(cells[ARGUMENTS], output)}
         return {name: self._field(cell, name, output) for name, cell in cells.items()}
 
     def _field(self, cell: _Cell, name: str, output: Output) -> Any:
@@ -162,6 +164,15 @@ class AnswerCells:
         if column and self._textual and is_blank(cell):
             return _blank_value(cell, shape, required=name in output.shape.required)
         return conform(cell, shape, self._marks.get(column, set()), f"{name}.")
+
+
+def _without_other_tools_nulls(arguments: _Cell, output: Output) -> _Cell:
+    """Parquet gives each row the arguments of every tool."""
+    shape = output.shape.child(ARGUMENTS)
+    if shape is None or not isinstance(arguments.value, dict):
+        return arguments
+    own = {name: item for name, item in arguments.value.items() if item is not None or name in shape.names}
+    return arguments._replace(value=own)
 
 
 def options_of(output: Output, field: str) -> list[Any]:

@@ -9,11 +9,12 @@ from evalrun.records.messages import Message, Role, ToolCall
 
 _THINKING = ("thinking", "redacted_thinking", "reasoning")  # tied to the model that did it, so never sent
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}  # by type
+_PART_TYPES = (*_TEXT_KEYS, "image_url", "input_image", "input_file")
 _HOW_TO_WRITE = 'Write it as [{"role": "user", "content": "..."}].'
 
 
 def conversation_in(cell: Any, column: str) -> list[Json]:
-    """The turns as they were written, once they are known to be fit to send."""
+    """The turns in one spelling, once they are known to be fit to send."""
     if is_blank(cell):
         return []
     try:
@@ -26,7 +27,21 @@ def conversation_in(cell: Any, column: str) -> list[Json]:
         _check_results(messages)
     except BadCell as error:
         raise BadCell(f"'{column}' {error.message}") from None
-    return turns
+    return [{"role": turn["role"], "content": None} | _in_one_spelling(turn) for turn in turns]
+
+
+def _in_one_spelling(node: Any) -> Any:
+    """A row's id and split must not move with the order of keys, or with the nulls that Parquet adds."""
+    if not isinstance(node, dict):
+        return node
+    spelt = {key: value for key, value in sorted(node.items()) if value is not None}
+    if "function" in spelt:
+        spelt["function"] = _in_one_spelling(spelt["function"])
+    lists = ("tool_calls",) if spelt.get("role") == "tool" else ("tool_calls", "content")
+    for key in lists:
+        if isinstance(spelt.get(key), list):
+            spelt[key] = list(map(_in_one_spelling, spelt[key]))
+    return spelt
 
 
 def has_turns(cell: Any) -> bool:
@@ -59,30 +74,34 @@ def _message(turn: Any) -> Message:
         raise BadCell("it has no `content`. Add it.")
     return Message(
         turn["role"],
-        _text(content),
+        _result(content) if role == "tool" else _text(content),
         calls=tuple(map(_call, calls)),
         call_id=as_text(turn.get("tool_call_id") or ""),
         name=as_text(turn.get("name") or "") if role != "tool" else "",
     )
 
 
+def _result(content: Any) -> str:
+    """A tool's result may be any JSON, and is in parts only if it says so."""
+    items = content if isinstance(content, list) else []
+    is_parts = any(isinstance(one, dict) and one.get("type") in _PART_TYPES for one in items)
+    return _text(content) if is_parts else as_text(content)
+
+
 def _text(content: Any) -> str:
-    if content is None:
-        return ""
-    is_parts = isinstance(content, list) and all(isinstance(one, dict) and "type" in one for one in content)
-    if not is_parts or not content:
-        return as_text(content)  # a tool's result may be any JSON
+    if not isinstance(content, list | dict):
+        return "" if content is None else as_text(content)
     texts = []
-    for part in content:
-        if part["type"] in _THINKING:
+    for part in content if isinstance(content, list) else [content]:
+        kind = as_text(part.get("type")) if isinstance(part, dict) else ""
+        if kind in _THINKING:
             continue
-        text = part.get(_TEXT_KEYS.get(as_text(part["type"])))
-        if text is None:
+        if kind not in _TEXT_KEYS or part.get(_TEXT_KEYS[kind]) is None:
             raise BadCell(
-                "its content may hold only text. Put an image or a PDF in a column under "
-                "classifier.attachments, and a call under `tool_calls`."
+                'its content must be text, or parts such as {"type": "text", "text": "..."}. Put an image or '
+                "a PDF in a column under classifier.attachments, and a call under `tool_calls`."
             )
-        texts.append(as_text(text))
+        texts.append(as_text(part[_TEXT_KEYS[kind]]))
     return "\n".join(texts)
 
 

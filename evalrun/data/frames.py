@@ -9,6 +9,7 @@ import enum
 import math
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from evalrun.core.errors import Problems, UsageError, listing
@@ -100,7 +101,7 @@ def _plain_scalar(value: Any) -> Any:
         return value.date().isoformat()
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
-    return str(value) if isinstance(value, str | uuid.UUID) else _Foreign(value)
+    return str(value) if isinstance(value, str | uuid.UUID | PurePath) else _Foreign(value)
 
 
 def _foreign_in(value: Any) -> _Foreign | None:

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from evalrun.config.output import Output, match
 from evalrun.config.tools import ARGUMENTS, NO_TOOL, TOOL, Tool
-from evalrun.core import jsontext
 from evalrun.core.errors import Unusable, clip, listing
 from evalrun.core.jsontext import as_text, dumps
 from evalrun.providers import answers
@@ -21,7 +20,7 @@ _SHOWN_LENGTH = 200
 _QUOTES = ('""', "''", "``", "\u201c\u201d", "\u2018\u2019", "\u201e\u201c", "\u00ab\u00bb", "\u300c\u300d")
 _FULL_STOPS = (".", "\u3002")
 # How open models write a call. A server that leaves one in the text has failed to parse it.
-_UNPARSED_CALL = r'<\|?tool_call|\[TOOL_CALLS\]|<function=|^\s*\{\s*"name"\s*:[^{]*"(arguments|parameters)"'
+_CALL_MARKUP = r"<\|?(tool_call|python_tag)|\[TOOL_CALLS\]|<function=|<invoke "
 
 
 def format_for(output: Output, kind: Kind, *, logprobs: bool) -> AnswerFormat:
@@ -84,19 +83,20 @@ def _called(text: str, calls: tuple[ToolCall, ...], form: AnswerFormat) -> Any:
         raise Unusable(
             "off_schema", f"the reply calls '{clip(call.name, 80)}', which is not one of the tools"
         )
-    try:
-        arguments = jsontext.loads(call.arguments)
-    except ValueError:
-        arguments = None
-    if not isinstance(arguments, dict):
+    arguments = call.parsed()
+    if arguments is None:
         shown = clip(call.arguments, _SHOWN_LENGTH)
         raise Unusable("off_schema", f"the arguments of {call.name} are not a JSON object: {shown}")
     return arguments if form.kind == "tool" else {TOOL: call.name, ARGUMENTS: arguments}
 
 
 def _no_call(text: str, form: AnswerFormat) -> Json:
-    shown = clip(text, _SHOWN_LENGTH) or "(empty)"
-    if re.search(_UNPARSED_CALL, text):
+    """Only words show that the model chose to call nothing. A broken server can send an empty reply."""
+    if not text or answers.is_still_thinking(text):
+        raise Unusable("off_schema", "the reply holds neither a call nor any words")
+    shown = clip(text, _SHOWN_LENGTH)
+    names = "|".join(tool.name for tool in form.tools)
+    if re.search(rf"""{_CALL_MARKUP}|["']name["']\s*:\s*["']({names})["']|^\[?({names})\(""", text):
         raise Unusable("off_schema", f"the server left a call in the text. Check its tool parser: {shown}")
     if form.kind == "tool":
         raise Unusable("off_schema", f"the reply calls no tool: {shown}")

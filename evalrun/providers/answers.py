@@ -54,13 +54,17 @@ def after_thinking(text: str) -> str:
     return _THOUGHT_END.split(text)[-1].strip()
 
 
+def is_still_thinking(text: str) -> bool:
+    return _THOUGHT_START.search(after_thinking(text)) is not None
+
+
 def _parse_amid_prose(text: str, *, allowed: bool) -> Any:
     """The JSON in a fence that has other text around it."""
     if not text:
         raise Unusable("off_schema", "the reply holds no answer")
     fence = _FENCE.search(text)
     # A fence inside thinking that never ends is a draft, not the answer.
-    if allowed and fence and not _THOUGHT_START.search(text):
+    if allowed and fence and not is_still_thinking(text):
         try:
             return jsontext.loads(fence[1])
         except ValueError:

@@ -138,9 +138,7 @@ class Chat(Provider[ChatOptions]):
             raise UsageError(f"the {self.wire.name} provider cannot take `answer: {kind}`. Remove it.")
         form = answer_forms.format_for(self.output, kind, logprobs=logprobs)
         if logprobs and form.tools:
-            raise UsageError(
-                "a tool call has no logprobs. Remove `confidence`, or ask for one as an argument."
-            )
+            raise UsageError("a tool call has no logprobs. Remove `confidence`.")
         return form
 
     def _shared_turns(self, prompter: Prompter, form: AnswerFormat) -> list[Message]:

@@ -1,6 +1,7 @@
 """The `http` provider: the user's own service, which takes JSON in a POST and answers in JSON."""
 
 import json
+import os
 from dataclasses import replace
 
 from evalrun.calls import endpoint
@@ -16,6 +17,7 @@ from evalrun.providers.http_replies import ServiceApi, ServiceReply
 from evalrun.providers.provider import Asks, Capabilities, Forecast, Provider
 from evalrun.records import Example, Failure, Json, Prediction
 
+LONG_ENOUGH_FOR_A_KEY = 16  # characters
 # In the place of the advice for a model's API, by the kind of fault.
 _ADVICE = {
     "auth": "the service refused the credentials. Check classifier.headers.",
@@ -53,8 +55,16 @@ class Http(Provider[HttpOptions]):
     _service: Service[ServiceReply]
 
     def identity(self) -> Json:
-        own = self.options.model_dump(include={"url", "headers", "body", "output"})
-        return {**own, "version": secrets.expand_public(self.options.version or "") or None}
+        """A variable counts by its value, which is shown only where it is surely no secret."""
+        options = self.options
+        identity = options.model_dump(include={"url", "headers", "body", "output"})
+        if secrets.VARIABLE.search(secrets.public_url(options.url)):
+            identity["address"] = jsontext.digest(endpoint.address_of(options.url))
+        if options.version:
+            version = secrets.expand_for_a_digest(options.version)
+            is_public = version == secrets.expand_public(options.version)
+            identity["version"] = version if is_public else jsontext.digest(version)
+        return identity
 
     def has_confidence(self) -> bool:
         paths = self.options.output
@@ -78,6 +88,10 @@ class Http(Provider[HttpOptions]):
         server = endpoint.resolve(
             "http", options.url, fixed_headers={}, user_headers=options.headers, credentials=dict
         )
+        # A service may echo its address, and a long step of that may be its key, as in a webhook's.
+        for name in secrets.VARIABLE.findall(options.url):
+            value = os.environ.get(name, "").strip()
+            secrets.remember(value, credential=len(value) >= LONG_ENOUGH_FOR_A_KEY)
         try:
             version = secrets.expand(options.version or "")
         except UsageError as error:

@@ -13,6 +13,10 @@ Fill = Callable[[Json], Any]  # it is given a row's input
 
 
 def compile_body(body: Json | None, columns: list[str]) -> Fill:
+    if not columns:
+        raise UsageError(
+            "the service would be sent nothing, since the only input is files. Add a text column."
+        )
     if body is None:
         return lambda given: {column: given[column] for column in columns}
     written = dumps(body)

@@ -93,7 +93,8 @@ class Model(Api[Reply]):
 
     def request(self, own: list[Message], repeat: int) -> Request:
         messages = self._with_the_shared(own)
-        text = "\n".join(message.text for message in own)
+        # A chat template may drop the thinking in an earlier answer, which is no cut of the input.
+        text = "\n".join(message.text for message in own if message.role != "assistant")
         files = tuple(file for message in messages for file in message.files)
         return self.service.request(self.wire.encode(messages), repeat, text, files)
 

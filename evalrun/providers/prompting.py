@@ -49,6 +49,9 @@ class Prompter:
             turns.append(Message("user", "", files))
         if all(turn.is_system for turn in turns):
             raise UsageError("has no turn, file or text to send. Fill it in, or delete the row.")
+        last = turns[-1]
+        if last.role == "user" and not last.text.strip() and not last.files:
+            raise UsageError("ends in an empty turn of the user's. Fill it in, or delete the row.")
         return turns
 
     def _conversation_of(self, given: Json) -> list[Message]:

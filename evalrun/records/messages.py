@@ -1,7 +1,8 @@
 """The turns of a conversation, in no API's format."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from evalrun.core import jsontext
 from evalrun.records.attachments import File
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
@@ -11,6 +12,14 @@ class ToolCall(NamedTuple):
     name: str
     arguments: str  # JSON, unless the model made a mistake
     id: str = ""
+
+    def parsed(self) -> dict[str, Any] | None:
+        """None unless the arguments are a JSON object."""
+        try:
+            arguments = jsontext.loads(self.arguments)
+        except ValueError:
+            return None
+        return arguments if isinstance(arguments, dict) else None
 
 
 class Message(NamedTuple):

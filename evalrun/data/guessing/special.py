@@ -37,7 +37,8 @@ def folder_of(columns: list[Column], dataset: Path) -> Path | None:
     home = dataset.parent
     if _has_all(home, firsts):
         return home
-    found = [folder for folder in home.iterdir() if _has_all(folder, firsts)]
+    # A link that came with a downloaded dataset could lead to private files.
+    found = [folder for folder in home.iterdir() if not folder.is_symlink() and _has_all(folder, firsts)]
     return found[0] if len(found) == 1 else None
 
 

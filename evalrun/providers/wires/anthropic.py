@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from evalrun.calls.request import Load, stand_in
 from evalrun.config.tools import Tool
-from evalrun.core import jsontext
 from evalrun.core.errors import Unusable, UsageError
 from evalrun.core.schemas import Schema
 from evalrun.providers import vendor_schema
@@ -90,9 +89,8 @@ class AnthropicWire(TurnsWire):
         files = [file for message in messages for file in message.files]
         if files:
             anthropic_files.check(files, len(self.encode(messages)))
-        for message in messages:
-            for call in message.calls:
-                _input_of(call)
+        if any(call.parsed() is None for message in messages for call in message.calls):
+            raise UsageError("Anthropic takes a call only if its arguments are a JSON object. Fix them.")
         _, rest = split_opening(messages)
         takes_later_ones = any(name in self.options.model for name in _TAKE_A_LATER_SYSTEM_TURN)
         if not takes_later_ones and any(message.is_system for message in rest):
@@ -136,7 +134,7 @@ class AnthropicWire(TurnsWire):
         if not message.calls:
             return {"role": role, "content": self.content(message)}
         uses = [
-            {"type": "tool_use", "id": _valid_id(call.id), "name": call.name, "input": _input_of(call)}
+            {"type": "tool_use", "id": _valid_id(call.id), "name": call.name, "input": call.parsed()}
             for call in message.calls
         ]
         return {"role": role, "content": [*self.parts(message), *uses]}
@@ -171,16 +169,6 @@ def _tool(tool: Tool, strict: Schema | None) -> Json:
 def _valid_id(name: str) -> str:
     """Other vendors' ids may hold a dot or a colon."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)
-
-
-def _input_of(call: ToolCall) -> Json:
-    try:
-        arguments = jsontext.loads(call.arguments)
-    except ValueError:
-        arguments = None
-    if not isinstance(arguments, dict):
-        raise UsageError("Anthropic takes an earlier call only if its arguments are a JSON object. Fix them.")
-    return arguments
 
 
 def _usage(used: Any) -> Usage | None:

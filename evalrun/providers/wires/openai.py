@@ -58,9 +58,7 @@ class OpenAIWire(OpenAIBase):
             body["logprobs"] = True
         messages, cache_keys = self.for_the_cache(messages)
         opening, rest = split_opening(messages)
-        # Some chat templates take only one system turn.
-        system = [{"role": opening[0].role, "content": self.content(*opening)}] if opening else []
-        return {**body, **cache_keys, "messages": [*system, *map(self._turn, rest)]}
+        return {**body, **cache_keys, "messages": [*self.as_one_turn(opening), *map(self._turn, rest)]}
 
     def _answer_keys(self) -> Json:
         if self.answer.kind == "schema":
@@ -149,6 +147,8 @@ def _fault(message: Json, text: str, calls: tuple[ToolCall, ...], finish: Any) -
         return cut_off()
     if calls:
         return None
+    if message.get("function_call"):  # the older form of a call
+        return no_answer("function_call")
     if "call" in str(finish).lower():  # such as tool_calls, or Gemini's MALFORMED_FUNCTION_CALL
         return no_answer(finish)
     thinking = next((key for key in ("reasoning_content", "reasoning") if message.get(key)), None)

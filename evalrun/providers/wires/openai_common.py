@@ -94,6 +94,10 @@ class OpenAIBase(TurnsWire):
             [file for message in messages for file in message.files], self.options.image_detail
         )
 
+    def as_one_turn(self, system: list[Message]) -> list[Json]:
+        """Some chat templates take only one system turn."""
+        return [{"role": system[0].role, "content": self.content(*system)}] if system else []
+
     def for_the_cache(self, messages: list[Message]) -> tuple[list[Message], Json]:
         """The messages with any mark, and the keys that the body needs for it."""
         turned_off = self.options.params.get("prompt_cache_options", True) is None

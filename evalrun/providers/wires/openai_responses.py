@@ -45,10 +45,9 @@ class ResponsesWire(OpenAIBase):
             body["include"] = ["message.output_text.logprobs"]
         messages, cache_keys = self.for_the_cache(messages)
         opening, rest = split_opening(messages)
-        # `instructions` would take no cache mark.
-        system = [{"role": opening[0].role, "content": self.content(*opening)}] if opening else []
         items = [item for message in rest for item in self._items(message)]
-        return {**body, **cache_keys, "input": [*system, *items]}
+        # The system prompt is a turn, since `instructions` would take no cache mark.
+        return {**body, **cache_keys, "input": [*self.as_one_turn(opening), *items]}
 
     def _answer_keys(self) -> Json:
         if self.answer.kind == "schema":
