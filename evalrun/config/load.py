@@ -1,4 +1,4 @@
-"""Validates a config and reads its schemas: all that needs neither the dataset nor the provider."""
+"""Validates a config: all that needs neither the dataset nor the provider."""
 
 import os
 from typing import Any, NamedTuple
@@ -14,12 +14,12 @@ from evalrun.config.settings import (
     RunSettings,
     Settings,
 )
-from evalrun.config.source import Key, Source
-from evalrun.config.tools import Tool, checked_tool
+from evalrun.config.source import Source
 from evalrun.config.validate import validate
-from evalrun.core import jsontext, schemas, yamltext
+from evalrun.config.written_schemas import read_output_schema, read_schema, read_tools
+from evalrun.core import schemas, yamltext
 from evalrun.core.errors import Problems, UsageError, suggest
-from evalrun.core.files import read_text, shown
+from evalrun.core.files import shown
 from evalrun.core.schemas import Schema
 
 
@@ -86,9 +86,9 @@ def load_config(source: Source, providers: ProviderKeys, problems: Problems) -> 
 
     blocking = Problems()
     _check_dataset(settings.dataset, source, blocking)
-    schema = _read_output_schema(settings.classifier, source, blocking)
-    tools = _read_tools(settings.classifier, source, blocking)
-    input_schema = _read_schema(settings.classifier.input_schema, ["input_schema"], source, blocking)
+    schema = read_output_schema(settings.classifier, source, blocking)
+    tools = read_tools(settings.classifier, source, blocking)
+    input_schema = read_schema(settings.classifier.input_schema, ["input_schema"], source, blocking)
     answer = None if blocking else output.resolve(settings.classifier, schema, tools, source, blocking)
     if input_schema:
         _check_input_schema(input_schema, settings.dataset, source, problems)
@@ -198,48 +198,3 @@ def _check_files(config: Config, problems: Problems) -> None:
         problems.append(f"{place}: no file would be sent. Name their column in classifier.attachments.")
     elif not os.path.isdir(config.source.folder / files):
         problems.append(f"{place}: {shown(config.source.folder / files)} is not a folder. Check the path.")
-
-
-def _read_output_schema(classifier: ClassifierSettings, source: Source, problems: Problems) -> Schema | None:
-    ways = (classifier.labels, classifier.output_schema, classifier.tools)
-    if sum(way is not None for way in ways) != 1:
-        problems.append(
-            f"{source.where('classifier')}: needs exactly one of `labels: [a, b]`, `schema:` and `tools:`."
-        )
-    return _read_schema(classifier.output_schema, ["schema"], source, problems)
-
-
-def _read_tools(classifier: ClassifierSettings, source: Source, problems: Problems) -> list[Tool]:
-    tools: list[Tool] = []
-    for index, written in enumerate(classifier.tools or ()):
-        schema = _read_schema(written.parameters, ["tools", index, "schema"], source, problems)
-        with problems.gather(source.where("classifier", "tools", index)):
-            tools.append(checked_tool(written.name, written.description, schema, tools))
-    return tools
-
-
-def _read_schema(
-    written: Schema | str | None, keys: list[Key], source: Source, problems: Problems
-) -> Schema | None:
-    if written is None:
-        return None
-    with problems.gather(source.where("classifier", *keys)):
-        schema = _schema_file(written, source) if isinstance(written, str) else written
-        schemas.check(schema)
-        return dict(schema)
-    return None
-
-
-def _schema_file(name: str, source: Source) -> Schema:
-    path = source.folder / name
-    text = read_text(path)
-    try:
-        if path.suffix.lower() == ".json":
-            schema = jsontext.loads(text)
-        else:
-            schema = schemas.from_yaml(yamltext.parse(text, shown(path)))
-    except ValueError as error:
-        raise UsageError(f"{shown(path)}: not valid JSON: {error}.") from None
-    if not isinstance(schema, dict):
-        raise UsageError(f"{shown(path)}: must hold one JSON Schema object.")
-    return schema

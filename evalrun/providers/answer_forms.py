@@ -15,7 +15,6 @@ from evalrun.records.messages import Message, ToolCall
 
 Kind = Literal["schema", "tool", "text"]  # as `classifier.answer` has it
 ANSWER_TOOL = "answer"
-ASK_FOR_THE_CALL = f"Give your answer by calling the tool `{ANSWER_TOOL}`, once."
 _SHOWN_LENGTH = 200
 _QUOTES = ('""', "''", "``", "\u201c\u201d", "\u2018\u2019", "\u201e\u201c", "\u00ab\u00bb", "\u300c\u300d")
 _FULL_STOPS = (".", "\u3002")

@@ -13,12 +13,12 @@ from evalrun.calls.request import Load, Request
 from evalrun.calls.service import Answer, NoAnswer
 from evalrun.config.output import Output
 from evalrun.core.errors import Unusable, count
-from evalrun.core.jsontext import dumps
 from evalrun.providers import answer_forms, answers, cut_input, price_list
 from evalrun.providers.credentials import endpoint_of
+from evalrun.providers.preamble import Preamble
 from evalrun.providers.wires.wire import Reply, Wire
 from evalrun.records import Failure, Json, Prediction, Price, Usage
-from evalrun.records.messages import Message, ToolCall, split_opening
+from evalrun.records.messages import Message, ToolCall
 from evalrun.records.prices import cost_of
 
 GUESSED_OUTPUT = 100  # tokens in a reply, until one is seen
@@ -30,8 +30,6 @@ TOOL_TOKENS = 1000  # and to one with tools, to explain their use
 FILE_MARGIN = 3
 FILE_EXTRA = 2000
 MOST_NAMES = 20  # of models that answered, in case a server gives each reply another
-_SCHEMA_INTRODUCTION = "Answer with one JSON object that fits this JSON Schema:\n"
-_NO_INPUT = Message("user", "")
 _REFUSED = "evalrun_refusal"  # the only key in the body that stands for a refusal by HTTP status
 
 
@@ -46,11 +44,8 @@ class Model(Api[Reply]):
         self.cap = wire.cap
         self.may_lower_cap = wire.may_lower_cap
         self.served: set[str] = set()  # the models that answered, as the replies name them
-        self._adds_schema = _must_add_schema(wire)
-        self._shared = [message._replace(shared=True) for message in self._with_instructions(shared)]
-        self._system, self._examples = split_opening(self._shared)
+        self._preamble = Preamble(wire, shared)
         self._has_called = False  # any reply has called a tool
-        self._shared_words = sum(cut_input.words_in(message.text) for message in self._shared)
         self._without_logprobs = 0  # answers
         self._latest_usage: Usage | None = None
         self._output = output
@@ -62,37 +57,17 @@ class Model(Api[Reply]):
 
         server = endpoint_of(wire)
         wire.check_params()
-        fills_a_cache = wire.cache_mark is not None and wire.cache_mark in wire.encode(
-            [*self._shared, _NO_INPUT]
-        )
+        empty_request = wire.encode(self._preamble.before([Message("user", "")]))
+        fills_a_cache = wire.cache_mark is not None and wire.cache_mark in empty_request
         self.first_call_alone = fills_a_cache or (wire.may_lower_cap and wire.at_the_vendor)
         self.service = caller.service(self, server)
 
-    def _with_instructions(self, shared: list[Message]) -> list[Message]:
-        """What evalrun adds goes after the user's system prompt, if there is one."""
-        answer = self.wire.answer
-        added = [_SCHEMA_INTRODUCTION + dumps(answer.schema)] if self._adds_schema else []
-        if answer.kind == "tool":
-            added.append(answer_forms.ASK_FOR_THE_CALL)
-        if not added:
-            return shared
-        system, examples = split_opening(shared)
-        text = "\n\n".join([*(message.text for message in system), *added])
-        return [Message(system[0].role if system else "system", text), *examples]
-
-    def _with_the_shared(self, own: list[Message]) -> list[Message]:
-        """A row's own system turns go before the examples, since some servers take them only at the start."""
-        if not own[0].is_system:
-            return [*self._shared, *own]
-        system, rest = split_opening(own)
-        return [*self._system, *system, *self._examples, *rest]
-
     def check(self, own: list[Message]) -> None:
         """Raises `UsageError` if the server would refuse these turns."""
-        self.wire.check_messages(self._with_the_shared(own))
+        self.wire.check_messages(self._preamble.before(own))
 
     def request(self, own: list[Message], repeat: int) -> Request:
-        messages = self._with_the_shared(own)
+        messages = self._preamble.before(own)
         # A chat template may drop the thinking in an earlier answer, which is no cut of the input.
         text = "\n".join(message.text for message in own if message.role != "assistant")
         files = tuple(file for message in messages for file in message.files)
@@ -118,9 +93,8 @@ class Model(Api[Reply]):
         confidence = accepted.confidence
         if self.wire.answer.logprobs:
             is_bare = answer_forms.bare_label(reply.text, self._output) is not None
-            confidence = answers.label_probability(
-                reply.tokens, None if is_bare else self._output.label_field or ""
-            )
+            field = None if is_bare else self._output.label_field or ""
+            confidence = answers.label_probability(reply.tokens, field)
             self._without_logprobs += not reply.tokens
         return Prediction(
             accepted.output,
@@ -178,7 +152,7 @@ class Model(Api[Reply]):
     def spoiled(self, request: Request, reply: Reply) -> Unusable | None:
         if reply.usage is None:
             return None
-        return cut_input.cut_from(self._shared_words, request.text, reply.usage.prompt)
+        return cut_input.cut_from(self._preamble.words, request.text, reply.usage.prompt)
 
     def with_cap(self, request: Request, cap: int) -> bytes:
         return self.wire.with_cap(request.body, cap)
@@ -189,24 +163,18 @@ class Model(Api[Reply]):
     def load(self, request: Request, cap: int) -> Load:
         """Too high a guess only slows the calls until the server's next header corrects it."""
         latest = self._latest_usage or Usage(0, GUESSED_OUTPUT)
-        return self.wire.load(
-            len(request.body) // BYTES_PER_TOKEN + self._in_files(request), cap, latest.output
-        )
+        prompt = len(request.body) // BYTES_PER_TOKEN + self._tokens_in_files(request)
+        return self.wire.load(prompt, cap, latest.output)
 
-    def _in_files(self, request: Request) -> int:
-        """Tokens."""
+    def _tokens_in_files(self, request: Request) -> int:
         return sum(map(self.wire.tokens_in, request.files))
 
     def notes(self) -> Iterator[str]:
-        kind = self.wire.answer.kind
+        yield from self._preamble.notes()
         yield from self.wire.notes()
-        if kind == "tool":
-            yield f'The system message was given the words "{answer_forms.ASK_FOR_THE_CALL}"'
         if self.wire.answer.tools and self._latest_usage and not self._has_called:
-            yield "No reply called a tool. A server may drop them unasked, if its chat template has none."
-        if self._adds_schema:
-            yield f"The schema was added to the system message, so that the model '{self.name}' sees it."
-        if kind == "schema" and not self.wire.sends_schema:
+            yield "No reply called a tool. A server may drop tools that its chat template has no place for."
+        if self.wire.answer.kind == "schema" and not self.wire.sends_schema:
             yield f"The server was not asked to hold '{self.name}' to the schema. Each reply is checked here."
         if self._without_logprobs:
             yield (
@@ -232,7 +200,7 @@ class Model(Api[Reply]):
         return self.wire.usage(_object_in(body) or {})
 
     def guess_usage(self, request: Request) -> Usage:
-        tokens_in = math.ceil(len(request.body) / BYTES_PER_TOKEN) + self._in_files(request)
+        tokens_in = math.ceil(len(request.body) / BYTES_PER_TOKEN) + self._tokens_in_files(request)
         return Usage(tokens_in, min(GUESSED_OUTPUT, self.wire.options.max_tokens))
 
     def worst_cost(self, request: Request, cap: int, *, batch: bool, tiered: bool) -> float:
@@ -240,7 +208,7 @@ class Model(Api[Reply]):
         price = self.price
         assert price is not None  # or --max-cost would have been refused
         prompt = len(request.body) + HIDDEN_TOKENS + (TOOL_TOKENS if self.wire.answer.tools else 0)
-        prompt += FILE_MARGIN * self._in_files(request) + FILE_EXTRA * len(request.files)
+        prompt += FILE_MARGIN * self._tokens_in_files(request) + FILE_EXTRA * len(request.files)
         tiers = self.wire.service_tiers(price.service_tiers) if tiered else ()
         return max(
             price.cost(Usage(fresh, cap, 0, prompt - fresh, batch, tier))
@@ -255,12 +223,3 @@ def _object_in(body: str) -> Json | None:
     except (ValueError, RecursionError):
         return None
     return parsed if isinstance(parsed, dict) else None
-
-
-def _must_add_schema(wire: Wire) -> bool:
-    """A server shows the model its tools, and a free text is asked for in the user's own words alone."""
-    chosen = wire.options.show_schema
-    if chosen is not None:
-        return chosen and wire.answer.kind != "tools"
-    is_shown = wire.sends_schema and wire.vendor_shows_schema and wire.at_the_vendor
-    return wire.answer.kind == "schema" and not is_shown

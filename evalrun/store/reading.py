@@ -1,9 +1,9 @@
 """Reads a run file. pydantic checks it against the layout, a row at a time."""
 
+import dataclasses
 import json
 import marshal
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -139,14 +139,16 @@ def _result(line: Any, priced: Pricing) -> Result:
 
 def _repeats(lines: list[Any], priced: Pricing) -> Iterator[Attempt]:
     """Many differ from an earlier one only in their latency, and share the rest of its records."""
-    known: dict[bytes, Attempt] = {}
+    known: dict[bytes, tuple[Callable[..., Prediction], Score]] = {}
     for line in lines:
         latency = line.pop("latency", None)
         rest = marshal.dumps(line)  # as a key, for which it is the quickest spelling
         if rest not in known:
-            known[rest] = _attempt(_validated(StoredAttempt, line), priced)
-        prediction, score = known[rest]
-        yield Attempt(replace(prediction, latency=None if latency is None else float(latency)), score)
+            first, score = _attempt(_validated(StoredAttempt, line), priced)
+            values = {field.name: getattr(first, field.name) for field in dataclasses.fields(first)}
+            known[rest] = partial(Prediction, **values), score  # `replace` is slower
+        predict, score = known[rest]
+        yield Attempt(predict(latency=None if latency is None else float(latency)), score)
 
 
 def _attempt(stored: StoredAttempt, priced: Pricing) -> Attempt:
