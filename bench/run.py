@@ -121,7 +121,9 @@ def typical():
     """1,920 rows, 200 ms, 64 in flight (limit 6 s)"""
     dataset(1920)
     with server(latency=0.2) as url:
-        ours, *others = medians({"evalrun": partial(evalrun, url)} | peers(url, 64))
+        floor = partial(measure, sys.executable, HERE / "floor.py", url, 1920, 64)
+        jobs = {"evalrun": partial(evalrun, url), "imports and calls alone": floor}
+        ours, _, *others = medians(jobs | peers(url, 64))
     target("times the limit", ours.seconds / 6, 1.1)
     target("times the leanest peer's memory", ours.megabytes / min(one.megabytes for one in others), 1)
     target("share of the fastest peer's time", ours.seconds / min(others).seconds, 1 / 1.5)
