@@ -268,9 +268,10 @@ def test_a_bare_labels_confidence_comes_from_its_tokens(project, wire):
 
 
 @EVERY_WIRE
-def test_the_shipped_routing_and_image_examples_pass_with_a_model_that_is_right(project, api, wire):
+@pytest.mark.parametrize("flags", [["--early"], ["--batch", "--set", "run.repeats=2"]])
+def test_the_shipped_routing_and_image_examples_pass_with_a_model_that_is_right(project, api, wire, flags):
     switch = ["--set", f"classifier.provider={'anthropic' if wire == 'anthropic' else 'openai'}"]
-    switch += ["--set", "classifier.api=responses"] * (wire == "responses")
+    switch += ["--set", "classifier.api=responses"] * (wire == "responses") + flags
     chats = map(json.loads, (ROOT / "datasets/agent.jsonl").read_text().splitlines())
     wanted = {row["history"][-1]["content"]: row["expected"] for row in chats}
 
