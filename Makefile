@@ -16,7 +16,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 # One job alone: make bench JOBS=small
-bench: .venv/demo .venv-peers/ready
+bench: .venv/dev .venv-peers/ready
 	$(BIN)/python bench/run.py .venv-peers/bin/python $(JOBS)
 
 .venv/demo: pyproject.toml

@@ -1,6 +1,7 @@
 """Images and PDFs: what is sent, what a row is known by, and what may not leave the machine."""
 
 import hashlib
+import io
 import json
 import os
 import random
@@ -16,6 +17,7 @@ from support.project import EVERY_WIRE
 from support.server import Raw, envelope
 
 import evalrun
+from evalrun.data import images
 
 RED, BLUE = picture("red"), picture("blue")
 JUDGE = {"default": {"type": "judge", "config": {"provider": "anthropic", "model": "m", "criteria": "Fits."}}}
@@ -136,6 +138,7 @@ def test_no_file_outside_the_folder_is_read(project, api, name):
 
 def test_every_bad_file_is_named_at_once_before_any_call(project, api):
     files = {"text.png": b"Hello.", "empty.png": b"", "a.bmp": picture("red", "bmp"), "cut.pdf": pdf()[:60]}
+    files["cut.png"] = RED[:12]
     cells = [*files, "gone.png", "https://example.com/a.png", "pipe.png", 7, "huge.pdf", "a\0.png"]
     scans(project, "openai", cells, files | {"huge.pdf": b"%PDF-"})
     os.mkfifo(project.folder / "scans/pipe.png")
@@ -144,7 +147,7 @@ def test_every_bad_file_is_named_at_once_before_any_call(project, api):
     assert ran.refused(
         "'text.png' is not a PNG", "damaged PDF", "'gone.png' is no file in scans", "limit of 50 MB"
     )
-    assert [line.split(":")[2] for line in ran.err.splitlines()] == [str(row) for row in range(1, 11)]
+    assert [line.split(":")[2] for line in ran.err.splitlines()] == [str(row) for row in range(1, 12)]
     assert not api.requests
 
 
@@ -180,6 +183,27 @@ def test_an_encrypted_pdf_is_refused_even_if_only_the_judge_would_see_it(project
         .cli("check")
         .refused("for the judge", "encrypted")
     )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_images_header_is_read_as_pillow_reads_it(seed):
+    chance = random.Random(seed)
+    size = chance.randint(1, 300), chance.randint(1, 300)
+    first, second = (Image.frombytes("RGB", size, chance.randbytes(3 * size[0] * size[1])) for _ in range(2))
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    both = {"save_all": True, "append_images": [second]}
+    ways = [("png", {}), ("png", both), ("jpeg", {"progressive": True, "exif": turned}), ("mpo", both)]
+    ways += [("webp", {}), ("webp", {"lossless": True}), ("webp", {"exif": turned}), ("webp", both)]
+    ways += [("gif", {"comment": ",!," * 200}), ("gif", both), ("gif", both | {"loop": 0})]
+    for kind, options in ways:
+        first.copy().save(saved := io.BytesIO(), kind, **options)
+        data = saved.getvalue()
+        opened = Image.open(saved)
+        assert images.media_type(data) == f"image/{kind.replace('mpo', 'jpeg')}"
+        assert images.dimensions(data) == opened.size, (kind, options)
+        assert images.is_an_animated_gif(data) == (kind == "gif" and opened.is_animated)
+        assert not images.is_an_animated_gif(data[: chance.randint(0, 200)])
 
 
 def test_a_file_that_changes_during_the_run_is_never_sent(project, api):
@@ -288,16 +312,16 @@ def page_of(project, *arguments):
 
 def test_the_page_has_thumbnails_of_failures_but_none_that_is_concealed_or_changed(project):
     scans(project, "openai", ["red.png", "blue.png"])
-    assert page_of(project, "run").count("data:image/jpeg") == 1
-    assert page_of(project, "show").count("data:image/jpeg") == 1
+    assert page_of(project, "run").count("data:image/") == 1
+    assert page_of(project, "show").count("data:image/") == 1
     project.write("scans/blue.png", picture("green"))
-    assert "data:image/jpeg" not in page_of(project, "show")
+    assert "data:image/" not in page_of(project, "show")
 
     scans(project, "openai", ["blue.png"], dataset={"holdout": 0.999})
     concealed = page_of(project, "run", "--split", "holdout", "--csv", "rows.csv", "--json", "run.json")
-    assert "data:image/jpeg" not in concealed
+    assert "data:image/" not in concealed
     assert "blue.png" not in concealed + project.read("rows.csv") + project.read("run.json")
-    assert "data:image/jpeg" in page_of(project, "show", "--reveal", "--csv", "rows.csv")
+    assert "data:image/" in page_of(project, "show", "--reveal", "--csv", "rows.csv")
     assert '"blue.png"' in project.read("rows.csv")
 
 
@@ -309,7 +333,7 @@ def test_thumbnails_stay_within_their_cap(project):
             project.folder / f"scans/{row}.png"
         )
     page = page_of(scans(project, "recorded", [f"{row}.png" for row in range(100)]), "run")
-    assert 20 < page.count("data:image/jpeg") < 100
+    assert 20 < page.count("data:image/") < 100
     assert len(page) < 2_100_000
 
 

@@ -206,7 +206,9 @@ def test_with_no_key_a_schema_gets_a_provider_that_can_fill_it(project):
     ran = project.cli("init", "d.csv", ANTHROPIC_API_KEY=None, OPENAI_API_KEY=None)
     assert "Provider: anthropic" in ran.said
     assert "Set ANTHROPIC_API_KEY" in ran.said
-    assert project.cli("init", "d.csv", "--provider", "local", "-o", "other.yaml").refused("only one label")
+    assert project.cli("init", "d.csv", "--provider", "local", "-o", "other.yaml").refused(
+        "which local cannot give"
+    )
 
 
 def test_a_dataset_on_another_windows_drive(project, monkeypatch):

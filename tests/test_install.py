@@ -17,6 +17,20 @@ def shell(project, *command):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def scans(project):
+    """A row that fails, with a small image, a large one and a PDF."""
+    files = {
+        "1.png": picture("red"),
+        "2.png": picture("red", size=(400, 400), compress_level=0),
+        "3.pdf": pdf(),
+    }
+    for name, content in files.items():
+        project.write(f"scans/{name}", content)
+    data = [{"id": 1, "scan": list(files), "label": "a", "prediction": "b"}]
+    dataset = {"input": "scan", "files": "scans"}
+    project.setup(data, file="scans.jsonl", dataset=dataset, classifier={"attachments": "scan"})
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_init_and_run_work_from_an_install(project, tmp_path, source):
     need(os.environ.get("EVALRUN_TEST_ALL"), "EVALRUN_TEST_ALL=1")
@@ -32,12 +46,17 @@ def test_init_and_run_work_from_an_install(project, tmp_path, source):
     shell(project, "env/bin/evalrun", "init")
     shell(project, "env/bin/evalrun", "run", "--html", "report.html")
     assert "<h1>PASSED" in project.read("report.html")
+    scans(project)
+    shell(project, "env/bin/evalrun", "run", "--html", "report.html")
+    page = project.read("report.html")
+    assert ("data:image/png" in page, "pip install pillow" in page) == (True, True)
 
 
 def test_the_lowest_versions_that_pyproject_allows_work(project, api, tmp_path):
     need(os.environ.get("EVALRUN_TEST_ALL"), "EVALRUN_TEST_ALL=1")
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    wanted = [*declared["dependencies"], *declared["optional-dependencies"]["local"]]
+    extras = declared["optional-dependencies"]
+    wanted = [*declared["dependencies"], *extras["local"], *extras["thumbnails"]]
     assert all(">=" in requirement for requirement in wanted)
     shell(project, sys.executable, "-m", "venv", "env")
     shell(project, "env/bin/pip", "install", ROOT, *(one.replace(">=", "==") for one in wanted))
@@ -56,11 +75,7 @@ def test_the_lowest_versions_that_pyproject_allows_work(project, api, tmp_path):
         evalrun("run", "--batch", "--against", "last", "--set", "classifier.system=Other.")
     assert len(api.calls) == 16
     evalrun("schema")
-    for name, content in (("1.png", picture("red")), ("2.pdf", pdf())):
-        project.write(f"scans/{name}", content)
-    scanned = [{"id": 1, "scan": ["1.png", "2.pdf"], "label": "a", "prediction": "b"}]
-    dataset = {"input": "scan", "files": "scans"}
-    project.setup(scanned, file="scans.jsonl", dataset=dataset, classifier={"attachments": "scan"})
+    scans(project)
     evalrun("run", "--html", "report.html")
     assert "data:image/jpeg" in project.read("report.html")
     evalrun("run", ROOT / "configs/tickets.yaml")

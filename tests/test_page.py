@@ -104,7 +104,7 @@ def test_a_notebook_draws_the_report_in_a_frame_of_its_own(project):
 
 
 def test_a_failures_image_is_drawn_small_with_nothing_fetched(project, visit):
-    project.write("scans/1.png", picture("red", size=(1200, 600)))
+    project.write("scans/1.png", picture("red", size=(1200, 600), compress_level=0))
     data = [{"id": "1", "scan": "1.png", "label": "a", "prediction": "b"}]
     project.setup(data, dataset={"input": "scan", "files": "scans"}, classifier={"attachments": "scan"})
     image = visit("run").locator("#rows img")

@@ -3,16 +3,15 @@
 import hashlib
 import io
 import logging
-import warnings
 from pathlib import Path
 from typing import Any
 
 from evalrun.core.errors import UsageError
 from evalrun.core.files import read_bytes, shown
+from evalrun.data import images
 from evalrun.data.cells import BadCell, is_blank, parse_structure, spells_a_structure
 from evalrun.records.attachments import MAX_FILE_BYTES, PDF, Attachment, File
 
-IMAGE_FORMATS = ["PNG", "JPEG", "WEBP", "GIF"]  # as Pillow names them
 _PDF_HEADER_WITHIN = 1024  # bytes
 
 
@@ -70,31 +69,20 @@ def _examine(path: Path) -> File:
     except UsageError:
         raise BadCell("cannot be read. Check its permissions.") from None
     file = File(path, hashlib.sha256(data).hexdigest(), len(data), PDF)
-    image = _as_an_image(file, data)
-    if image:
-        return image
+    media_type = images.media_type(data)
+    if media_type:
+        return _as_an_image(file._replace(media_type=media_type), data)
     if b"%PDF-" in data[:_PDF_HEADER_WITHIN]:
         return file._replace(pages=_pages(data))
     raise BadCell("is not a PNG, JPEG, WebP, GIF or PDF. Convert it to one.")
 
 
-def _as_an_image(file: File, data: bytes) -> File | None:
-    from PIL import Image
-
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(io.BytesIO(data), formats=IMAGE_FORMATS) as image,
-        ):
-            kind = "jpeg" if image.format == "MPO" else str(image.format).lower()  # MPO is a phone's JPEG
-            animated = kind == "gif" and getattr(image, "is_animated", False)
-            return file._replace(
-                media_type=f"image/{kind}", width=image.width, height=image.height, animated=animated
-            )
-    except Image.DecompressionBombError:
-        raise BadCell("has too many pixels. Make it smaller.") from None
-    except Exception:  # Pillow has no one error for a damaged file
-        return None
+def _as_an_image(file: File, data: bytes) -> File:
+    size = images.dimensions(data)
+    if size is None:
+        raise BadCell("is a damaged image. Save it again.")
+    width, height = size
+    return file._replace(width=width, height=height, animated=images.is_an_animated_gif(data))
 
 
 def _pages(data: bytes) -> int | None:
@@ -105,7 +93,7 @@ def _pages(data: bytes) -> int | None:
         pages = len(PdfReader(io.BytesIO(data)).pages)
     except (errors.FileNotDecryptedError, errors.DependencyError):
         return None
-    except Exception:  # nor has pypdf
+    except Exception:  # pypdf has no one error for a damaged file
         pages = 0
     if not pages:
         raise BadCell("is a damaged PDF, or has no pages. Save it again.")

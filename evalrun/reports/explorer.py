@@ -7,7 +7,7 @@ from evalrun.core.errors import clip
 from evalrun.core.jsontext import as_text
 from evalrun.records import Json, Result
 from evalrun.reports import cases
-from evalrun.reports.thumbnails import Thumbnails
+from evalrun.reports.thumbnails import NEEDS_PILLOW, Thumbnails
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.run import Run
 
@@ -38,8 +38,11 @@ class Explorer(NamedTuple):
         rows = [self._row(result, changes.get(result.id, "")) for result in chosen]
         thumbnails = Thumbnails(self.run.setup)
         for row, result in zip(rows, chosen, strict=True):
-            if images := thumbnails.of(result):
-                row["images"] = images
+            urls = thumbnails.of(result)
+            if urls:
+                row["images"] = [url for url in urls if url != NEEDS_PILLOW]
+            if NEEDS_PILLOW in urls:
+                row["details"].append(NEEDS_PILLOW)
         return json.dumps(rows, separators=(",", ":")).replace("<", "\\u003c")
 
     def _row(self, result: Result, change: str) -> Json:
