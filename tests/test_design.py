@@ -38,8 +38,11 @@ def test_only_the_providers_name_a_provider_or_import_its_class():
     classes = {"Chat", "Model", *(provider.__name__ for provider in PROVIDERS.values())}
     found = []
     for place, node in nodes_outside("providers/"):
-        if isinstance(node, ast.Constant) and node.value in PROVIDERS.keys() - {"http"}:  # also a scheme
-            found.append(place)
+        if isinstance(node, ast.Constant) and node.value in PROVIDERS:
+            # In these, "http" is a kind of error or a URL's scheme.
+            means_another = node.value == "http" and place.startswith(("calls/", "core/secrets.py"))
+            if not means_another:
+                found.append(place)
         if isinstance(node, ast.alias) and node.name in classes:
             found.append(place)
     assert found == []

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
@@ -94,6 +95,17 @@ class Service(Generic[T]):
         if traffic.retry_errors and from_earlier_run and not self.api.is_usable(reply):
             return None
         return cached
+
+    def uncached(self, requests: Iterable[Request]) -> tuple[list[Request], int]:
+        """The distinct requests that must be paid for, and how many others the cache answers."""
+        needed = {}
+        cached = 0
+        for request in requests:
+            if self.look_up(request):
+                cached += 1
+            else:
+                needed[request.key] = request
+        return list(needed.values()), cached
 
     def _may_use_past_its_ttl(self, cached: CachedReply, age: float) -> bool:
         traffic = self.traffic

@@ -158,9 +158,8 @@ class Output:
         """The answer as a prediction. Raises Unusable if it does not fit the user's whole schema."""
         if self.tools and isinstance(value, dict):
             narrower = self.given_label(value.get(TOOL))
-            if (
-                value.get(ARGUMENTS, {}) is None
-            ):  # a call with none, where leaving the key out names only the tool
+            # Null is a call with no arguments, while an answer without the key names only the tool.
+            if value.get(ARGUMENTS, {}) is None:
                 value = {**value, ARGUMENTS: {}}
             if narrower is not self:
                 return narrower.accept(value, loose=loose)

@@ -118,8 +118,10 @@ class Chat(Provider[ChatOptions]):
                 raise UsageError(f"{place}: is sent as written. Move the input to `prompt`.")
 
     def check_input(self, example: Example) -> None:
-        if self._prompter and (self._prompt or not self._prompter.is_plain):
+        if self._prompter and not self._prompter.is_plain:
             self._model.check(self._turns(example))
+        elif self._prompter and self._prompt:
+            self._turns(example)  # one text can fail only by not filling the prompt in
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
         return await self._model.ask(self._turns(example), repeat)
@@ -137,16 +139,8 @@ class Chat(Provider[ChatOptions]):
         return price_list.configured(self.options.price, self.wire)
 
     def _uncached(self, asks: Asks) -> tuple[list[Request], int]:
-        """The distinct requests that must be paid for, and how many others the cache answers."""
-        needed = {}
-        cached = 0
-        for example, repeat in asks:
-            request = self._model.request(self._turns(example), repeat)
-            if self._model.service.look_up(request):
-                cached += 1
-            else:
-                needed[request.key] = request
-        return list(needed.values()), cached
+        requests = (self._model.request(self._turns(example), repeat) for example, repeat in asks)
+        return self._model.service.uncached(requests)
 
     def forecast(self, asks: Asks, *, batch: bool) -> Forecast:
         from evalrun.calls.batch_journal import open_jobs

@@ -14,7 +14,7 @@ from evalrun.core.errors import Halt, Problems, UsageError
 from evalrun.data.dataset import check_fields
 from evalrun.providers.http_body import Fill, compile_body
 from evalrun.providers.http_replies import ServiceApi, ServiceReply
-from evalrun.providers.provider import Asks, Capabilities, Forecast, Provider
+from evalrun.providers.provider import Asks, Capabilities, Forecast, Provider, may_hold_a_confidence
 from evalrun.records import Example, Failure, Json, Prediction
 
 LONG_ENOUGH_FOR_A_KEY = 16  # characters
@@ -67,10 +67,7 @@ class Http(Provider[HttpOptions]):
         return identity
 
     def has_confidence(self) -> bool:
-        paths = self.options.output
-        # A whole object may have one that the schema does not list.
-        may_be_whole = paths is None or isinstance(paths, str)
-        return super().has_confidence() or may_be_whole or self.output.confidence_field in paths
+        return super().has_confidence() or may_hold_a_confidence(self.options.output, self.output)
 
     def prepare(self, problems: Problems) -> None:
         options = self.options
@@ -117,12 +114,12 @@ class Http(Provider[HttpOptions]):
 
     def forecast(self, asks: Asks, *, batch: bool) -> Forecast:
         requests = [self._request(example, repeat) for example, repeat in asks]
-        uncached = [request for request in requests if not self._service.look_up(request)]
+        needed, cached = self._service.uncached(requests)
         return Forecast(
             url=self._service.endpoint.shown,
             first_body=requests[0].body if requests else None,
-            needed=len({request.key for request in uncached}),
-            cached=len(requests) - len(uncached),
+            needed=len(needed),
+            cached=cached,
             submitted=0,
             cost=None,
             assumption="evalrun cannot see what your service spends",

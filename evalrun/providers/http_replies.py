@@ -11,7 +11,8 @@ from evalrun.core import jsontext
 from evalrun.core.errors import Unusable, listing
 from evalrun.data.answer_cells import AnswerCells
 from evalrun.data.paths import ABSENT, paths_in, value_at
-from evalrun.records import Failure, Json, Prediction
+from evalrun.providers.provider import from_a_cell
+from evalrun.records import Json, Prediction
 
 _WHOLE = "the reply"  # in the place of a path
 
@@ -57,8 +58,4 @@ class ServiceApi(Api[ServiceReply]):
         return self.prediction_in(reply).error is None
 
     def prediction_in(self, reply: ServiceReply) -> Prediction:
-        output = self._output
-        try:
-            return output.accept(output.wrap(self._cells.read(reply.cells)), loose=True)
-        except Unusable as error:
-            return Prediction(error=Failure.of(error, traceback=False))
+        return from_a_cell(self._cells.read(reply.cells), self._output)

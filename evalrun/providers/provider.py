@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast
 
 from evalrun.calls.caller import Caller
-from evalrun.config.kinds import RowsOrPath, key
+from evalrun.config.kinds import AnswerColumns, RowsOrPath, key
 from evalrun.config.load import Config
 from evalrun.config.output import Output
 from evalrun.config.settings import ProviderOptions
 from evalrun.core import secrets
-from evalrun.core.errors import Problems
+from evalrun.core.errors import Problems, Unusable
 from evalrun.data.examples import Dataset
-from evalrun.records import Example, Json, Prediction, Price
+from evalrun.records import Example, Failure, Json, Prediction, Price
 
 O = TypeVar("O", bound=ProviderOptions)  # noqa: E741
 Asks = Iterable[tuple[Example, int]]  # examples, each with the number of a repeat
@@ -131,3 +131,16 @@ AnyProvider = Provider[Any]
 
 def rejection(output: Output) -> Prediction:
     return Prediction({output.label_field or "label": output.reject_label}, rejected=True)
+
+
+def from_a_cell(answer: Any, output: Output) -> Prediction:
+    """For an answer that was read as a dataset's cell is, and so may be a bare label."""
+    try:
+        return output.accept(output.wrap(answer), loose=True)
+    except Unusable as error:
+        return Prediction(error=Failure.of(error, traceback=False))
+
+
+def may_hold_a_confidence(columns: AnswerColumns | None, output: Output) -> bool:
+    """A lone column, or a whole reply, may hold objects with one that the schema does not list."""
+    return columns is None or isinstance(columns, str) or output.confidence_field in columns

@@ -8,10 +8,16 @@ from typing import Any
 from evalrun.config.kinds import AnswerColumns, Columns, key
 from evalrun.config.output import Output
 from evalrun.config.settings import KeyRules, ProviderOptions
-from evalrun.core.errors import Unusable
 from evalrun.core.jsontext import digest
 from evalrun.core.schemas import Schema, Shape
-from evalrun.providers.provider import FEATURES, Capabilities, Context, Provider
+from evalrun.providers.provider import (
+    FEATURES,
+    Capabilities,
+    Context,
+    Provider,
+    from_a_cell,
+    may_hold_a_confidence,
+)
 from evalrun.records import Example, Failure, Json, Prediction
 
 REMEMBERED = 10_000  # distinct answers; validating is slow, and most files repeat a few
@@ -45,9 +51,7 @@ class Recorded(Provider[RecordedOptions]):
         return {"output": self.options.output, "answers": answers}
 
     def has_confidence(self) -> bool:
-        columns = self.options.output
-        # A lone column may hold whole objects, each with a confidence.
-        return super().has_confidence() or isinstance(columns, str) or self.output.confidence_field in columns
+        return super().has_confidence() or may_hold_a_confidence(self.options.output, self.output)
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
         answer = self._answers[example.row]
@@ -77,10 +81,7 @@ class Recorded(Provider[RecordedOptions]):
 def _accept(answer: Any, output: Output) -> Prediction:
     if answer is None or (isinstance(answer, str) and not answer.strip()):
         return Prediction(error=Failure("missing", "the row has no recorded answer"))
-    try:
-        return output.accept(output.wrap(answer), loose=True)
-    except Unusable as error:
-        return Prediction(error=Failure.of(error, traceback=False))
+    return from_a_cell(answer, output)
 
 
 def _required_nulls(value: Any, shape: Shape) -> Iterator[tuple[Schema, str]]:

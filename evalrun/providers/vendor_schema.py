@@ -58,11 +58,8 @@ def for_anthropics_tools(schemas: list[Schema]) -> list[Schema] | None:
         adapted = [_AnthropicAdapter(schema).adapt_root() for schema in schemas]
     except UsageError:
         return None
-    return (
-        adapted
-        if len(adapted) <= _ANTHROPIC_MAX_STRICT_TOOLS and _within_anthropics_limits(adapted)
-        else None
-    )
+    fits = len(adapted) <= _ANTHROPIC_MAX_STRICT_TOOLS and _within_anthropics_limits(adapted)
+    return adapted if fits else None
 
 
 def _within_anthropics_limits(schemas: list[Schema]) -> bool:

@@ -32,13 +32,8 @@ from evalrun.verdict.run import Run, Summary
 
 T = TypeVar("T")
 MAX_BYTES = 4_000_000_000
-_DAMAGED = (
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    RecursionError,
-)  # pydantic raises a ValueError
+# pydantic raises a ValueError.
+_DAMAGED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 @cache
