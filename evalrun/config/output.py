@@ -258,6 +258,25 @@ def _label_schema(meanings: dict[str, str]) -> Schema:
     return {"type": "object", "properties": {"label": label}, "required": ["label"]}
 
 
+def meanings_in(schema: Any) -> dict[str, str] | None:
+    """The `labels:` that a schema is short for, or None if there are none."""
+    try:
+        label = schema["properties"]["label"]
+        meanings = dict.fromkeys(label["enum"], "")
+        lines = label.get("description", "").split("\n")
+    except (TypeError, KeyError, AttributeError):
+        return None
+    name = None
+    for line in lines:
+        opens = [one for one in meanings if not meanings[one] and line.startswith(f"{one}: ")]
+        if opens:
+            name = max(opens, key=len)
+            meanings[name] = line.removeprefix(f"{name}: ")
+        elif name is not None:
+            meanings[name] += f"\n{line}"
+    return meanings if _label_schema(meanings) == schema else None
+
+
 def _resolve_label_field(settings: ClassifierSettings, shape: Shape, complain: _Complain) -> str | None:
     """The field that the config names, or else the schema's only enum."""
     enums = [name for name in shape.names if _is_enum(shape.child(name))]

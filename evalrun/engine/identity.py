@@ -38,7 +38,18 @@ def config_record(
         max_errors=error_budget(config.run.max_errors, selection.selected),
         show=shown,
         settings=settings,
+        rows=selection.content,
+        classifier_keys=tuple(config.classifier.model_dump(by_alias=True, exclude_defaults=True)),
+        other=_other_settings(config, shown),
     )
+
+
+def _other_settings(config: Config, shown: list[str]) -> Json:
+    return {
+        "classifier": config.classifier.model_dump(include={"price"}, exclude_none=True),
+        "metrics": shown,
+        "run": config.run.model_dump(exclude={"repeats"}, exclude_none=True),
+    }
 
 
 def run_key(setup: Setup, limit: int | None, ttl: float) -> str:

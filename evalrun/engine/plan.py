@@ -14,6 +14,7 @@ from evalrun.data.dataset import DatasetLoader, load_shots
 from evalrun.data.examples import Dataset
 from evalrun.data.survey import Survey, assume, survey
 from evalrun.engine import checks, identity
+from evalrun.engine.checkout import checkout_of
 from evalrun.engine.models import EvaluatorModels
 from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference
@@ -88,6 +89,7 @@ def make_plan(
 
     # Then, what this run will do.
     selection = select(config, rows.dataset, options, given_away)
+    own_files = [*identity.input_files(config), *_attached(config, rows)]
     setup = Setup(
         name=config.name,
         variant=options.variant,
@@ -96,6 +98,7 @@ def make_plan(
         config=identity.config_record(config, provider, selection, wanted.shown),
         task=rows.survey.task,
         thresholds=wanted.thresholds,
+        git=checkout_of(source.folder, own_files) if purpose != "preview" else None,
     )
     caller.traffic.cache.run = identity.run_key(setup, options.limit, config.run.cache_ttl)
     reference, reference_files = find_reference(options.against, setup)
@@ -115,7 +118,7 @@ def make_plan(
         caller=caller,
         reference=reference,
         notes=[*rows.dataset.notes, *rows.shots.notes, *selection.notes],
-        inputs=[*identity.input_files(config), *_attached(config, rows), *reference_files],
+        inputs=[*own_files, *reference_files],
     )
 
 

@@ -1,6 +1,7 @@
 """Which of the dataset's rows a run takes: a split, then perhaps a sample, then perhaps a shard."""
 
 from typing import NamedTuple
+from zlib import crc32
 
 from evalrun.config.load import Config
 from evalrun.core.errors import UsageError, count, listing
@@ -9,6 +10,7 @@ from evalrun.data import selection
 from evalrun.data.examples import Dataset
 from evalrun.engine.options import RunOptions
 from evalrun.records import Example, Sample
+from evalrun.records.attachments import content_of
 
 SHOWN_GIVEN_AWAY = 5
 
@@ -20,6 +22,7 @@ class Selection(NamedTuple):
     split: str | None  # None where the dataset has no holdout
     sample: Sample | None
     shared_out: str | None  # for a shard, a digest of the rows in all the shards
+    content: str  # a digest of the split's rows, in whatever order
     given_away: list[str]  # the ids of the split's rows that are left out, since they are few-shot examples
     notes: list[str]
 
@@ -54,7 +57,18 @@ def select(config: Config, dataset: Dataset, options: RunOptions, given_away: se
     split = options.split if has_holdout else None
     notes = [_note_on(left_out, dataset)] if left_out else []
     ids = [example.id for example in left_out]
-    return Selection(examples, len(selected), len(rows), split, sample, shared_out, ids, notes)
+    return Selection(
+        examples, len(selected), len(rows), split, sample, shared_out, _content(rows), ids, notes
+    )
+
+
+def _content(rows: list[Example]) -> str:
+    """From checksums, since a row's fingerprint takes three times as long and no verdict rests on this."""
+    total = 0
+    for example in rows:
+        cells = list(map(content_of, example.input.values()))
+        total += crc32(ascii((cells, example.expected, example.also_accept, example.slices)).encode())
+    return digest(total)
 
 
 def _note_on(left_out: list[Example], dataset: Dataset) -> str:

@@ -24,11 +24,12 @@ from evalrun.records.rows import (
     Score,
     ValueCounts,
 )
-from evalrun.records.setup import ConfigRecord, SettingsRecord, Setup, Shard, Threshold
+from evalrun.records.setup import Checkout, ConfigRecord, SettingsRecord, Setup, Shard, Threshold
 from evalrun.records.task import Task
 
 __all__ = [
     "Attempt",
+    "Checkout",
     "ConfigRecord",
     "Counts",
     "DevScore",

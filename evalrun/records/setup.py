@@ -66,6 +66,21 @@ class ConfigRecord:
     max_errors: int
     show: list[str]  # the measures that `metrics` asks for
     settings: SettingsRecord
+    # The first release recorded none of these. They only help to say what changed between two runs.
+    rows: str | None = None  # a digest of the split's rows, in whatever order
+    classifier_keys: tuple[str, ...] = ()  # as the user wrote them
+    other: Json | None = None  # the settings that decide no answer or score
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """The state of the git repository that holds the config."""
+
+    commit: str
+    dirty: bool  # the commit lacks an edit, or a file that the run read
+
+    def __str__(self) -> str:
+        return self.commit[:7] + ("-dirty" if self.dirty else "")
 
 
 class Setup(NamedTuple):
@@ -76,6 +91,7 @@ class Setup(NamedTuple):
     config: ConfigRecord
     task: Task
     thresholds: list[Threshold]
+    git: Checkout | None = None
 
     @property
     def title(self) -> str:

@@ -1,4 +1,7 @@
-"""The layout of the run file, format 1: the summary on its first line, and then one example to a line.
+"""The layout of the run file, format 1: the summary on its first line, one example to a line, and the calls.
+
+The same answers take another time and other tokens whenever they are asked for. Those stand on the last line,
+so that an example's line changes only with its row or its answer. The first release had them in that line.
 
 A later release may add keys without changing the format. So the records in here are dataclasses, for which
 pydantic passes over keys that it does not know.
@@ -10,6 +13,7 @@ from typing import Final, Literal
 from evalrun.measures.measure import Details
 from evalrun.measures.values import Measure
 from evalrun.records import (
+    Checkout,
     ConfigRecord,
     Counts,
     Failure,
@@ -69,6 +73,7 @@ class StoredSummary:
     unsettled: str | None = None
     given_away: tuple[str, ...] = ()
     served: tuple[str, ...] = ()
+    git: Checkout | None = None
 
 
 @dataclass
@@ -81,6 +86,8 @@ class StoredField:
 
 @dataclass
 class StoredAttempt:
+    """Its `latency`, `usage` and `cost` are written apart, as its item of `calls`."""
+
     output: Json | None
     passed: bool
     score: float

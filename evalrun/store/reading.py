@@ -51,6 +51,8 @@ def read(path: Path) -> Run:
         data = json.loads(read_bytes(path, MAX_BYTES))
         stored = _stored_summary(data, path)
         examples = data["examples"]
+        if "calls" in data:
+            _rejoin(examples, data.pop("calls"))
         priced = lru_cache(maxsize=4096)(partial(cost_of, stored.price))
         for index, line in enumerate(examples):  # in place, so that a large run is not held twice
             examples[index] = _result(line, priced)
@@ -61,6 +63,12 @@ def read(path: Path) -> Run:
     except _DAMAGED:
         pass
     raise UsageError(f"{shown(path)}: not a whole run file. Use one that `evalrun run --json` wrote.")
+
+
+def _rejoin(lines: list[Any], calls: list[Any]) -> None:
+    attempts = (attempt for line in lines for attempt in line.get("repeats") or [line])
+    for attempt, call in zip(attempts, calls, strict=True):
+        attempt.update(call)
 
 
 def read_summary(path: Path) -> Summary | None:
@@ -94,6 +102,7 @@ def _summary(stored: StoredSummary) -> Summary:
         config=stored.config,
         task=stored.task,
         thresholds=[outcome.threshold for outcome in outcomes],
+        git=stored.git,
     )
     return Summary(
         id=stored.id,

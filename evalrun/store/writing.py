@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from evalrun.records import Attempt, FieldScore, Json, Result
-from evalrun.records.prices import Pricing, cost_of
+from evalrun.records.prices import cost_of
 from evalrun.store.layout import FORMAT, StoredSummary, StoredThreshold
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.run import Run
@@ -19,12 +19,19 @@ _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=Fa
 def encode(run: Run) -> Iterator[str]:
     summary = _dumps(_summary_json(run))
     yield summary.removesuffix("}") + ', "examples": ['
-    priced = lru_cache(maxsize=4096)(partial(cost_of, run.log.price))
     separator = "\n"
     for result in run.examples:
-        yield separator + _dumps(_result_json(result, priced))
+        yield separator + _dumps(_result_json(result))
         separator = ",\n"
-    yield "\n]}\n"
+    yield "\n]"
+    if any(_calls(run)):
+        yield ', "calls": ['
+        separator = ""
+        for call in _calls(run):
+            yield separator + _dumps(call)
+            separator = ", "
+        yield "]"
+    yield "}\n"
 
 
 def comparison_json(comparison: Comparison) -> Json:
@@ -44,6 +51,7 @@ def _without_defaults(record: Any) -> Json:
 
 def _summary_json(run: Run) -> Json:
     data = _without_defaults(_stored_summary(run))
+    data["config"] = _without_defaults(run.setup.config)
     data["task"] = _without_defaults(run.task)
     data["counts"] = _without_defaults(run.log.counts)
     data["thresholds"] = [_without_nulls(one, keeping=("value", "passed")) for one in data["thresholds"]]
@@ -88,14 +96,15 @@ def _stored_summary(run: Run) -> StoredSummary:
         unsettled=decision.unsettled,
         given_away=tuple(run.log.given_away),
         served=run.log.served,
+        git=setup.git,
     )
 
 
-def _result_json(result: Result, priced: Pricing) -> Json:
+def _result_json(result: Result) -> Json:
     """A `StoredExample`, without the keys that are at their default."""
     example = result.example
     data: Json = {"id": example.id, "input": example.input, "expected": example.expected}
-    data |= _attempt_json(result.worst, priced)
+    data |= _attempt_json(result.worst)
     data["row"] = example.row
     if example.also_accept:
         data["also_accept"] = example.also_accept
@@ -107,11 +116,11 @@ def _result_json(result: Result, priced: Pricing) -> Json:
         data["cluster"] = example.cluster
     if len(result.attempts) > 1:
         data["score"] = result.score
-        data["repeats"] = [_attempt_json(attempt, priced) for attempt in result.attempts]
+        data["repeats"] = [_attempt_json(attempt) for attempt in result.attempts]
     return data
 
 
-def _attempt_json(attempt: Attempt, priced: Pricing) -> Json:
+def _attempt_json(attempt: Attempt) -> Json:
     """A `StoredAttempt`, without the keys that are at their default."""
     prediction, score = attempt
     data: Json = {"output": prediction.output, "passed": score.passed, "score": score.value, "error": None}
@@ -120,16 +129,10 @@ def _attempt_json(attempt: Attempt, priced: Pricing) -> Json:
         data["error"] = _without_nulls(asdict(error))
     if prediction.confidence is not None:
         data["confidence"] = prediction.confidence
-    if prediction.latency is not None:
-        data["latency"] = prediction.latency
     if prediction.rejected:
         data["rejected"] = True
     if prediction.unasked:
         data["unasked"] = True
-    elif prediction.cost != priced(prediction.usage, prediction.error is not None):
-        data["cost"] = prediction.cost
-    if prediction.usage:
-        data["usage"] = _without_nulls(prediction.usage._asdict())
     data["fields"] = {field.path: _field_json(field) for field in score.fields}
     if score.metrics:
         data["metrics"] = score.metrics
@@ -141,3 +144,19 @@ def _field_json(field: FieldScore) -> Json:
     if field.values is not None:
         data["values"] = {outcome: number for outcome, number in field.values._asdict().items() if number}
     return data
+
+
+def _calls(run: Run) -> Iterator[Json]:
+    """What each attempt took, in the examples' order."""
+    priced = lru_cache(maxsize=4096)(partial(cost_of, run.log.price))
+    for result in run.examples:
+        for prediction, _ in result.attempts:
+            data: Json = {}
+            if prediction.latency is not None:
+                data["latency"] = prediction.latency
+            from_price = priced(prediction.usage, prediction.error is not None)
+            if not prediction.unasked and prediction.cost != from_price:
+                data["cost"] = prediction.cost
+            if prediction.usage:
+                data["usage"] = _without_nulls(prediction.usage._asdict())
+            yield data

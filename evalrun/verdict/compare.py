@@ -17,7 +17,7 @@ from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.pairing import Candidate, Joined, join, obstacle
 from evalrun.verdict.requirements import HEADLINE_ALPHA, Rows, Ruling, rule, shown_early
 from evalrun.verdict.run import Run
-from evalrun.verdict.settings_diff import settings_changed
+from evalrun.verdict.settings_diff import config_changes
 
 
 def compare(before: Run, after: Candidate, require: str, *, means_only: bool = False) -> Comparison:
@@ -60,7 +60,7 @@ def compare(before: Run, after: Candidate, require: str, *, means_only: bool = F
         status=ruling.status,
         reason=ruling.reason,
         headline=headline,
-        changes=settings_changed(vars(before.setup.config.settings), vars(after.setup.config.settings)),
+        changes=config_changes(before.setup, after.setup),
         rows=joined.rows,
         paired=len(pairs.rows),
         delta=delta,

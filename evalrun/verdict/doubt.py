@@ -1,5 +1,7 @@
 """What a gated measure might really be, given the unknown rows, and given that other rows would differ."""
 
+import math
+
 from evalrun.measures import catalog
 from evalrun.measures.evidence import Evidence
 from evalrun.measures.spec import RATE, SIGNED, MeasureSpec
@@ -66,3 +68,17 @@ def on_other_rows(
     low, _ = wilson(max(0.0, worst - 0.5 / rows), rows / (1 - share_seen), z)
     _, high = wilson(min(1.0, best + 0.5 / rows), rows / (1 - share_seen), z)
     return extent._replace(low=lowest + (highest - lowest) * low, high=lowest + (highest - lowest) * high)
+
+
+def times_the_rows(spec: MeasureSpec, measure: Measure, limit: float) -> float:
+    """How many times as many rows would draw the interval in to `limit`, if the value stayed as it is."""
+    value, low, high = measure.value, measure.low, measure.high
+    if value is None or low is None or high is None or math.isclose(value, limit):
+        return math.inf
+    edge = low if limit < value else high
+    narrower = ((value - edge) / (value - limit)) ** 2
+    lowest, highest = spec.bounds
+    if spec.bounds not in (RATE, SIGNED) or not lowest < edge < highest:
+        return narrower
+    # Wilson's interval takes the variance at its edge, and not at the value.
+    return narrower * (limit - lowest) * (highest - limit) / ((edge - lowest) * (highest - edge))

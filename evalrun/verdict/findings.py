@@ -1,15 +1,20 @@
 """What a reader should not miss about a run's numbers. None of it changes the verdict."""
 
+import math
 from collections.abc import Iterator
 
 from evalrun.core.errors import count, listing
-from evalrun.measures import execution, extraction, fields, labels
+from evalrun.measures import catalog, execution, extraction, fields, labels
 from evalrun.measures.confidence import Uncalibrated
 from evalrun.measures.measure import Measures
 from evalrun.measures.values import Measure
-from evalrun.records import HoldoutUse, RunLog, Setup, Threshold
+from evalrun.records import HoldoutUse, MeasureKey, RunLog, Setup
 from evalrun.stats.basic import at_least
+from evalrun.verdict.doubt import times_the_rows
 from evalrun.verdict.outcomes import ThresholdOutcome
+
+NAMED = 3  # thresholds that lie inside their intervals
+MOST_ROWS = 10_000_000  # that anyone might label
 
 
 def findings(
@@ -55,15 +60,32 @@ def _on_unused_labels(measures: Measures) -> Iterator[str]:
 
 
 def _on_close_thresholds(setup: Setup, measures: Measures) -> Iterator[str]:
-    close = [one.metric for one in setup.thresholds if _lies_inside(one, measures.metrics[one.metric])]
+    close = []
+    # One that has a line of its own in the config goes before the members of a group.
+    for threshold in sorted(setup.thresholds, key=lambda one: one.line != one.metric):
+        measure = measures.metrics[threshold.metric]
+        if measure.low is None or measure.high is None:
+            continue
+        inside = [limit for limit in threshold.limits if measure.low < limit < measure.high]
+        if inside:
+            close.append(f"{threshold.metric} ({_what_would_settle(threshold.metric, measure, inside)})")
     if close:
-        yield f"The threshold lies inside the 95% interval, so other rows could flip it: {listing(close, 6)}."
+        rest = f" and {len(close) - NAMED:,} more" if len(close) > NAMED else ""
+        named = ", ".join(close[:NAMED])
+        yield f"The threshold lies inside the 95% interval, so other rows could flip it: {named}{rest}."
 
 
-def _lies_inside(threshold: Threshold, measure: Measure) -> bool:
-    if measure.low is None or measure.high is None:
-        return False
-    return any(measure.low < limit < measure.high for limit in threshold.limits)
+def _what_would_settle(name: str, measure: Measure, limits: list[float]) -> str:
+    spec = catalog.spec_of(name)
+    more = max(times_the_rows(spec, measure, limit) - 1 for limit in limits) * measure.n
+    if more > MOST_ROWS:
+        return "too near for more rows to settle it"
+    rows = max(1, math.ceil(more))
+    step = 10 ** max(0, len(str(rows)) - 2)  # two digits are all that it is good for
+    rows = math.ceil(rows / step) * step
+    if MeasureKey.parse(name).member is None:
+        return f"about {count(rows, 'more row')} would settle it"
+    return f"about {rows:,} more of its rows would settle it"
 
 
 def _on_the_answers(measures: Measures) -> Iterator[str]:

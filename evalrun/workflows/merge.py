@@ -10,7 +10,7 @@ from evalrun.core.files import shown
 from evalrun.engine.decide import decide, keep
 from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference
-from evalrun.records import Counts, Results, Shard, Spend
+from evalrun.records import Checkout, Counts, Results, Shard, Spend
 from evalrun.records.task import SCORING
 from evalrun.reports import console, outputs
 from evalrun.reports.examples import View
@@ -34,7 +34,7 @@ def merge_shards(names: list[str], options: RunOptions, view: View, files: Outpu
     parts = _read_parts(paths)
     _check_that_they_fit(parts)
     runs = [part.run for part in sorted(parts, key=lambda part: part.shard)]
-    setup = runs[0].setup._replace(shard=None)
+    setup = runs[0].setup._replace(shard=None, git=_common_checkout(runs))
     results = _joined(runs)
     reference, reference_files = find_reference(options.against, setup)
     outputs.check([files], [*paths, *reference_files])
@@ -94,6 +94,13 @@ def _check_that_they_fit(parts: list[_Part]) -> None:
     if missing:
         problems.append(f"shards are missing: {listing(missing)}. Name every shard's file.")
     problems.check()
+
+
+def _common_checkout(runs: list[Run]) -> Checkout | None:
+    known = [run.setup.git for run in runs if run.setup.git]
+    if len(known) < len(runs) or len({git.commit for git in known}) > 1:
+        return None
+    return Checkout(known[0].commit, any(git.dirty for git in known))
 
 
 def _joined(runs: list[Run]) -> Results:

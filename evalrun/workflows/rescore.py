@@ -7,7 +7,6 @@ from evalrun.core.errors import UsageError, listing
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan
-from evalrun.records import Json, Setup
 from evalrun.records.attachments import by_content
 from evalrun.reports import console, outputs
 from evalrun.reports.examples import View
@@ -15,7 +14,7 @@ from evalrun.reports.outputs import Outputs
 from evalrun.reports.run_report import of_run
 from evalrun.store import reading, saved
 from evalrun.verdict.run import Run
-from evalrun.verdict.settings_diff import settings_changed
+from evalrun.verdict.settings_diff import classifier_changes
 
 
 def rescore_run(name: str, config: Path, options: RunOptions, view: View, files: Outputs) -> int:
@@ -42,13 +41,12 @@ def rescore_run(name: str, config: Path, options: RunOptions, view: View, files:
     return console.publish(of_run(experiment.rescore(plan, old), view), files)
 
 
-def _what_decides_the_answers(setup: Setup) -> Json:
-    settings = setup.config.settings
-    return {"classifier": settings.classifier, "repeats": settings.repeats}
-
-
 def _classifier_changes(old: Run, plan: Plan) -> list[str]:
-    changes = settings_changed(_what_decides_the_answers(old.setup), _what_decides_the_answers(plan.setup))
+    then = old.setup.config.settings
+    now = plan.setup.config.settings
+    if (then.classifier, then.repeats) == (now.classifier, now.repeats):
+        return []
+    changes = classifier_changes(old.setup, plan.setup) or ["classifier"]
     return [f"{plan.setup.config.file}: differs from the run in {change}" for change in changes]
 
 
