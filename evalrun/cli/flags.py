@@ -18,6 +18,7 @@ Csv = Annotated[Path | None, Option("--csv", help="Write a table for a spreadshe
 Failures = Annotated[
     int | None, Option("--failures", min=0, metavar="N", help="List at most N failures (default 10).")
 ]
+All = Annotated[bool, Option("--all", help="Print every label, field and slice, however many there are.")]
 Traceback = Annotated[bool, Option("--traceback", help="Show and store the tracebacks of errors.")]
 Reveal = Annotated[bool, Option("--reveal", help="Show the holdout's text and the model's words on it.")]
 Set = Annotated[

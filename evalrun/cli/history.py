@@ -7,20 +7,36 @@ from typer import Exit, Option
 from evalrun.cli import flags
 from evalrun.cli.exits import refusals
 from evalrun.reports.examples import View
+from evalrun.reports.filters import Filter
 from evalrun.workflows.history import compare_runs, list_runs, show_run
 
+Limit = Annotated[int | None, Option("--limit", min=1, metavar="N", help="Take only the latest N runs.")]
+Label = Annotated[str | None, Option("--label", help="Only the examples that expect this label.")]
+Predicted = Annotated[str | None, Option("--predicted", help="Only the examples answered with this label.")]
+Field = Annotated[str | None, Option("--field", metavar="PATH", help="Only those with this field wrong.")]
+Slice = Annotated[str | None, Option("--slice", metavar="COLUMN.VALUE", help="Only those in this slice.")]
+Failed = Annotated[bool, Option("--failed", help="Only the examples that did not pass.")]
+Errors = Annotated[bool, Option("--errors", help="Only the examples with an error.")]
 
-def runs(limit: Annotated[int, Option("--limit", min=1, metavar="N", help="List at most N.")] = 20) -> None:
-    """List the saved runs, newest first."""
-    list_runs(limit)
+
+def runs(limit: Limit = None, json: flags.Json = None, html: flags.Html = None) -> None:
+    """List the saved runs, newest first, or draw their measures over time."""
+    files = flags.outputs(json=json, html=html)
+    with refusals(files):
+        code = list_runs(limit, files)
+    raise Exit(code)
 
 
 def show(
     run: flags.RunName = "last",
-    label: Annotated[str | None, Option("--label", help="List the examples that expect this label.")] = None,
-    failed: Annotated[bool, Option("--failed", help="List the examples that did not pass.")] = False,
-    errors: Annotated[bool, Option("--errors", help="List the examples with an error.")] = False,
+    label: Label = None,
+    predicted: Predicted = None,
+    field: Field = None,
+    in_slice: Slice = None,
+    failed: Failed = False,
+    errors: Errors = False,
     failures: flags.Failures = None,
+    everything: flags.All = False,
     reveal: flags.Reveal = False,
     traceback: flags.Traceback = False,
     json: flags.Json = None,
@@ -29,9 +45,11 @@ def show(
     junit: flags.Junit = None,
     csv: flags.Csv = None,
 ) -> None:
-    """Print a saved run again, and exit with its code."""
+    """Print a saved run again, or just some of its examples, and exit with its code."""
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
-    view = View(failures, traceback, label, only_failed=failed, only_errors=errors)
+    outcome = "failed" if failed else None
+    only = Filter(label, predicted, field, in_slice, "error" if errors else outcome)
+    view = View(failures, traceback, everything, only)
     with refusals(files):
         code = show_run(run, view, files, reveal=reveal)
     raise Exit(code)
@@ -42,6 +60,7 @@ def compare(
     after: flags.RunName,
     require: flags.Require = None,
     failures: flags.Failures = None,
+    everything: flags.All = False,
     reveal: flags.Reveal = False,
     traceback: flags.Traceback = False,
     json: flags.Json = None,
@@ -52,6 +71,7 @@ def compare(
 ) -> None:
     """Say whether a change made things worse, with a paired test."""
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
+    view = View(failures, everything=everything)
     with refusals(files):
-        code = compare_runs(before, after, require, View(failures), files, reveal=reveal)
+        code = compare_runs(before, after, require, view, files, reveal=reveal)
     raise Exit(code)

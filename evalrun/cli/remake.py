@@ -24,6 +24,7 @@ def rescore(
     require: flags.Require = None,
     reveal: flags.Reveal = False,
     failures: flags.Failures = None,
+    everything: flags.All = False,
     traceback: flags.Traceback = False,
     json: flags.Json = None,
     html: flags.Html = None,
@@ -43,7 +44,7 @@ def rescore(
         progress=ShownProgress(),
     )
     with refusals(files):
-        code = rescore_run(run, config, options, View(failures, traceback), files)
+        code = rescore_run(run, config, options, View(failures, traceback, everything), files)
     raise Exit(code)
 
 
@@ -53,6 +54,7 @@ def merge(
     require: flags.Require = None,
     reveal: flags.Reveal = False,
     failures: flags.Failures = None,
+    everything: flags.All = False,
     traceback: flags.Traceback = False,
     json: flags.Json = None,
     html: flags.Html = None,
@@ -64,5 +66,5 @@ def merge(
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
     options = RunOptions(reveal=reveal, against=against, require=require, notify=console.notify)
     with refusals(files):
-        code = merge_shards(shards, options, View(failures, traceback), files)
+        code = merge_shards(shards, options, View(failures, traceback, everything), files)
     raise Exit(code)

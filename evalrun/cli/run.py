@@ -38,6 +38,7 @@ def run(
     dry_run: flags.DryRun = False,
     max_cost: flags.MaxCost = None,
     failures: flags.Failures = None,
+    everything: flags.All = False,
     traceback: flags.Traceback = False,
     json: flags.Json = None,
     html: flags.Html = None,
@@ -65,7 +66,7 @@ def run(
         notify=console.notify,
         progress=ShownProgress(),
     )
-    view = View(failures, traceback)
+    view = View(failures, traceback, everything)
     with refusals(files):
         code = run_configs(configs or [flags.DEFAULT_CONFIG], options, view, files, dry_run=dry_run)
     raise Exit(code)

@@ -63,7 +63,7 @@ def select(config: Config, dataset: Dataset, options: RunOptions, given_away: se
 
 
 def _content(rows: list[Example]) -> str:
-    """From checksums, since a row's fingerprint takes three times as long and no verdict rests on this."""
+    """From checksums, since a row's fingerprint takes twice as long and no verdict rests on this."""
     total = 0
     for example in rows:
         cells = list(map(content_of, example.input.values()))

@@ -36,7 +36,7 @@ def _member(task: Task, path: str, label: str) -> str:
     return label if _is_only_labelled_field(task) else f"{path}.{label}"
 
 
-def _members(task: Task) -> Iterator[str]:
+def members(task: Task) -> Iterator[str]:
     for path, names in task.multi_labels.items():
         for label in names:
             yield _member(task, path, label)
@@ -57,6 +57,17 @@ def _expected_and_predicted(example: Example, attempt: Attempt, path: str) -> tu
     if attempt.error or attempt.prediction.rejected:
         return expected, ()
     return expected, _labels_at(attempt.prediction.output, path)
+
+
+def members_in(task: Task, example: Example, attempt: Attempt) -> tuple[list[str], list[str]]:
+    """The labels that are expected and those that are predicted, named as in `recall.L`."""
+    wanted = []
+    given = []
+    for path in task.multi_labels:
+        expected, predicted = _expected_and_predicted(example, attempt, path)
+        wanted += [_member(task, path, label) for label in expected]
+        given += [_member(task, path, label) for label in predicted]
+    return wanted, given
 
 
 def _found_by_label(task: Task, example: Example, attempt: Attempt) -> dict[str, float]:
@@ -163,7 +174,7 @@ MICRO_F1 = MeasureSpec(
     needs=SOME_SET._replace(words="an array of enums in the schema, with expected values"),
     reads_text=False,
 )
-_RECALLS = MeanByMember(_found_by_label, members=_members)
+_RECALLS = MeanByMember(_found_by_label, members=members)
 
 SPECS = [
     *(replace(spec, estimator=SETS, needs=ONE_SET_ALONE) for spec in labels.AVERAGES),

@@ -1,5 +1,6 @@
 """What a run records of its plan. All of it is known before the first call."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,14 @@ class Threshold(NamedTuple):
     @property
     def limits(self) -> list[float]:
         return [limit for limit in (self.min, self.max) if limit is not None]
+
+    def room_for(self, value: float | None) -> float:
+        """How far the value lies inside its bounds. It is negative for a miss."""
+        if value is None:
+            return -math.inf
+        above = math.inf if self.min is None else value - self.min
+        below = math.inf if self.max is None else self.max - value
+        return min(above, below)
 
     @property
     def requirement(self) -> str:

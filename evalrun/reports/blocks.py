@@ -12,6 +12,7 @@ Tone = Literal["", "strong", "dim", "good", "warn", "bad"]
 TONES: dict[Status, Tone] = {"passed": "good", "failed": "bad", "incomplete": "warn", "partial": "strong"}
 INTERVAL = "95% interval"
 FEW = 12  # more rows than this are sorted worst first, or summed up
+MANY = 20  # a table of more rows than this has the terminal's report shortened
 # Controls, line breaks, direction overrides, and what neither UTF-8 nor XML can hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -28,9 +29,27 @@ class Table(NamedTuple):
     rows: list[list[str]]
     tones: Sequence[Tone] = ()  # one for each row
     words: Sequence[int] = (0,)  # the columns that hold words, not numbers
+    links: Sequence[str] = ()  # one for each row, or empty: where it leads on the page
+    linked: Sequence[int] = (0,)  # the columns that hold the link
+    keep: int = 3  # rows that a shortened report still shows
+    left_out: int = 0  # rows that it does not
 
     def tone_of(self, row: int) -> Tone:
         return self.tones[row] if self.tones else ""
+
+    @property
+    def shown(self) -> int:
+        return len(self.rows)
+
+    @property
+    def heading(self) -> str:
+        if not self.left_out:
+            return self.title
+        part = f"{self.shown:,} of {self.shown + self.left_out:,}"
+        return f"{self.title} (showing {part})" if self.title else f"Showing {part}"
+
+    def cut(self, most: int) -> "Table":
+        return self._replace(rows=self.rows[:most], left_out=self.left_out + len(self.rows[most:]))
 
 
 class Cases(NamedTuple):
@@ -38,10 +57,28 @@ class Cases(NamedTuple):
 
     title: str
     cases: list[list[str]]
+    left_out: int = 0
+    way_to_more: str = ""
+    asked_for: bool = False  # the user chose how many, so a shortened report shows them all
+    keep: int = 1
+
+    @property
+    def shown(self) -> int:
+        return len(self.cases)
+
+    @property
+    def heading(self) -> str:
+        if not self.left_out:
+            return self.title
+        way = f"; {self.way_to_more}" if self.way_to_more else ""
+        return f"{self.title} (showing {self.shown:,}{way})"
+
+    def cut(self, most: int) -> "Cases":
+        return self._replace(cases=self.cases[:most], left_out=self.left_out + len(self.cases[most:]))
 
 
 class Code(NamedTuple):
-    title: str
+    heading: str
     text: str
 
 
@@ -58,11 +95,23 @@ class Drawing(Protocol):
         ...
 
 
+class Links(NamedTuple):
+    """To parts of the page's list of examples."""
+
+    by_words: dict[str, str]
+    macro: str = "links"
+
+
 class Either(NamedTuple):
     """One content in two forms: for the page, and for the formats that have only text."""
 
     page: Sequence[Block | Drawing]
     text: Sequence[Block]
+    brief: Sequence[Block] | None = None  # in a shortened report, if that is not `text`
+
+    @classmethod
+    def unless_brief(cls, blocks: Sequence[Block], brief: Sequence[Block] = ()) -> "Either":
+        return cls(blocks, blocks, brief)
 
 
 class Check(NamedTuple):
@@ -114,8 +163,3 @@ def amount(weight: float) -> str:
     """A count, which repeats can make fractional."""
     is_whole = abs(weight - round(weight)) < 0.005
     return f"{weight:,.0f}" if is_whole else f"{weight:,.2f}"
-
-
-def showing(shown: int, total: int) -> str:
-    """For the title of a list that is cut short."""
-    return f" (showing {shown:,})" if shown < total else ""

@@ -1,5 +1,6 @@
 """How one example reads."""
 
+from collections import Counter
 from typing import Any
 
 from evalrun.core.errors import clip
@@ -19,26 +20,55 @@ EARLIER = "..."  # stands for the turns that are left out
 def input_text(result: Result, width: int) -> str:
     given = with_names(result.input)
     share = width // len(given)
-    texts = {name: _transcript(cell, share) or as_text(cell) for name, cell in given.items()}
+    texts = {name: _last_turns(_turns(cell), share) or as_text(cell) for name, cell in given.items()}
+    return clip(_joined(texts, "; "), width)
+
+
+def whole_input(result: Result) -> str:
+    """With a line for each column, and for each turn of a conversation."""
+    given = with_names(result.input)
+    return _joined({name: "\n".join(_turns(cell)) or as_text(cell) for name, cell in given.items()}, "\n")
+
+
+def _joined(texts: dict[str, str], separator: str) -> str:
     if len(texts) == 1:
-        return clip(texts.popitem()[1], width)
-    return clip("; ".join(f"{name}: {text}" for name, text in texts.items()), width)
+        return next(iter(texts.values()))
+    return separator.join(f"{name}: {text}" for name, text in texts.items())
 
 
-def _transcript(cell: Any, width: int) -> str | None:
-    """As many turns as fit, from the last one back, since that is what the model answered."""
+def _turns(cell: Any) -> list[str]:
+    """Empty unless the cell is a conversation."""
     try:
         messages = messages_of(cell) if has_turns(cell) else []
     except BadCell:
-        return None
-    lines: list[str] = []
-    for message in reversed(messages):
+        return []
+    turns = []
+    for message in messages:
         calls = [f"calls {call.name} {call.arguments}" for call in message.calls]
-        line = " ".join(filter(None, [f"{message.role}:", message.text, *calls]))
-        if lines and len(TURN_BREAK.join([EARLIER, line, *lines])) > width:
-            return TURN_BREAK.join([EARLIER, *lines])
-        lines.insert(0, line)
-    return TURN_BREAK.join(lines)
+        turns.append(" ".join(filter(None, [f"{message.role}:", message.text, *calls])))
+    return turns
+
+
+def _last_turns(turns: list[str], width: int) -> str:
+    """As many as fit, from the last one back, since that is what the model answered."""
+    kept: list[str] = []
+    for turn in reversed(turns):
+        if kept and len(TURN_BREAK.join([EARLIER, turn, *kept])) > width:
+            return TURN_BREAK.join([EARLIER, *kept])
+        kept.insert(0, turn)
+    return TURN_BREAK.join(kept)
+
+
+def on_repeats(task: Task, result: Result) -> str:
+    """Empty where there is only one. The rest of what a report shows of the row is the worst repeat."""
+    attempts = result.attempts
+    if len(attempts) == 1:
+        return ""
+    words = f"{sum(attempt.score.passed for attempt in attempts)} of {len(attempts)} repeats pass"
+    answers = Counter(task.answer(attempt) or "no label" for attempt in attempts)
+    if len(answers) > 1:
+        words += f" ({', '.join(f'{answer} x{times}' for answer, times in answers.most_common())})"
+    return words
 
 
 def explanation(task: Task, result: Result) -> str:
@@ -57,12 +87,14 @@ def confidence(result: Result) -> float:
     return result.worst.prediction.confidence or 0
 
 
-def case(task: Task, result: Result, was: str | None = None) -> list[str]:
-    """A heading and its lines. `was` is what an earlier run answered."""
+def case(task: Task, result: Result, was: str | None = None, field: str | None = None) -> list[str]:
+    """A heading and its lines. `was` is what an earlier run answered. `field` has its differences first."""
     lines = [f"{clip(result.id, ID_WIDTH)}: {_outcome(task, result, was)}"]
     if result.input:
         lines.append(f'"{input_text(result, TEXT_WIDTH)}"')
     found = differences(task, result)
+    if field:
+        found.sort(key=lambda line: not line.startswith((f"{field}:", f"{field}.")))
     if len(found) > DIFFERENCES:
         kept = DIFFERENCES - 1
         found = [*found[:kept], f"and {len(found) - kept:,} more"]
@@ -87,7 +119,5 @@ def _outcome(task: Task, result: Result, was: str | None) -> str:
         parts.append(f"got {task.describe(attempt)}")
     if attempt.prediction.confidence is not None:
         parts.append(f"confidence {attempt.prediction.confidence:.2f}")
-    if len(result.attempts) > 1:
-        passing = sum(one.score.passed for one in result.attempts)
-        parts.append(f"{passing} of {len(result.attempts)} repeats pass")
-    return ", ".join(parts)
+    parts.append(on_repeats(task, result))
+    return ", ".join(filter(None, parts))

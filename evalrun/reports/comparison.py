@@ -1,11 +1,10 @@
 """The section that shows a comparison, and the report of `evalrun compare`."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from evalrun.core.errors import count, listing
 from evalrun.core.jsontext import dumps
-from evalrun.measures import extraction, fields, labels, rejection
+from evalrun.measures import catalog, extraction, fields, labels, rejection
 from evalrun.measures.values import Change
 from evalrun.records import MeasureKey
 from evalrun.reports import examples
@@ -17,16 +16,17 @@ from evalrun.reports.blocks import (
     Cases,
     Check,
     Either,
+    Links,
     Table,
     Text,
     Tone,
     interval,
     number,
-    showing,
 )
 from evalrun.reports.cases import case
+from evalrun.reports.filters import Filter, link_to_rows_of
 from evalrun.reports.label_sections import label_rows
-from evalrun.reports.report import Report, Section
+from evalrun.reports.report import Content, Report, Section, are_crowded
 from evalrun.reports.subject import subject
 from evalrun.store.writing import comparison_json
 from evalrun.verdict.outcomes import EXIT_CODES, Comparison
@@ -45,27 +45,23 @@ _LEFT_OUT = [
 ]
 
 
-class RowButtons(NamedTuple):
-    """They set the page's list of examples to the broken or the fixed rows."""
-
-    macro: str = "row_buttons"
-
-
 def of_comparison(comparison: Comparison, after: Run, view: examples.View) -> Report:
     title = after.setup.title
+    sections = [
+        section(comparison, after, view),
+        examples.every_example(after, comparison, Either([], []), Filter()),
+        Section("thresholds", "", [check(title, comparison)]),
+    ]
     return Report(
         title=title,
         subject=f"run {after.id}, {subject(after)}",
         verdict=comparison.verdict,
         code=EXIT_CODES[comparison.status],
         tone=TONES[comparison.status],
-        sections=[
-            section(comparison, after, view),
-            examples.every_example(after, comparison, in_text=[]),
-            Section("thresholds", "", [check(title, comparison)]),
-        ],
+        sections=sections,
         json=lambda: [dumps(comparison_json(comparison)), "\n"],
         run=after,
+        brief=not view.everything and are_crowded(sections),
     )
 
 
@@ -77,28 +73,43 @@ def check(title: str, comparison: Comparison) -> Check:
 
 
 def section(comparison: Comparison, run: Run, view: examples.View) -> Section:
-    blocks = [*_what_differs(comparison), *_measures(comparison, run), *_recalls(comparison, run)]
+    rows = comparison.rows
+    contents: list[Content] = [
+        _config_changes(comparison),
+        *_unpaired(comparison),
+        *_measures(comparison, run),
+        *_recalls(comparison, run),
+    ]
     if comparison.p_value is not None:
-        flips = f"{len(comparison.rows.fixed):,} fixed, {len(comparison.rows.broken):,} broken"
+        flips = f"{len(rows.fixed):,} fixed, {len(rows.broken):,} broken"
         evidence = f"p = {comparison.p_value:.3g} for {comparison.headline}, two-sided"
-        blocks.append(Text(f"{flips}; {evidence}", "strong", gap=True))
-    blocks += [Text(note, "warn") for note in comparison.notes]
-    flipped = Either(page=[RowButtons()], text=list(_flipped(comparison, run, view)))
-    return Section("comparison", "Comparison", [*blocks, flipped])
+        contents.append(Text(f"{flips}; {evidence}", "strong", gap=True))
+    contents += [Text(note, "warn") for note in comparison.notes]
+    links = Links({f"Show the {kind} rows": Filter(outcome=kind).link for kind in ("broken", "fixed")})
+    broken = _flipped("Broken", rows.broken, comparison, run, view)
+    fixed = _flipped("Fixed", rows.fixed, comparison, run, view)
+    brief = broken if view.failures is None else None
+    contents.append(Either([links] if run.examples else [], [*broken, *fixed], brief))
+    return Section("comparison", "Comparison", contents)
 
 
-def _what_differs(comparison: Comparison) -> Iterator[Block]:
-    paired = count(comparison.paired, "row")
-    yield Text(f"Against run {comparison.before}: {paired} paired", "strong", gap=True)
-    for change in comparison.changes or ["the config is the same"]:
-        yield Text(f"  {change}")
+def _config_changes(comparison: Comparison) -> Either:
+    title = f"Against run {comparison.before}: {count(comparison.paired, 'row')} paired"
+    changes = comparison.changes or ["the config is the same"]
+    listed = Cases(title, [[change] for change in changes], keep=3)
+    # Markdown would fold a list of cases away.
+    lines = [Text(title, "strong", gap=True), *(Text(f"  {change}") for change in changes)]
+    return Either(page=[listed], text=lines, brief=[listed])
+
+
+def _unpaired(comparison: Comparison) -> Iterator[Block]:
     rows = comparison.rows
     for kind, ids in (("added", rows.added), ("removed", rows.removed), ("edited", rows.edited)):
         if ids:
             yield Text(f"  {count(len(ids), 'row')} {kind}, and not paired: {listing(ids, 6)}", "warn")
 
 
-def _measures(comparison: Comparison, run: Run) -> Iterator[Block]:
+def _measures(comparison: Comparison, run: Run) -> Iterator[Either]:
     delta = comparison.delta
     # For a plain label, the scores only repeat accuracy.
     specs_left_out = [*_LEFT_OUT, *fields.SPECS] if run.setup.plain else _LEFT_OUT
@@ -109,29 +120,63 @@ def _measures(comparison: Comparison, run: Run) -> Iterator[Block]:
         if name != comparison.headline and MeasureKey.parse(name).family not in left_out
         if change.value is not None and (change.before or change.after)
     ]
-    names = [comparison.headline, *others] if comparison.headline in delta else others
-    if not names:
+    headline = [comparison.headline] if comparison.headline in delta else []
+    if not headline and not others:
         return
-    tones = [_tone(comparison, name) for name in names]
-    yield Table("", ["measure", *_COLUMNS], [_row(name, name, delta[name]) for name in names], tones)
+    gated = {threshold.line for threshold in run.setup.thresholds}
+    guards = [name for name in others if catalog.spec_of(name).guard and delta[name].value]
+    brief = _largest_losses_first(comparison, [name for name in others if name in gated or name in guards])
+    if len(others) > FEW:
+        others = list(dict.fromkeys([*brief, *others]))
+
+    def table(names: list[str]) -> Table:
+        rows = [_row(name, name, delta[name]) for name in names]
+        tones = [_tone(comparison, name) for name in names]
+        links = [link_to_rows_of(run.task, name) for name in names]
+        return Table("", ["measure", *_COLUMNS], rows, tones, links=links, keep=_kept(tones))
+
+    yield Either.unless_brief([table([*headline, *others])], brief=[table([*headline, *brief])])
 
 
-def _recalls(comparison: Comparison, run: Run) -> Iterator[Block]:
+def _recalls(comparison: Comparison, run: Run) -> Iterator[Either]:
     delta = comparison.delta
-    tested = [
-        row for row in label_rows(run) if row.measure in delta and delta[row.measure].p_drop is not None
-    ]
+    labelled = {row.measure: row for row in label_rows(run)}
+    tested = [name for name in labelled if name in delta and delta[name].p_drop is not None]
     if not tested:
         return
-    if len(tested) > FEW:
-        tested.sort(key=lambda row: delta[row.measure].value or 0)
-    rows = []
-    for row in tested:
-        change = delta[row.measure]
-        rows.append([*_row(row.label, row.measure, change), f"{change.p_drop:.2g}"])
+    ranked = _largest_losses_first(comparison, tested)
+    changed = [name for name in ranked if delta[name].value]
+
+    def table(title: str, names: list[str]) -> Table:
+        rows = [
+            [*_row(labelled[name].label, name, delta[name]), f"{delta[name].p_drop:.2g}"] for name in names
+        ]
+        tones = [_tone(comparison, name) for name in names]
+        links = [labelled[name].link for name in names]
+        return Table(title, ["label", *_COLUMNS, "p of drop"], rows, tones, links=links, keep=_kept(tones))
+
     title = f"Recall by label (each is tested at p <= {comparison.alpha:.2g})"
-    tones = [_tone(comparison, row.measure) for row in tested]
-    yield Table(title, ["label", *_COLUMNS, "p of drop"], rows, tones)
+    whole = table(title, ranked if len(tested) > FEW else tested)
+    brief: Block = Text("No label's recall changed.", gap=True)
+    if changed:
+        brief = table(f"Changes in recall, each tested at p <= {comparison.alpha:.2g}", changed)
+    yield Either.unless_brief([whole], brief=[brief])
+
+
+def _kept(tones: list[Tone]) -> int:
+    """The rows of a table that a shortened report still shows: those that fell and one more, within reason."""
+    return min(max(tones.count("bad") + 1, 3), 6)
+
+
+def _largest_losses_first(comparison: Comparison, names: list[str]) -> list[str]:
+    """Those that fail the comparison lead. The gains follow the losses, and the unchanged come last."""
+
+    def rank(name: str) -> tuple[bool, bool, float]:
+        change = comparison.delta[name].value or 0
+        lost = change > 0 if catalog.spec_of(name).better == "lower" else change < 0
+        return name not in comparison.fell, not lost, -abs(change)
+
+    return sorted(names, key=rank)
 
 
 def _row(title: str, name: str, change: Change) -> list[str]:
@@ -144,11 +189,11 @@ def _tone(comparison: Comparison, name: str) -> Tone:
     return "bad" if name in comparison.fell else ""
 
 
-def _flipped(comparison: Comparison, run: Run, view: examples.View) -> Iterator[Block]:
-    if run.concealed:
-        return
+def _flipped(
+    title: str, ids: list[str], comparison: Comparison, run: Run, view: examples.View
+) -> list[Block]:
+    if run.concealed or not ids:
+        return []
     results = {result.id: result for result in run.examples if result.id in comparison.was}
-    for title, ids in (("Broken", comparison.rows.broken), ("Fixed", comparison.rows.fixed)):
-        if ids:
-            cases = [case(run.task, results[row], comparison.was[row]) for row in ids[: view.cap]]
-            yield Cases(f"{title}: {len(ids):,}{showing(len(cases), len(ids))}", cases)
+    cases = [case(run.task, results[row], comparison.was[row]) for row in ids[: view.cap]]
+    return [view.cases(f"{title}: {len(ids):,}", cases, len(ids))]

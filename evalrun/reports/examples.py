@@ -6,11 +6,12 @@ from heapq import nlargest
 from itertools import zip_longest
 from typing import NamedTuple
 
-from evalrun.core.errors import UsageError, clip, count, suggest
+from evalrun.core.errors import clip, count
 from evalrun.records import Failure, Result, Task
-from evalrun.reports.blocks import Block, Cases, Code, Either, Sheet, Text, showing
+from evalrun.reports.blocks import Block, Cases, Code, Either, Links, Sheet, Text
 from evalrun.reports.cases import ID_WIDTH, case, confidence
 from evalrun.reports.explorer import Explorer
+from evalrun.reports.filters import Filter
 from evalrun.reports.report import Section
 from evalrun.reports.spreadsheet import example_rows
 from evalrun.verdict.outcomes import Comparison
@@ -21,41 +22,39 @@ ERRORS = 20  # of one kind
 
 
 class View(NamedTuple):
-    """Which examples the formats that have only text should list."""
+    """What the formats that have only text should list."""
 
     failures: int | None = None
     traceback: bool = False
-    label: str | None = None
-    only_failed: bool = False
-    only_errors: bool = False
+    everything: bool = False  # never shorten the report
+    only: Filter = Filter()
 
     @property
     def filtered(self) -> bool:
-        return self.label is not None or self.only_failed or self.only_errors
+        return bool(self.only.parts)
 
     @property
     def cap(self) -> int:
         return FAILURES if self.failures is None else self.failures
 
-    def matches(self, task: Task, result: Result) -> bool:
-        if self.label is not None and task.gold(result.example) != self.label:
-            return False
-        if self.only_failed and result.passed:
-            return False
-        return not self.only_errors or result.error is not None
+    def cases(self, title: str, cases: list[list[str]], total: int) -> Cases:
+        """The first of `total` examples."""
+        asked_for = self.failures is not None
+        return Cases(title, cases, total - len(cases), "--failures N shows more", asked_for)
 
 
 def listing(run: Run, comparison: Comparison | None, view: View) -> Section:
-    text = _matching(run, view) if view.filtered else _failures(run, view)
-    return every_example(run, comparison, list(text))
+    text = list(_matching(run, view) if view.filtered else _failures(run, view))
+    # Beside a comparison, a shortened report lists the broken rows in place of the failures.
+    brief: list[Block] | None = [] if comparison and view.failures is None else None
+    return every_example(run, comparison, Either([], text, brief), view.only)
 
 
-def every_example(run: Run, comparison: Comparison | None, in_text: list[Block]) -> Section:
-    """The page and the CSV hold them all."""
+def every_example(run: Run, comparison: Comparison | None, in_text: Either, only: Filter) -> Section:
+    """The page holds them all, and the CSV all that pass the filter."""
     page = [Explorer(run, comparison)] if run.examples else []
-    return Section(
-        "examples", "Examples", [Either(page, in_text), Sheet(lambda: example_rows(run, comparison))]
-    )
+    sheet = Sheet(lambda: example_rows(run, comparison, only.among(run.task, run.examples)))
+    return Section("examples", "Examples", [in_text._replace(page=page), sheet])
 
 
 def _failures(run: Run, view: View) -> Iterator[Block]:
@@ -69,9 +68,7 @@ def _failures(run: Run, view: View) -> Iterator[Block]:
     chosen = _spread(run.task, failures, view.cap)
     if any(map(confidence, chosen)):
         title += ", the most confident first"
-    if len(chosen) < len(failures):
-        title += f" (showing {len(chosen):,}; --failures N shows more)"
-    yield Cases(title, [case(run.task, result) for result in chosen])
+    yield view.cases(title, [case(run.task, result) for result in chosen], len(failures))
 
 
 def _spread(task: Task, failures: list[Result], most: int) -> list[Result]:
@@ -91,14 +88,11 @@ def _spread(task: Task, failures: list[Result], most: int) -> list[Result]:
 
 def _matching(run: Run, view: View) -> Iterator[Block]:
     task = run.task
-    if view.label is not None and view.label not in task.all_labels:
-        raise UsageError(
-            f"--label: this run has no label '{view.label}'. {suggest(view.label, task.all_labels)}"
-        )
-    found = [result for result in run.examples if view.matches(task, result)]
+    view.only.check(run)
+    found = list(view.only.among(task, run.examples))
     chosen = found[: view.failures]
-    title = f"Matching: {count(len(found), 'example')}{showing(len(chosen), len(found))}"
-    yield Cases(title, [case(task, result) for result in chosen])
+    cases = [case(task, result, field=view.only.field) for result in chosen]
+    yield view.cases(f"Matching: {count(len(found), 'example')}", cases, len(found))
     for result in chosen:
         if view.traceback and result.error and result.error.traceback:
             yield Code(f"Traceback for {result.id}", result.error.traceback)
@@ -106,7 +100,7 @@ def _matching(run: Run, view: View) -> Iterator[Block]:
 
 def errors(run: Run, view: View) -> Section:
     if not run.log.counts.errors:
-        return Section("detail", "Errors", [])
+        return Section("errors", "Errors", [])
     by_kind: dict[str, dict[str, Failure]] = defaultdict(dict)
     for result in run.examples:
         if result.error:
@@ -115,9 +109,10 @@ def errors(run: Run, view: View) -> Section:
     text: list[Block] = []
     for kind, found in sorted(by_kind.items(), key=lambda item: len(item[1]), reverse=True):
         page += _errors_of(kind, found, View(traceback=True), concealed=run.concealed)
-        if not view.filtered:
-            text += _errors_of(kind, found, view, concealed=run.concealed)
-    return Section("detail", "Errors", [Either(page, text)])
+        text += _errors_of(kind, found, view, concealed=run.concealed)
+    return Section(
+        "errors", "Errors", [Either([*page, Links({"List these rows": Filter(outcome="error").link})], text)]
+    )
 
 
 def _errors_of(kind: str, found: dict[str, Failure], view: View, *, concealed: bool) -> Iterator[Block]:
@@ -127,7 +122,7 @@ def _errors_of(kind: str, found: dict[str, Failure], view: View, *, concealed: b
         return
     shown = list(found.items())[: max(ERRORS, view.cap)]
     lines = [[f"{clip(row, ID_WIDTH)}: {error.message}"] for row, error in shown]
-    yield Cases(title + showing(len(shown), len(found)), lines)
+    yield Cases(title, lines, left_out=len(found) - len(shown))
     first_with: dict[str, str] = {}  # each distinct traceback is shown once
     for row, error in shown:
         if view.traceback and error.traceback:

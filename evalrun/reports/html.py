@@ -2,17 +2,17 @@
 
 import base64
 import hashlib
+import re
 from importlib.resources import files
 from typing import NamedTuple
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from evalrun.reports import blocks
-from evalrun.reports.blocks import Block, Drawing
+from evalrun.reports.blocks import Block, Drawing, Table
 from evalrun.reports.report import Kind, Report
 
-# A page is read from the top, so the gate comes first. In a terminal it comes last.
-_ORDER: list[Kind] = ["overview", "thresholds", "notes", "comparison", "detail", "examples"]
+LONG = 20  # characters, from which a column of words takes a line of its own on a phone
 
 
 class _Part(NamedTuple):
@@ -29,16 +29,31 @@ def _asset(name: str) -> str:
 
 def _parts(report: Report) -> list[_Part]:
     parts: list[_Part] = []
-    for kind in _ORDER:
-        for section in report.sections:
-            contents = list(section.for_page()) if section.kind == kind else []
-            if not contents:
-                continue
-            if parts and parts[-1].heading == section.heading:
-                parts[-1].contents.extend(contents)
-            else:
-                parts.append(_Part(kind, section.heading, contents))
+    for section in report.in_order():
+        contents = list(section.for_page())
+        if not contents or section.kind == "calls":  # those go in the footer
+            continue
+        if parts and parts[-1].heading == section.heading:
+            parts[-1].contents.extend(contents)
+        else:
+            parts.append(_Part(section.kind, section.heading, contents))
     return parts
+
+
+def _pieces(text: str) -> list[str]:
+    """A name such as `card_payment_fee` may go on in the next line after each of these."""
+    return re.split(r"(?<=[_.])(?=[^\W\d])", blocks.plain(text))
+
+
+def _column_kinds(table: Table) -> list[str]:
+    """Each column's class in the style sheet."""
+    kinds = []
+    for index, column in enumerate(zip(table.header, *table.rows, strict=True)):
+        if index not in table.words:
+            kinds.append("n")
+        else:
+            kinds.append("name" if index == 0 or max(map(len, column)) > LONG else "word")
+    return kinds
 
 
 def _macro(content: Block | Drawing) -> str:
@@ -61,11 +76,14 @@ def render(report: Report) -> str:
         amount=blocks.amount,
         dollars=blocks.dollars,
         macro=_macro,
+        pieces=_pieces,
+        column_kinds=_column_kinds,
     )
     script = _asset("page.js")
     return environment.get_template("page.html").render(
         report=report,
         parts=_parts(report),
+        lists_examples=bool(report.run and report.run.examples),
         footer=[one for section in report.sections if section.kind == "calls" for one in section.for_page()],
         style=_asset("page.css"),
         script=script,

@@ -17,6 +17,7 @@ from evalrun.reports.blocks import (
     interval,
     number,
 )
+from evalrun.reports.filters import NO_LABEL, Filter
 from evalrun.reports.report import Section
 from evalrun.verdict.outcomes import ThresholdOutcome
 from evalrun.verdict.run import Run
@@ -34,6 +35,7 @@ class LabelRow(NamedTuple):
     f1: float | None
     outcome: ThresholdOutcome | None  # of the threshold on its recall
     missed: bool  # a threshold on any of the three
+    link: str
 
 
 class RecallChart(NamedTuple):
@@ -52,23 +54,33 @@ def label_rows(run: Run) -> list[LabelRow]:
         precision = measures.get(labels.PRECISION, label).value
         f1 = measures.get(labels.F1, label).value
         any_missed = not missed.isdisjoint(names)
-        rows.append(LabelRow(label, names[0], found, precision, f1, outcomes.get(names[0]), any_missed))
+        link = Filter(expected=label).link
+        rows.append(LabelRow(label, names[0], found, precision, f1, outcomes.get(names[0]), any_missed, link))
     if len(rows) > FEW:
-        rows.sort(key=lambda row: math.inf if row.recall.value is None else row.recall.value)
+        rows.sort(key=_recall_of)
     name = rejection.REJECTION_RECALL.name
     if name in run.metrics:
         label = f"{run.task.reject_label} (reject)"
-        rows.append(LabelRow(label, name, run.metrics[name], None, None, outcomes.get(name), name in missed))
+        link = Filter(expected=run.task.reject_label).link
+        found = run.metrics[name]
+        rows.append(LabelRow(label, name, found, None, None, outcomes.get(name), name in missed, link))
     return rows
+
+
+def _recall_of(row: LabelRow) -> float:
+    return math.inf if row.recall.value is None else row.recall.value
 
 
 def recall(run: Run) -> Section:
     rows = label_rows(run)
-    contents = [Either(page=[RecallChart(rows)], text=[_recall_table(rows)])] if rows else []
-    return Section("detail", "Recall per label", contents)
+    if not rows:
+        return Section("detail", "Recall per label", [])
+    whole = _recall_table("Labels, lowest recall first" if len(rows) > FEW + 1 else "", rows)
+    worst = _recall_table("Worst labels", sorted(rows, key=lambda row: (not row.missed, _recall_of(row))))
+    return Section("detail", "Recall per label", [Either([RecallChart(rows)], [whole], [worst])])
 
 
-def _recall_table(rows: list[LabelRow]) -> Table:
+def _recall_table(title: str, rows: list[LabelRow]) -> Table:
     cells = []
     tones: list[Tone] = []
     for row in rows:
@@ -84,21 +96,23 @@ def _recall_table(rows: list[LabelRow]) -> Table:
             ]
         )
         tones.append("bad" if row.missed else "")
-    title = "Labels, lowest recall first" if len(rows) > FEW + 1 else ""
     return Table(title, ["label", "support", "recall", INTERVAL, "precision", "F1"], cells, tones)
 
 
 class HeatMap(NamedTuple):
-    """The confusion matrix. A predicted label of None is an error."""
+    """The confusion matrix."""
 
     expected: list[str]
-    predicted: list[str | None]
-    weights: dict[tuple[str, str | None], float]
+    predicted: list[str]
+    weights: dict[tuple[str, str], float]
     macro: str = "heat_map"
 
     @property
     def dense(self) -> bool:
         return len(self.predicted) > FEW
+
+    def link(self, gold: str | None = None, answer: str | None = None) -> str:
+        return Filter(expected=gold, predicted=answer).link
 
     def row(self, gold: str) -> list[float]:
         return [self.weights.get((gold, answer), 0) for answer in self.predicted]
@@ -111,13 +125,12 @@ class HeatMap(NamedTuple):
 
 
 def _matrix(run: Run) -> HeatMap:
-    weights = {(gold, answer): weight for gold, answer, weight in run.measures.details.confusion or ()}
+    cells = run.measures.details.confusion or ()
+    weights = {(gold, answer or NO_LABEL): weight for gold, answer, weight in cells}
     golds = {gold for gold, _ in weights}
     answers = {answer for _, answer in weights}
-    order = run.task.all_labels
-    predicted: list[str | None] = [label for label in order if label in golds or label in answers]
-    if None in answers:
-        predicted.append(None)
+    order = dict.fromkeys([*run.task.all_labels, NO_LABEL])
+    predicted = [label for label in order if label in golds or label in answers]
     return HeatMap([label for label in order if label in golds], predicted, weights)
 
 
@@ -126,16 +139,17 @@ def confusion(run: Run) -> Section:
     matrix = _matrix(run)
     if not matrix.weights:
         return Section("detail", "Confusion", [])
-    pairs = _confused_pairs(matrix)
+    pairs = _confused_pairs(matrix, CONFUSED_PAIRS)
+    brief = _confused_pairs(matrix, CONFUSED_PAIRS // 2)
     page: list[Block | Drawing] = [matrix] if len(matrix.predicted) <= MAX_HEAT_LABELS else []
     if matrix.dense:
-        return Section("detail", "Confusion", [Either(page=[*page, *pairs], text=pairs)])
+        return Section("detail", "Confusion", [Either([*pairs, *page], pairs, brief)])
     table = _matrix_table(matrix)
-    return Section("detail", "Confusion", [Either(page, text=[table] if _fits(table) else pairs)])
+    return Section("detail", "Confusion", [Either(page, [table] if _fits(table) else pairs, brief)])
 
 
 def _matrix_table(matrix: HeatMap) -> Table:
-    header = ["", *(answer or "(error)" for answer in matrix.predicted)]
+    header = ["", *matrix.predicted]
     rows = [[gold, *map(amount, matrix.row(gold))] for gold in matrix.expected]
     return Table("Confusion (rows: expected; columns: predicted)", header, rows)
 
@@ -146,10 +160,13 @@ def _fits(table: Table) -> bool:
     return sum(widths) + gaps <= TERMINAL_WIDTH
 
 
-def _confused_pairs(matrix: HeatMap) -> list[Block]:
+def _confused_pairs(matrix: HeatMap, most: int) -> list[Block]:
     wrong = [(gold, answer, weight) for (gold, answer), weight in matrix.weights.items() if gold != answer]
     wrong.sort(key=lambda cell: cell[2], reverse=True)
-    rows = [[gold, answer or "(error)", amount(weight)] for gold, answer, weight in wrong[:CONFUSED_PAIRS]]
-    if not rows:
+    wrong = wrong[:most]
+    if not wrong:
         return []
-    return [Table("Most confused pairs", ["expected", "predicted", "rows"], rows, words=(0, 1))]
+    rows = [[gold, answer, amount(weight)] for gold, answer, weight in wrong]
+    links = [matrix.link(gold, answer) for gold, answer, _ in wrong]
+    header = ["expected", "predicted", "rows"]
+    return [Table("Most confused pairs", header, rows, words=(0, 1), links=links, linked=(0, 1))]

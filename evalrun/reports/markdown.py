@@ -32,8 +32,8 @@ def _row(cells: list[str], *, bold: bool = False) -> str:
 
 
 def _table(block: Table) -> Iterator[str]:
-    if block.title:
-        yield f"**{escape(block.title)}**\n"
+    if block.heading:
+        yield f"**{escape(block.heading)}**\n"
     yield _row(block.header)
     alignments = [":--" if index in block.words else "--:" for index in range(len(block.header))]
     yield f"|{'|'.join(alignments)}|"
@@ -49,13 +49,13 @@ def _lines(block: Block) -> Iterator[str]:
     elif isinstance(block, Table):
         yield from _table(block)
     elif isinstance(block, Cases):
-        title = escape(block.title).replace("\\", "")  # inside HTML, a backslash would show
+        title = escape(block.heading).replace("\\", "")  # inside HTML, a backslash would show
         yield f"<details><summary>{title}</summary>\n"
         for case in block.cases:
             yield "- " + "<br>".join(map(escape, case))
         yield "\n</details>"
     else:
-        yield f"{escape(block.title)}\n"
+        yield f"{escape(block.heading)}\n"
         for line in block.text.rstrip().split("\n"):
             yield f"    {plain(line)}"
 
@@ -63,7 +63,7 @@ def _lines(block: Block) -> Iterator[str]:
 def render(report: Report, room: int = COMMENT_BYTES) -> str:
     """The verdict and the thresholds come first, so they are the last to be left out for want of `room`."""
     parts = [f"### {escape(report.title)}: {escape(report.verdict)}", escape(report.subject)]
-    for section in sorted(report.sections, key=lambda section: section.kind != "thresholds"):
+    for section in report.in_order():
         parts += ["\n".join(_lines(block)) for block in section.for_text()]
     room -= len(_CUT + _BREAK)
     kept = []

@@ -1,5 +1,6 @@
 """The sections on a run's measures, other than those of each label."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,7 +19,8 @@ from evalrun.measures import (
 from evalrun.measures.confidence import Calibration
 from evalrun.measures.spec import MeasureSpec
 from evalrun.measures.values import Measure
-from evalrun.reports.blocks import INTERVAL, Block, Either, Table, Text, Tone, amount, interval, number
+from evalrun.reports.blocks import FEW, INTERVAL, Block, Either, Table, Text, Tone, amount, interval, number
+from evalrun.reports.filters import Filter, link_to_rows_of
 from evalrun.reports.report import Section
 from evalrun.stats.calibration import Bin
 from evalrun.verdict.run import Run
@@ -100,18 +102,35 @@ def other_measures(run: Run) -> Section:
     elsewhere = (run.task.headline, labels.ACCURACY.name, labels.BASELINE.name, *_CONFIDENCE)
     chosen = {name: name for name in _shown_names(run) if name not in elsewhere}
     blocks = _table(run, ["measure", "value"], chosen)
-    if not run.task.label_only:
-        blocks += _table(run, ["field", "score"], _members(run, fields.FIELD))
+    by_field = {} if run.task.label_only else _members(run, fields.FIELD)
+    by_slice = _members(run, slices.SLICE)
+    field_headings = ["field", "score"]
+    slice_headings = ["slice", run.task.headline]
+    blocks += _breakdown(run, field_headings, by_field, worst_first=len(by_field) > FEW)
     if details.fields:
         blocks.append(_values_table(run, details.fields))
-    blocks += _table(run, ["slice", run.task.headline], _members(run, slices.SLICE))
+    blocks += _breakdown(run, slice_headings, by_slice, worst_first=len(by_slice) > FEW)
+    brief = _breakdown(run, field_headings, by_field, worst_first=True)
+    brief += _breakdown(run, slice_headings, by_slice, worst_first=True)
     if details.disputed:
         rows = [_row(group, None, found) for group, found in details.disputed.items()]
         blocks.append(Table("", ["labels", "right", INTERVAL, "rows"], rows))
     if details.flaky:
         flaky = f"Flaky examples, whose repeats disagree ({len(details.flaky):,}): {listing(details.flaky)}"
         blocks.append(Text(flaky, gap=True))
-    return Section("detail", "Other measures", blocks)
+    return Section("detail", "Other measures", [Either.unless_brief(blocks, brief)])
+
+
+def _breakdown(run: Run, headings: list[str], members: dict[str, str], *, worst_first: bool) -> list[Block]:
+    if not worst_first:
+        return _table(run, headings, members)
+
+    def value_of(name: str) -> float:
+        value = run.metrics[name].value
+        return math.inf if value is None else value
+
+    ranked = {name: members[name] for name in sorted(members, key=value_of)}
+    return _table(run, headings, ranked, f"{headings[0].capitalize()}s, lowest first")
 
 
 def _values_table(run: Run, outcomes: dict[str, extraction.FieldOutcomes]) -> Table:
@@ -124,7 +143,8 @@ def _values_table(run: Run, outcomes: dict[str, extraction.FieldOutcomes]) -> Ta
         rows.append([path, *map(amount, vars(counts).values()), *shares])
         tones.append("" if missed.isdisjoint(names) else "bad")
     header = ["field", "right", "wrong", "missed", "invented", "empty", "precision", "recall"]
-    return Table("Values by field (empty: rightly left so)", header, rows, tones)
+    links = [Filter(field=path).link for path in outcomes]
+    return Table("Values by field (empty: rightly left so)", header, rows, tones, links=links)
 
 
 def _shown_names(run: Run) -> list[str]:
@@ -142,14 +162,15 @@ def _members(run: Run, family: MeasureSpec) -> dict[str, str]:
     return {family.key.of(member).name: member for member in run.measures.family(family)}
 
 
-def _table(run: Run, headings: list[str], titles: dict[str, str]) -> list[Block]:
+def _table(run: Run, headings: list[str], titles: dict[str, str], caption: str = "") -> list[Block]:
     """`titles` holds each measure's name, and how its row is titled."""
     if not titles:
         return []
     rows = [_row(title, name, run.metrics[name]) for name, title in titles.items()]
     any_interval = any(run.metrics[name].low is not None for name in titles)
     header = [*headings, INTERVAL if any_interval else "", "rows"]
-    return [Table("", header, rows, _tones(run, list(titles)))]
+    links = [link_to_rows_of(run.task, name) for name in titles]
+    return [Table(caption, header, rows, _tones(run, list(titles)), links=links)]
 
 
 def _row(title: str, name: str | None, found: Measure) -> list[str]:

@@ -1,14 +1,14 @@
 """What a command has to say, in the one shape that every format reads."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from evalrun.core.errors import count
-from evalrun.reports.blocks import Block, Check, Drawing, Either, Sheet, Text, Tone
+from evalrun.reports.blocks import MANY, Block, Check, Drawing, Either, Sheet, Table, Text, Tone
 from evalrun.verdict.run import Run
 
-# What a section is for. A format may move a kind of section to suit its readers.
-Kind = Literal["overview", "thresholds", "notes", "comparison", "detail", "examples", "calls"]
+# What a section is for. Every format has them in this order, with what the reader must act on first.
+Kind = Literal["overview", "thresholds", "notes", "errors", "comparison", "detail", "examples", "calls"]
 Content = Block | Either | Check | Sheet
 
 
@@ -17,10 +17,10 @@ class Section(NamedTuple):
     heading: str  # on the page
     contents: Sequence[Content]
 
-    def for_text(self) -> Iterator[Block]:
+    def for_text(self, *, brief: bool = False) -> Iterator[Block]:
         for content in self.contents:
             if isinstance(content, Either):
-                yield from content.text
+                yield from content.brief if brief and content.brief is not None else content.text
             elif isinstance(content, Block):
                 yield content
 
@@ -31,6 +31,20 @@ class Section(NamedTuple):
             elif isinstance(content, Block):
                 yield content
 
+    def without_text(self) -> "Section":
+        """It stays on the page, and in JUnit and the CSV."""
+        rest = [content for content in self.contents if isinstance(content, Check | Sheet)]
+        return self._replace(contents=[Either(page=list(self.for_page()), text=[]), *rest])
+
+    def unless_brief(self) -> "Section":
+        rest = [content for content in self.contents if isinstance(content, Check | Sheet)]
+        return self._replace(contents=[Either(list(self.for_page()), list(self.for_text()), []), *rest])
+
+
+def are_crowded(sections: Iterable[Section]) -> bool:
+    blocks = (block for section in sections for block in section.for_text())
+    return any(isinstance(block, Table) and block.shown > MANY for block in blocks)
+
 
 class Report(NamedTuple):
     title: str
@@ -38,9 +52,13 @@ class Report(NamedTuple):
     verdict: str
     code: int
     tone: Tone
-    sections: list[Section]  # in the terminal's order
+    sections: list[Section]
     json: Callable[[], Iterable[str]]
     run: Run | None = None  # if it is about one
+    brief: bool = False  # whether the terminal shortens it
+
+    def in_order(self) -> list[Section]:
+        return sorted(self.sections, key=lambda section: get_args(Kind).index(section.kind))
 
     def _contents(self) -> Iterator[Content]:
         for section in self.sections:

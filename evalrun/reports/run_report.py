@@ -1,44 +1,42 @@
 """The report of one run."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from evalrun.core.errors import count, duration, listing
 from evalrun.measures import execution
-from evalrun.reports import comparison, examples, label_sections, measure_sections
-from evalrun.reports.blocks import FEW, TONES, Block, Check, Either, Table, Text, Tone, dollars
-from evalrun.reports.report import Report, Section
+from evalrun.reports import comparison, examples, label_sections, measure_sections, thresholds
+from evalrun.reports.blocks import TONES, Block, Check, Text, dollars
+from evalrun.reports.report import Report, Section, are_crowded
 from evalrun.reports.subject import subject
 from evalrun.store import writing
-from evalrun.verdict.outcomes import ThresholdOutcome
 from evalrun.verdict.run import Run
-
-_RESULTS = {True: "pass", False: "FAIL", None: "no verdict"}
-_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: ""}
 
 
 def of_run(run: Run, view: examples.View) -> Report:
+    compared = run.decision.comparison
+    breakdowns = [label_sections.confusion(run), measure_sections.other_measures(run)]
+    if compared:  # in a shortened report, the changes take their room
+        breakdowns = [section.unless_brief() for section in breakdowns]
     numbers = [
         measure_sections.headline(run),
         label_sections.recall(run),
-        label_sections.confusion(run),
-        measure_sections.other_measures(run),
-        measure_sections.calibration(run),
+        *breakdowns,
+        measure_sections.calibration(run).unless_brief(),
     ]
     if not run.examples:
-        numbers = [_only_on_the_page(section) for section in numbers]
-    compared = run.decision.comparison
-    sections = [*numbers, examples.listing(run, compared, view), examples.errors(run, view)]
+        numbers = [section.without_text() for section in numbers]
+    sections = [
+        *numbers,
+        Section("thresholds", "Gate", [*thresholds.contents(run), *checks(run)]),
+        Section("notes", "Gate", list(_notes(run))),
+        examples.errors(run, view),
+        Section("calls", "", list(_calls(run))),
+    ]
     if compared:
         sections.append(comparison.section(compared, run, view))
-    sections += [
-        Section("calls", "", list(_calls(run))),
-        Section("notes", "Gate", list(_notes(run))),
-        Section("thresholds", "Gate", [*_thresholds(run), *checks(run)]),
-    ]
-    if compared and compared.verdict not in run.verdict and not run.decision.stop:
-        alone = Text(f"The comparison alone: {compared.verdict}", gap=True)
-        sections.append(Section("detail", "", [Either(page=[], text=[alone])]))
+    if view.filtered:
+        sections = [section.without_text() for section in sections]
+    sections.append(examples.listing(run, compared, view))
     return Report(
         title=run.setup.title,
         subject=subject(run),
@@ -48,11 +46,8 @@ def of_run(run: Run, view: examples.View) -> Report:
         sections=sections,
         json=lambda: writing.encode(run),
         run=run,
+        brief=not view.everything and are_crowded(sections),
     )
-
-
-def _only_on_the_page(section: Section) -> Section:
-    return section._replace(contents=[Either(page=list(section.for_page()), text=[])])
 
 
 def checks(run: Run) -> Iterator[Check]:
@@ -75,31 +70,9 @@ def checks(run: Run) -> Iterator[Check]:
         yield Check(title, "thresholds", "skipped", run.verdict)
 
 
-def _thresholds(run: Run) -> Iterator[Block]:
-    """Each threshold, but for a line that covers many measures: its misses, and the lowest of the rest."""
-    outcomes = run.decision.thresholds
-    sizes = Counter(outcome.threshold.line for outcome in outcomes)
-    listed: list[tuple[str, ThresholdOutcome]] = []
-    summed_up = defaultdict(list)
-    for outcome in outcomes:
-        line = outcome.threshold.line
-        if sizes[line] > FEW and outcome.passed is not False:
-            summed_up[line, outcome.passed].append(outcome)
-        else:
-            listed.append((outcome.metric, outcome))
-    for (line, _), group in summed_up.items():
-        lowest = min(group, key=lambda outcome: outcome.value or 0)
-        listed.append((f"{line} (lowest of {len(group)} more)", lowest))
-    if listed:
-        rows = [
-            [name, one.shown_value, one.threshold.requirement, _RESULTS[one.passed]] for name, one in listed
-        ]
-        tones = [_TONES[one.passed] for _, one in listed]
-        yield Table("", ["threshold", "value", "needs", "result"], rows, tones, words=(0, 2, 3))
-
-
 def _calls(run: Run) -> Iterator[Block]:
-    yield Text(f"Run {run.id}: {', '.join(_what_it_took(run))}", "dim", gap=True)
+    commit = f" at {run.setup.git}" if run.setup.git else ""
+    yield Text(f"Run {run.id}{commit}: {', '.join(_what_it_took(run))}", "dim", gap=True)
     classifier = ", ".join(_what_the_classifier_takes(run))
     if classifier:
         yield Text(f"Classifier: {classifier}", "dim")

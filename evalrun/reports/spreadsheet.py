@@ -1,7 +1,7 @@
 """A report as CSV: a row for each example, or for each run."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evalrun.core.jsontext import as_text, is_number
@@ -57,7 +57,7 @@ def sheet_of(records: list[Json]) -> Sheet:
     return Sheet(lambda: [header, *rows])
 
 
-def example_rows(run: Run, comparison: Comparison | None) -> Iterator[list[Any]]:
+def example_rows(run: Run, comparison: Comparison | None, results: Iterable[Result]) -> Iterator[list[Any]]:
     task = run.task
     inputs = list(run.examples[0].input) if run.examples else []
     own_measures = [name for name in run.metrics if MeasureKey.parse(name).family in task.metrics]
@@ -71,7 +71,7 @@ def example_rows(run: Run, comparison: Comparison | None) -> Iterator[list[Any]]
         header += ["change", "was"]
     yield header
 
-    for result in run.examples:
+    for result in results:
         output = result.output or {}
         own_values = result.worst.score.metrics or {}
         row = [result.id, *map(with_names(result.input).get, inputs)]

@@ -1,18 +1,32 @@
-"""Several runs side by side: the summary of several configs, and the list of saved runs."""
+"""The summary of several configs."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
 
 from evalrun.core.errors import count
+from evalrun.core.files import shown
 from evalrun.core.jsontext import dumps
 from evalrun.records import Json
-from evalrun.reports.blocks import INTERVAL, TONES, Table, interval, number
+from evalrun.reports.blocks import INTERVAL, Table, Text, interval, number
+from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import Report, Section
 from evalrun.reports.spreadsheet import sheet_of
 from evalrun.verdict.run import Summary
 
+REASONS = 3  # for each config
 
-def of_several(reports: list[Report]) -> Report:
+
+def of_several(reports: list[Report], own_files: list[Outputs]) -> Report:
+    """`own_files` are those that each config's report went to, beside the summary's own."""
     worst = max(reports, key=lambda report: report.code)
     header = ["config", "result", INTERVAL, "gate", "exit"]
-    table = Table("", header, list(map(_row, reports)), [report.tone for report in reports], words=(0, 1, 3))
+    tones = [report.tone for report in reports]
+    pages = [files.get("html") for files in own_files]
+    links = [quote(os.fsencode(page.name)) if page and page.exists() else "" for page in pages]
+    table = Table("", header, list(map(_row, reports)), tones, words=(0, 1, 3), links=links)
+    reasons = [line for report, page in zip(reports, pages, strict=True) for line in _why(report, page)]
     records = list(map(_record, reports))
     checks = [check for report in reports for check in report.checks]
     return Report(
@@ -21,9 +35,21 @@ def of_several(reports: list[Report]) -> Report:
         verdict=_verdict(reports),
         code=worst.code,
         tone=worst.tone,
-        sections=[Section("overview", "", [table, sheet_of(records), *checks])],
+        sections=[Section("overview", "", [table, *reasons, sheet_of(records), *checks])],
         json=lambda: [dumps({"exit_code": worst.code, "runs": records}), "\n"],
     )
+
+
+def _why(report: Report, page: Path | None) -> Iterator[Text]:
+    """For a config that did not pass: the reason, and where to read more."""
+    reasons = [check.message for check in report.checks if check.state in ("failure", "error")]
+    if not reasons:
+        return
+    rest = f"; and {len(reasons) - REASONS:,} more" if len(reasons) > REASONS else ""
+    yield Text(f"{report.title}: {'; '.join(reasons[:REASONS])}{rest}", "warn", gap=True)
+    if report.run:
+        places = [shown(page)] if page else []
+        yield Text(f"See {' or '.join([*places, f'evalrun show {report.run.id}'])}", "dim")
 
 
 def _verdict(reports: list[Report]) -> str:
@@ -63,18 +89,3 @@ def _record(report: Report) -> Json:
     if run:
         record |= {"headline": run.task.headline, "value": run.headline.value, "run": run.id}
     return record
-
-
-def saved_runs(runs: list[Summary]) -> Table:
-    rows = []
-    for run in runs:
-        marks: list[str] = [run.status]
-        if run.log.sample:
-            marks.append("sample")
-        if run.setup.split == "holdout":
-            marks.append("holdout")
-        config = f"{run.setup.title}: {run.setup.config.settings.classifier_title}"
-        result = f"{run.task.headline} {number(run.headline.value)}"
-        rows.append([run.id, config, f"{run.log.counts.examples:,}", result, ", ".join(marks)])
-    tones = [TONES[run.status] for run in runs]
-    return Table("", ["run", "config", "rows", "result", "status"], rows, tones, words=(1, 3, 4))

@@ -19,23 +19,14 @@ from evalrun.verdict.outcomes import EXIT_CODES
 from evalrun.verdict.sweep import Ranking, Standing
 
 
-class Point(NamedTuple):
-    """A variant, in shares of the plot's width and height."""
+class TradeOff(NamedTuple):
+    """A row for each variant, so that those of a like cost cannot hide one another."""
 
-    name: str
-    passed: bool
-    x: float
-    value: float
-    low: float
-    high: float
-
-
-class Scatter(NamedTuple):
-    points: list[Point]
+    standings: list[Standing]
     measure: str
-    floor: float  # of the quality axis
-    dearest: float  # the end of the cost axis
-    macro: str = "scatter"
+    floor: float  # of the quality scale
+    dearest: float
+    macro: str = "trade_off"
 
 
 def of_sweep(ranking: Ranking) -> Report:
@@ -59,7 +50,9 @@ def of_sweep(ranking: Ranking) -> Report:
         tone=TONES[status],
         sections=[
             Section("overview", "", [*overview, sheet_of(records), *_checks(ranking)]),
-            Section("detail", "Cost against quality", [Either(page=_scatter(ranking.standings), text=[])]),
+            Section(
+                "detail", "Cost against quality", [Either(page=[_trade_off(ranking.standings)], text=[])]
+            ),
         ],
         json=lambda: [dumps(summary), "\n"],
     )
@@ -136,22 +129,11 @@ def _checks(ranking: Ranking) -> Iterator[Check]:
         )
 
 
-def _scatter(standings: list[Standing]) -> list[Scatter]:
-    known = [one for one in standings if one.cost_per_1000 is not None and one.run.headline.value is not None]
-    if not known:
-        return []
-    dearest = max(one.cost_per_1000 or 0 for one in known) or 1
-    lowest = min(one.run.headline.low or 0 for one in known)
-    floor = min(0.9, math.floor(lowest * 10) / 10)
+def _trade_off(standings: list[Standing]) -> TradeOff:
+    def rank(one: Standing) -> tuple[float, float]:
+        return math.inf if one.cost_per_1000 is None else one.cost_per_1000, -one.quality
 
-    def height(value: float | None) -> float:
-        return ((value or 0) - floor) / (1 - floor)
-
-    points = []
-    for one in known:
-        found = one.run.headline
-        x = (one.cost_per_1000 or 0) / dearest
-        points.append(
-            Point(one.name, one.run.passed, x, height(found.value), height(found.low), height(found.high))
-        )
-    return [Scatter(points, known[0].run.task.headline, floor, dearest)]
+    lows = [one.run.headline.low for one in standings if one.run.headline.low is not None]
+    floor = min(0.9, math.floor(min(lows, default=0) * 10) / 10)
+    dearest = max(one.cost_per_1000 or 0 for one in standings)
+    return TradeOff(sorted(standings, key=rank), standings[0].run.task.headline, floor, dearest)

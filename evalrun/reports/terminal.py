@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import TextIO
 
-from rich import table as rich_table
-from rich.console import Console, JustifyMethod
+from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text as RichText
 
+from evalrun.reports import columns, shortening
 from evalrun.reports.blocks import Block, Cases, Table, Text, plain
 from evalrun.reports.report import Report
 from evalrun.reports.streams import defuse, write
@@ -16,22 +16,24 @@ from evalrun.reports.streams import defuse, write
 MAX_WIDTH = 120
 _TRAILING_SPACES = re.compile(r"(?<! ) +$", re.M)
 _STYLES = {"": "", "strong": "bold", "dim": "dim", "good": "green", "warn": "yellow", "bad": "red"}
+_SHORTENED = Text("This is the short form. --all prints every table whole.", "dim", gap=True)
 
 
-def _table(block: Table) -> rich_table.Table:
-    table = rich_table.Table(box=None, pad_edge=False, header_style="bold")
-    for index, heading in enumerate(block.header):
-        words = index in block.words
-        justify: JustifyMethod = "left" if words else "right"
-        table.add_column(RichText(plain(heading)), justify=justify, no_wrap=not words, overflow="fold")
-    for index, row in enumerate(block.rows):
-        cells = [RichText(plain(cell)) for cell in row]
-        table.add_row(*cells, style=_STYLES[block.tone_of(index)])
-    return table
+def _console(stream: TextIO) -> Console:
+    console = Console(file=stream, highlight=False, markup=False, emoji=False)
+    console.width = min(console.width, MAX_WIDTH)
+    return console
 
 
 def _indented(text: str, depth: int, style: str = "") -> Padding:
     return Padding(RichText(plain(text), style), (0, 0, 0, depth))
+
+
+def _draw_table(console: Console, table: Table) -> None:
+    header, *rows = columns.lines_of(table, console.width)
+    console.print(RichText(header, "bold"), soft_wrap=True)
+    for index, row in enumerate(rows):
+        console.print(RichText(row, _STYLES[table.tone_of(index)]), soft_wrap=True)
 
 
 def _draw(console: Console, block: Block) -> None:
@@ -41,10 +43,10 @@ def _draw(console: Console, block: Block) -> None:
         console.print(RichText(plain(block.text), _STYLES[block.tone]))
         return
     console.line()
-    if block.title:
-        console.print(RichText(plain(block.title), "bold"))
+    if block.heading:
+        console.print(RichText(plain(block.heading), "bold"))
     if isinstance(block, Table):
-        console.print(_table(block))
+        _draw_table(console, block)
     elif isinstance(block, Cases):
         for heading, *lines in block.cases:
             console.print(_indented(heading, 2))
@@ -55,21 +57,30 @@ def _draw(console: Console, block: Block) -> None:
         console.print(RichText("\n".join(lines)), soft_wrap=True)
 
 
-def show(stream: TextIO, blocks: Iterable[Block], last: Text | None = None) -> None:
-    console = Console(file=stream, highlight=False, markup=False, emoji=False)
-    console.width = min(console.width, MAX_WIDTH)
+def _drawn(console: Console, blocks: Iterable[Block], last: Text | None = None) -> str:
     with console.capture() as capture:
         for block in blocks:
             _draw(console, block)
         if last:  # never wrapped, so that `tail -1` gives all of it
             console.line()
             console.print(RichText(plain(last.text), f"bold {_STYLES[last.tone]}"), soft_wrap=True)
-    text = _TRAILING_SPACES.sub("", capture.get().lstrip("\n"))
-    write(stream, defuse(text))
+    return capture.get()
+
+
+def show(stream: TextIO, blocks: Iterable[Block], last: Text | None = None) -> None:
+    text = _drawn(_console(stream), blocks, last)
+    write(stream, defuse(_TRAILING_SPACES.sub("", text.lstrip("\n"))))
 
 
 def show_report(stream: TextIO, report: Report) -> None:
+    last = Text(report.verdict, report.tone)
     blocks: list[Block] = [Text(f"{report.title}: {report.subject}", "strong")]
-    for section in report.sections:
-        blocks += section.for_text()
-    show(stream, blocks, last=Text(report.verdict, report.tone))
+    for section in report.in_order():
+        blocks += section.for_text(brief=report.brief)
+    if report.brief:
+        console = _console(stream)
+        room = shortening.LINES - _drawn(console, [], last).count("\n")
+        blocks = shortening.shortened(
+            [*blocks, _SHORTENED], room, lambda block: _drawn(console, [block]).count("\n")
+        )
+    show(stream, blocks, last)

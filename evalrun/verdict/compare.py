@@ -13,6 +13,7 @@ from evalrun.records import Setup
 from evalrun.stats import paired
 from evalrun.verdict.gate import unknown_rows_decide
 from evalrun.verdict.guards import GUARDS_ALPHA
+from evalrun.verdict.history import model_changes
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.pairing import Candidate, Joined, join, obstacle
 from evalrun.verdict.requirements import HEADLINE_ALPHA, Rows, Ruling, rule, shown_early
@@ -138,8 +139,7 @@ def _notes_on_the_runs(before: Run, after: Candidate) -> Iterator[str]:
     for side, log in (("earlier", before.log), ("later", after.log)):
         if log.sample:
             yield f"The {side} run is a sample: {log.counts.planned:,} of {log.sample.of:,} rows."
-    if before.log.served and after.log.served and before.log.served != after.log.served:
-        yield f"The model that answered changed: {listing(before.log.served)} -> {listing(after.log.served)}."
+    yield from model_changes(before.log.served, after.log.served)
     own = before.decision.comparison
     if own and own.status != "passed":
         yield f"The earlier run did not pass its own comparison with {own.before}."

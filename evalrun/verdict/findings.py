@@ -8,7 +8,7 @@ from evalrun.measures import catalog, execution, extraction, fields, labels
 from evalrun.measures.confidence import Uncalibrated
 from evalrun.measures.measure import Measures
 from evalrun.measures.values import Measure
-from evalrun.records import HoldoutUse, MeasureKey, RunLog, Setup
+from evalrun.records import HoldoutUse, MeasureKey, RunLog, Setup, Threshold
 from evalrun.stats.basic import at_least
 from evalrun.verdict.doubt import times_the_rows
 from evalrun.verdict.outcomes import ThresholdOutcome
@@ -60,24 +60,27 @@ def _on_unused_labels(measures: Measures) -> Iterator[str]:
 
 
 def _on_close_thresholds(setup: Setup, measures: Measures) -> Iterator[str]:
-    close = []
-    # One that has a line of its own in the config goes before the members of a group.
-    for threshold in sorted(setup.thresholds, key=lambda one: one.line != one.metric):
-        measure = measures.metrics[threshold.metric]
-        if measure.low is None or measure.high is None:
-            continue
-        inside = [limit for limit in threshold.limits if measure.low < limit < measure.high]
-        if inside:
-            close.append(f"{threshold.metric} ({_what_would_settle(threshold.metric, measure, inside)})")
-    if close:
-        rest = f" and {len(close) - NAMED:,} more" if len(close) > NAMED else ""
-        named = ", ".join(close[:NAMED])
-        yield f"The threshold lies inside the 95% interval, so other rows could flip it: {named}{rest}."
+    wanted = {one: _rows_to_settle(one, measures.metrics[one.metric]) for one in setup.thresholds}
+    close = {threshold: rows for threshold, rows in wanted.items() if rows is not None}
+    if not close:
+        return
+    # Those with a line of their own in the config go before a group's members, and then the easiest.
+    named = sorted(close, key=lambda one: (one.line != one.metric, close[one]))[:NAMED]
+    listed = ", ".join(f"{one.metric} ({_in_words(one.metric, close[one])})" for one in named)
+    rest = f" and {len(close) - NAMED:,} more" if len(close) > NAMED else ""
+    yield f"The threshold lies inside the 95% interval, so other rows could flip it: {listed}{rest}."
 
 
-def _what_would_settle(name: str, measure: Measure, limits: list[float]) -> str:
-    spec = catalog.spec_of(name)
-    more = max(times_the_rows(spec, measure, limit) - 1 for limit in limits) * measure.n
+def _rows_to_settle(threshold: Threshold, measure: Measure) -> float | None:
+    """How many more it would take, at the same value. None if the interval is already on one side."""
+    if measure.low is None or measure.high is None:
+        return None
+    spec = catalog.spec_of(threshold.metric)
+    inside = [limit for limit in threshold.limits if measure.low < limit < measure.high]
+    return max(((times_the_rows(spec, measure, limit) - 1) * measure.n for limit in inside), default=None)
+
+
+def _in_words(name: str, more: float) -> str:
     if more > MOST_ROWS:
         return "too near for more rows to settle it"
     rows = max(1, math.ceil(more))

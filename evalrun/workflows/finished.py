@@ -15,7 +15,7 @@ FRAME_HEIGHT = 720  # pixels
 class Run(run.Run):
     def rows(self) -> list[dict[str, Any]]:
         """A flat dict for each example, with the columns of `--csv`. A list or an object is JSON text."""
-        header, *lines = example_rows(self, self.decision.comparison)
+        header, *lines = example_rows(self, self.decision.comparison, self.examples)
         return [dict(zip(header, map(_flat, line), strict=True)) for line in lines]
 
     def _repr_html_(self) -> str:

@@ -3,27 +3,34 @@
 from itertools import islice
 
 from evalrun.core.files import home
-from evalrun.reports import console, outputs
+from evalrun.reports import console, history_report, outputs
 from evalrun.reports.comparison import of_comparison
 from evalrun.reports.examples import View
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.run_report import of_run
-from evalrun.reports.summary_report import saved_runs
 from evalrun.store import reading, saved
 from evalrun.store.concealing import as_shown
 from evalrun.verdict import requirements
 from evalrun.verdict.compare import compare
 from evalrun.verdict.pairing import Candidate
 
+LISTED = 20  # runs in the terminal, unless the user says how many
 
-def list_runs(limit: int) -> None:
-    found = list(islice(saved.summaries(), limit + 1))
-    if not found:
+
+def list_runs(limit: int | None, files: Outputs) -> int:
+    """Returns the exit code. Without a limit, the files hold every run."""
+    outputs.check([files], [])
+    listed = limit or LISTED
+    found = list(islice(saved.summaries(), None if files and not limit else listed + 1))
+    faults = outputs.write(files, history_report.of_history(found[:limit])) if files else []
+    if found:
+        console.show([history_report.table(found[:listed])])
+    else:
         console.say(f"No runs are saved in {home()}.")
-        return
-    console.show([saved_runs(found[:limit])])
-    if len(found) > limit:
+    if len(found) > listed:
         console.say("--limit N lists more.")
+    console.complain(faults)
+    return 3 if faults else 0
 
 
 def show_run(name: str, view: View, files: Outputs, *, reveal: bool) -> int:

@@ -88,7 +88,7 @@ def _run_several(
             report = entry if isinstance(entry, Report) else _never_began(entry.plan, signal)
             outputs.write_refusal(own, report)
         reports.append(report)
-    codes.append(console.publish(of_several(reports), files, annotate=False))
+    codes.append(console.publish(of_several(reports, own_files), files, annotate=False))
     return signal or max(codes)
 
 

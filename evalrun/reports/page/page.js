@@ -1,71 +1,202 @@
 "use strict";
+// The view lives in the address, after the #. Controls and links change the address, and `draw` reads it.
 // Text from the run enters the page only through textContent.
+const PAGE = 50; // rows at a time
+const EXCERPT = 500; // characters of a long text, until it is expanded
+const FACETS = ["expected", "predicted", "field", "slice", "outcome"];
 const byId = (id) => document.getElementById(id);
+const controls = byId("filters").querySelectorAll("[name]");
+const body = byId("rows").tBodies[0];
 const examples = JSON.parse(byId("data").textContent);
 for (const one of examples) {
-  one.words = [one.id, one.input, one.expected, one.got, ...one.details].join("\n").toLowerCase();
+  const values = one.fields.flatMap((field) => [...field.expected, ...field.got, ...field.why]);
+  one.input = one.input.join("\n");
+  one.words = [one.id, one.input, one.expected, one.got, ...one.notes, ...values].join("\n").toLowerCase();
 }
-const PAGE = 50;
-const body = byId("rows").tBodies[0];
-let matches = [];
-let chosen = null; // the heat map's pressed button
 
-function add(parent, tag, text, className = "") {
+const number = (value) => value.toLocaleString("en");
+const currentView = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const wordsOf = (view) => (view.search ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+
+function add(parent, tag, text = "", className = "") {
   const element = parent.appendChild(document.createElement(tag));
   element.textContent = text;
-  element.className = className;
+  if (className) element.className = className;
   return element;
 }
 
-function showMore() {
-  for (const one of matches.slice(body.rows.length, body.rows.length + PAGE)) {
-    const row = body.insertRow();
-    add(row, "td", one.id);
-    const result = add(row, "td", one.state, one.state);
-    if (one.change) add(result, "small", one.change, one.change);
-    const input = add(row, "td", one.input);
-    for (const src of one.images ?? []) Object.assign(add(input, "img", ""), { src, alt: "An attached image" });
-    for (const line of one.details) add(input, "small", line);
-    add(row, "td", one.expected);
-    const got = add(row, "td", one.got);
-    if (one.confidence !== null) add(got, "small", `confidence ${one.confidence.toFixed(2)}`);
+function addLink(parent, text, view) {
+  add(parent, "a", text).setAttribute("href", `#${new URLSearchParams(view)}`);
+}
+
+// A long text is shown from just before the first word that was searched for.
+function addText(parent, text, words, className) {
+  const element = add(parent, "div", text, className);
+  if (text.length <= EXCERPT) return;
+  const lower = text.toLowerCase();
+  const found = words.map((word) => lower.indexOf(word)).find((place) => place > EXCERPT * 0.8) ?? 0;
+  const start = Math.max(0, found - EXCERPT / 5);
+  const excerpt = `${start ? "…" : ""}${text.slice(start, start + EXCERPT)}${start + EXCERPT < text.length ? "…" : ""}`;
+  const button = add(parent, "button", "", "expand");
+  const show = (whole) => {
+    element.textContent = whole ? text : excerpt;
+    button.textContent = whole ? "Show less" : `Show all ${number(text.length)} characters`;
+    button.setAttribute("aria-expanded", whole);
+    button.onclick = () => show(!whole);
+  };
+  show(false);
+}
+
+function addFields(parent, fields, words) {
+  const table = add(parent, "div", "", "fields");
+  table.role = "table";
+  const addRow = (className) => Object.assign(add(table, "div", "", className), { role: "row" });
+  const addCell = (row, text) => Object.assign(add(row, "div", text), { role: "cell" });
+  const header = addRow("heading");
+  for (const name of ["field", "expected", "got"]) addCell(header, name).role = "columnheader";
+  for (const field of fields) {
+    const row = addRow(field.passed ? "right" : "wrong");
+    addLink(addCell(row), field.path, { field: field.path });
+    for (const values of [field.expected, field.got]) {
+      addText(addCell(row), values.length ? values.join("\n") : "no value", words, values.length ? "" : "dim");
+    }
+    if (field.why.length) addText(addCell(addRow("why")), field.why.join("\n"), words);
   }
+}
+
+function addAnswer(cell, one, words) {
+  const wrong = one.fields.filter((field) => !field.passed);
+  const right = one.fields.filter((field) => field.passed);
+  if (wrong.length) addFields(cell, wrong, words);
+  if (!right.length) return;
+  const details = add(cell, "details");
+  add(details, "summary", `${right.length} right field${right.length > 1 ? "s" : ""}`);
+  details.open = right.some((field) => words.some((word) => field.got.join().toLowerCase().includes(word)));
+  addFields(details, right, words);
+}
+
+function addExample(one, words) {
+  const row = body.insertRow();
+  addLink(add(row, "td", "", "id"), one.id, { row: one.id });
+
+  const result = add(row, "td", "", "result");
+  const outcomes = one.facets.outcome;
+  for (const outcome of outcomes.includes("error") ? outcomes.slice(1) : outcomes) add(result, "div", outcome, outcome);
+  if (one.score !== null) add(result, "small", `score ${one.score.toFixed(2)}`);
+
+  const input = add(row, "td", "", "input");
+  addText(input, one.input, words);
+  for (const src of one.images) Object.assign(add(input, "img"), { src, alt: "An attached image" });
+  for (const note of one.notes) addText(input, note, words, "remark");
+  for (const slice of one.facets.slice) addLink(add(input, "small", "", "slice"), slice, { slice });
+  addAnswer(input, one, words);
+
+  if (one.expected === null) return;
+  addLink(add(row, "td", "", "expected"), one.expected, { expected: one.expected });
+  const got = add(row, "td", "", "got");
+  if (one.facets.predicted.includes(one.got)) addLink(got, one.got, { predicted: one.got });
+  else got.textContent = one.got ?? "no label";
+  if (one.confidence !== null) add(got, "small", `confidence ${one.confidence.toFixed(2)}`);
+}
+
+function matching(view) {
+  const words = wordsOf(view);
+  return examples.filter(
+    (one) =>
+      (view.row === undefined || one.id === view.row) &&
+      FACETS.every((name) => !view[name] || one.facets[name].includes(view[name])) &&
+      words.every((word) => one.words.includes(word)),
+  );
+}
+
+function drawControls(view) {
+  for (const control of controls) {
+    const value = view[control.name] ?? "";
+    // A link from another run's page may name a value that this run lacks.
+    if (control.options && ![...control.options].some((option) => option.value === value)) {
+      control.add(new Option(value, value));
+    }
+    if (control.value !== value) control.value = value;
+  }
+  document.querySelector("#heat [aria-current]")?.removeAttribute("aria-current");
+  const isChosen = (link) => ["expected", "predicted"].every((name) => viewOf(link)[name] === view[name]);
+  cells.find(isChosen)?.setAttribute("aria-current", "true");
+}
+
+function draw() {
+  const view = currentView();
+  const matches = matching(view);
+  drawControls(view);
+  body.replaceChildren();
+  for (const one of matches.slice(0, Number(view.shown) || PAGE)) addExample(one, wordsOf(view));
+  byId("count").textContent = `${number(matches.length)} of ${number(examples.length)}`;
+  const set = [...FACETS, "search", "row"].filter((name) => view[name]);
+  byId("chosen").textContent = set.map((name) => `${name}: ${view[name]}`).join(", ");
+  byId("clear").hidden = !set.length;
+  byId("rows").hidden = !matches.length;
+  byId("none").hidden = matches.length > 0;
   byId("more").hidden = body.rows.length >= matches.length;
 }
 
-function filter() {
-  const words = byId("search").value.toLowerCase().split(/\s+/);
-  const kind = byId("show").value;
-  const cell = chosen && JSON.parse(chosen.dataset.cell);
-  const ofKind = (one) => !kind || [one.state, one.change].includes(kind) || (kind === "failed" && one.state === "error");
-  const inCell = (one) => !cell || (one.expected === cell[0] && one.cells.includes(cell[1]));
-  matches = examples.filter((one) => ofKind(one) && inCell(one) && words.every((word) => one.words.includes(word)));
-  byId("count").textContent = `${matches.length.toLocaleString("en")} of ${examples.length.toLocaleString("en")}`;
-  body.replaceChildren();
-  showMore();
+function go(view, { replace = false } = {}) {
+  const address = new URL(location.href);
+  address.hash = new URLSearchParams(Object.entries(view).filter(([, value]) => value));
+  history[replace || address.href === location.href ? "replaceState" : "pushState"]({}, "", address);
+  draw();
 }
 
-function choose(button, kind) {
-  chosen?.removeAttribute("aria-pressed");
-  chosen = button;
-  chosen?.setAttribute("aria-pressed", "true");
-  byId("clear").hidden = !chosen;
-  byId("clear").textContent = chosen ? `Clear: ${chosen.title}` : "";
-  byId("show").value = kind;
-  byId("search").value = "";
-  filter();
+function jump() {
   byId("examples").scrollIntoView();
+  byId("count").focus({ preventScroll: true });
 }
+
+function viewOf(link) {
+  return Object.fromEntries(new URLSearchParams(link.getAttribute("href").slice(1)));
+}
+
+// A link keeps the search. One to a label or a slice keeps the outcome too, which any other link implies.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='#']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const { search, outcome } = currentView();
+  const view = viewOf(link);
+  const impliesOutcome = view.field || (view.expected && view.predicted);
+  go(view.row ? view : { search, outcome: impliesOutcome ? "" : outcome, ...view });
+  jump();
+});
+
+let typing = false; // one search is one step for Back, however many letters it has
+for (const control of controls) {
+  control.addEventListener(control.options ? "change" : "input", () => {
+    go({ ...currentView(), row: "", shown: "", [control.name]: control.value }, { replace: typing });
+    typing = !control.options;
+  });
+  control.addEventListener("blur", () => (typing = false));
+}
+byId("clear").onclick = () => {
+  go({});
+  jump();
+};
+byId("more").onclick = () => {
+  const shown = body.rows.length;
+  go({ ...currentView(), shown: shown + PAGE }, { replace: true });
+  body.rows[shown].querySelector("a").focus();
+};
+addEventListener("popstate", (event) => {
+  typing = false;
+  draw();
+  if (!event.state && location.hash) jump(); // the address was typed or pasted
+});
 
 // The heat map is one stop for Tab; the arrow keys move within it.
-const cells = [...document.querySelectorAll("#heat button")];
+const cells = [...document.querySelectorAll("#heat td a")];
 if (cells.length) cells[0].tabIndex = 0;
-for (const [index, button] of cells.entries()) {
-  button.onclick = () => choose(button === chosen ? null : button, "");
-  button.onkeydown = (event) => {
-    const row = button.closest("tr");
-    const distance = (other) => Math.abs(other.parentNode.cellIndex - button.parentNode.cellIndex);
-    const nearest = (other) => [...(other?.querySelectorAll("button") ?? [])].sort((a, b) => distance(a) - distance(b))[0];
+for (const [index, cell] of cells.entries()) {
+  cell.onkeydown = (event) => {
+    const row = cell.closest("tr");
+    const distance = (other) => Math.abs(other.parentNode.cellIndex - cell.parentNode.cellIndex);
+    const nearest = (other) => [...(other?.querySelectorAll("td a") ?? [])].sort((a, b) => distance(a) - distance(b))[0];
     const next = {
       ArrowLeft: cells[index - 1],
       ArrowRight: cells[index + 1],
@@ -74,15 +205,10 @@ for (const [index, button] of cells.entries()) {
     }[event.key];
     if (!next) return;
     event.preventDefault();
-    [button.tabIndex, next.tabIndex] = [-1, 0];
+    [cell.tabIndex, next.tabIndex] = [-1, 0];
     next.focus();
   };
 }
-for (const button of document.querySelectorAll("[data-show]")) button.onclick = () => choose(null, button.dataset.show);
-byId("clear").onclick = () => {
-  choose(null, "");
-  byId("search").focus();
-};
-byId("search").oninput = byId("show").onchange = filter;
-byId("more").onclick = showMore;
-filter();
+
+draw();
+if (location.hash) jump();
