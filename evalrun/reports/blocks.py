@@ -31,6 +31,7 @@ class Table(NamedTuple):
     words: Sequence[int] = (0,)  # the columns that hold words, not numbers
     links: Sequence[str] = ()  # one for each row, or empty: where it leads on the page
     linked: Sequence[int] = (0,)  # the columns that hold the link
+    one_line: bool = False  # each row, however narrow the terminal
     keep: int = 3  # rows that a shortened report still shows
     left_out: int = 0  # rows that it does not
 

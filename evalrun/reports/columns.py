@@ -1,5 +1,7 @@
 """Lays a table out in lines of text, without ever splitting a cell."""
 
+import sys
+
 from rich.cells import cell_len
 
 from evalrun.reports.blocks import Table, plain
@@ -10,6 +12,8 @@ GAP = 2  # spaces between columns
 def lines_of(table: Table, width: int) -> list[str]:
     """The header's text and then each row's. One that is too wide goes on in a further line."""
     rows = [[plain(cell) for cell in row] for row in (table.header, *table.rows)]
+    if table.one_line:
+        width = sys.maxsize
     widths = _widths(table, rows, width)
     return [_row(table, row, widths, width) for row in rows]
 

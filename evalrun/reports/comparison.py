@@ -164,7 +164,7 @@ def _recalls(comparison: Comparison, run: Run) -> Iterator[Either]:
 
 
 def _kept(tones: list[Tone]) -> int:
-    """The rows of a table that a shortened report still shows: those that fell and one more, within reason."""
+    """The rows that a shortened report still shows: those that fell and one more, within reason."""
     return min(max(tones.count("bad") + 1, 3), 6)
 
 

@@ -6,29 +6,33 @@ from dataclasses import asdict
 from evalrun.core.errors import count
 from evalrun.core.jsontext import dumps
 from evalrun.records import Json
-from evalrun.reports.blocks import TONES, Cases, Either, Table, number
+from evalrun.reports.blocks import TONES, Cases, Either, Table, Text, number
 from evalrun.reports.report import Report, Section
 from evalrun.reports.trends import trends, when
 from evalrun.verdict.history import Step, series
 from evalrun.verdict.run import Summary
 
 CHARTED = 100  # runs of each config
+_LEGEND = (
+    "A dot is a run, hollow for a sample, and its band the 95% interval. The dashed line is the threshold. "
+    "Before a run, C marks a change to the config, D to the data, and M to the model that answered."
+)
 
 
 def table(runs: list[Summary]) -> Table:
-    header = ["run", "config", "rows", "result", "status"]
-    with_commits = any(run.setup.git for run in runs)
-    rows = []
-    for run in runs:
-        config = f"{run.setup.title}: {run.setup.config.settings.classifier_title}"
-        result = f"{run.task.headline} {number(run.headline.value)}"
-        rows.append([run.id, config, f"{run.log.counts.examples:,}", result, _status(run)])
-        if with_commits:
-            rows[-1].append(str(run.setup.git or ""))
-    if with_commits:
-        header.append("commit")
-    words = [column for column, heading in enumerate(header) if heading != "rows"]
-    return Table("", header, rows, [TONES[run.status] for run in runs], words)
+    columns = {
+        "run": [run.id for run in runs],
+        "commit": [str(run.setup.git or "") for run in runs],
+        "config": [f"{run.setup.title}: {run.setup.config.settings.classifier_title}" for run in runs],
+        "rows": [f"{run.log.counts.examples:,}" for run in runs],
+        "result": [f"{run.task.headline} {number(run.headline.value)}" for run in runs],
+        "status": list(map(_status, runs)),
+    }
+    if not any(columns["commit"]):
+        del columns["commit"]
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    words = [index for index, heading in enumerate(columns) if heading != "rows"]
+    return Table("", list(columns), rows, [TONES[run.status] for run in runs], words, one_line=True)
 
 
 def _status(run: Summary) -> str:
@@ -46,6 +50,8 @@ def of_history(runs: list[Summary]) -> Report:
     step_of = {step.run.id: step for steps in each_config for step in steps}
     records = (_record(step_of.get(run.id, Step(run, {}))) for run in runs)
     sections = [_section(steps[-CHARTED:]) for steps in each_config]
+    if sections:
+        sections.append(Section("overview", "", [Text(_LEGEND, "dim")]))
     if runs:
         sections.append(Section("detail", "Runs, newest first", [table(runs)]))
     return Report(
@@ -62,7 +68,7 @@ def of_history(runs: list[Summary]) -> Report:
 def _section(steps: list[Step]) -> Section:
     setup = steps[-1].run.setup
     split = f", {setup.split} split" if setup.split else ""
-    heading = f"{setup.title}{split} ({setup.config.file})"
+    heading = f"{setup.title}{split}, in {setup.config.file}"
     return Section("detail", heading, [Either(page=[trends(steps), *_changes(steps)], text=[])])
 
 

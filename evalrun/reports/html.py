@@ -12,7 +12,7 @@ from evalrun.reports import blocks
 from evalrun.reports.blocks import Block, Drawing, Table
 from evalrun.reports.report import Kind, Report
 
-LONG = 20  # characters, from which a column of words takes a line of its own on a phone
+LONG = 14  # characters, from which a column of words takes a line of its own on a phone
 
 
 class _Part(NamedTuple):

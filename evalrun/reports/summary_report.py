@@ -46,7 +46,10 @@ def _why(report: Report, page: Path | None) -> Iterator[Text]:
     if not reasons:
         return
     rest = f"; and {len(reasons) - REASONS:,} more" if len(reasons) > REASONS else ""
-    yield Text(f"{report.title}: {'; '.join(reasons[:REASONS])}{rest}", "warn", gap=True)
+    words = "; ".join(reasons[:REASONS]) + rest
+    yield Text(
+        words if words.startswith(f"{report.title}:") else f"{report.title}: {words}", "warn", gap=True
+    )
     if report.run:
         places = [shown(page)] if page else []
         yield Text(f"See {' or '.join([*places, f'evalrun show {report.run.id}'])}", "dim")

@@ -37,7 +37,8 @@ def _listed(line: str, group: list[ThresholdOutcome]) -> Listed:
     for passed in (None, True):
         alike = [outcome for outcome in ranked if outcome.passed is passed]
         if alike:
-            listed.append((f"{line} (worst of {len(alike)} more)", alike[0]))
+            more = " more" if len(alike) < len(group) else ""
+            listed.append((f"{line} (worst of {len(alike)}{more})", alike[0]))
     return listed
 
 

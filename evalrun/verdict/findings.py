@@ -24,7 +24,7 @@ def findings(
         yield from _on_the_baseline(measures)
         yield from _on_the_empty_answer(measures)
         yield from _on_unused_labels(measures)
-        yield from _on_close_thresholds(setup, measures)
+        yield from _on_close_thresholds(measures, outcomes)
     yield from _on_the_answers(measures)
     yield from _on_undefined_measures(log, outcomes)
     if log.holdout:
@@ -59,13 +59,14 @@ def _on_unused_labels(measures: Measures) -> Iterator[str]:
         yield f"Never predicted: {listing(never)}."
 
 
-def _on_close_thresholds(setup: Setup, measures: Measures) -> Iterator[str]:
-    wanted = {one: _rows_to_settle(one, measures.metrics[one.metric]) for one in setup.thresholds}
-    close = {threshold: rows for threshold, rows in wanted.items() if rows is not None}
+def _on_close_thresholds(measures: Measures, outcomes: list[ThresholdOutcome]) -> Iterator[str]:
+    wanted = {one: _rows_to_settle(one.threshold, measures.metrics[one.metric]) for one in outcomes}
+    close = {outcome: rows for outcome, rows in wanted.items() if rows is not None}
     if not close:
         return
-    # Those with a line of their own in the config go before a group's members, and then the easiest.
-    named = sorted(close, key=lambda one: (one.line != one.metric, close[one]))[:NAMED]
+    # Those with a line of their own in the config go before a group's members, and misses before passes.
+    named = sorted(close, key=lambda one: (one.threshold.line != one.metric, bool(one.passed), close[one]))
+    named = named[:NAMED]
     listed = ", ".join(f"{one.metric} ({_in_words(one.metric, close[one])})" for one in named)
     rest = f" and {len(close) - NAMED:,} more" if len(close) > NAMED else ""
     yield f"The threshold lies inside the 95% interval, so other rows could flip it: {listed}{rest}."

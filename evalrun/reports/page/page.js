@@ -26,7 +26,10 @@ function add(parent, tag, text = "", className = "") {
 }
 
 function addLink(parent, text, view) {
-  add(parent, "a", text).setAttribute("href", `#${new URLSearchParams(view)}`);
+  const link = add(parent, "a");
+  link.setAttribute("href", `#${new URLSearchParams(view)}`);
+  // A long name may go on in the next line after an underscore or a dot.
+  for (const piece of text.split(/(?<=[_.])/)) link.append(piece, document.createElement("wbr"));
 }
 
 // A long text is shown from just before the first word that was searched for.
