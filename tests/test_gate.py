@@ -163,7 +163,7 @@ def test_150_labels_fit_80_columns(project):
     ran = project.run()
     assert max(map(len, ran.out.splitlines())) <= 80
     assert "Most confused pairs" in ran.out
-    assert "recall (lowest of 150 more)" in ran.said
+    assert "recall (worst of 150)" in ran.said
 
 
 def test_failures_are_capped_and_spread_over_the_kinds_of_mistake(project):

@@ -32,8 +32,17 @@ def released(project):
 
 
 @RUN_FILES
-def test_a_run_file_is_written_back_as_it_was_read(path):
-    assert json.loads("".join(writing.encode(reading.read(path)))) == json.loads(path.read_text("utf-8"))
+def test_a_run_file_is_written_back_whole_with_its_calls_apart(project, path):
+    stored = json.loads(path.read_text("utf-8"))
+    calls = []
+    for line in stored["examples"]:
+        for attempt in [*line.get("repeats", ()), line]:
+            calls.append({key: attempt.pop(key) for key in ("latency", "cost", "usage") if key in attempt})
+        if "repeats" in line:
+            calls.pop()  # the line's own only repeated those of its worst attempt
+    written = "".join(writing.encode(reading.read(path)))
+    assert json.loads(written) == stored | ({"calls": calls} if any(calls) else {})
+    assert reading.read(project.write("again.json", written)) == reading.read(path)
 
 
 def test_keys_from_a_later_release_are_passed_over(project):

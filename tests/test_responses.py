@@ -29,7 +29,7 @@ def test_usage_details_are_parts_of_their_totals_and_commentary_is_no_answer(pro
     api.answer = lambda call: Raw(200, body)
     ran = project.setup(rows(1), "responses").run()
     wanted = {"input": 10, "output": 10, "cache_read": 60, "cache_write": 30, "batch": False}
-    assert (ran.data["examples"][0]["usage"], ran.values["accuracy"]) == (wanted, 1)
+    assert (ran.data["calls"][0]["usage"], ran.values["accuracy"]) == (wanted, 1)
     assert ran.data["served"] == ["gpt-6-luna-2026"]
 
 

@@ -7,7 +7,7 @@ import pytest
 from support.project import ROOT, rows
 from support.server import Raw, Said
 
-from evalrun.store import reading, writing
+from evalrun.store import reading
 
 
 def test_a_small_run_file_needs_little_memory():
@@ -58,7 +58,6 @@ def test_a_file_that_is_not_a_whole_run_is_refused(project, damage):
 def test_a_format_1_file_opens_whole(project):
     path = ROOT / "tests/stored/run-format-1.json"
     stored = json.loads(path.read_text())
-    assert json.loads("".join(writing.encode(reading.read(path)))).items() >= stored.items()
     assert project.cli("show", path, "--html", "page.html").last == stored["verdict"]
 
 

@@ -262,7 +262,7 @@ def meanings_in(schema: Any) -> dict[str, str] | None:
     """The `labels:` that a schema is short for, or None if there are none."""
     try:
         label = schema["properties"]["label"]
-        meanings = dict.fromkeys(label["enum"], "")
+        meanings = dict.fromkeys(map(as_text, label["enum"]), "")
         lines = label.get("description", "").split("\n")
     except (TypeError, KeyError, AttributeError):
         return None

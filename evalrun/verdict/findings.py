@@ -65,8 +65,7 @@ def _on_close_thresholds(measures: Measures, outcomes: list[ThresholdOutcome]) -
     if not close:
         return
     # Those with a line of their own in the config go before a group's members, and misses before passes.
-    named = sorted(close, key=lambda one: (one.threshold.line != one.metric, bool(one.passed), close[one]))
-    named = named[:NAMED]
+    named = sorted(close, key=lambda one: (one.threshold.line != one.metric, bool(one.passed)))[:NAMED]
     listed = ", ".join(f"{one.metric} ({_in_words(one.metric, close[one])})" for one in named)
     rest = f" and {len(close) - NAMED:,} more" if len(close) > NAMED else ""
     yield f"The threshold lies inside the 95% interval, so other rows could flip it: {listed}{rest}."

@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "data"
 WIRES = pytest.mark.parametrize("wire", ["anthropic", "openai"])
 EVERY_WIRE = pytest.mark.parametrize("wire", ["anthropic", "openai", "responses"])
+WIDTHS = pytest.mark.parametrize("width", [1280, 390])  # of a desktop and of a phone
 AMBIENT = re.compile(r"ANTHROPIC_|OPENAI_|GITHUB_|EVALRUN_HOME|COLUMNS|FORCE_COLOR|TTY_COMPATIBLE")
 
 

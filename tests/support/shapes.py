@@ -1,0 +1,62 @@
+"""Projects whose reports have something in every section."""
+
+import random
+
+LONG_LABEL = "balance_not_updated_after_cheque_or_cash_deposit"
+RECEIPT = {
+    "type": "object",
+    "properties": {
+        "shop": {"type": "object", "properties": {"name": {"type": "string"}, "city": {"type": "string"}}},
+        "items": {"type": "array", "items": {"type": "string"}},
+        "total": {"type": "number"},
+    },
+}
+
+
+def labels_of(size):
+    return [LONG_LABEL, *(f"the_intent_number_{index}" for index in range(1, size))]
+
+
+def many_labels(project, size, each=30, **sections):
+    """The variant `edited` answers a twentieth of the rows otherwise, and loses the label at index 1."""
+    chance = random.Random(size)
+    labels = labels_of(size)
+    data = []
+    for row in range(size * each):
+        place = row % size
+        label, neighbour = labels[place], labels[(place + 1) % size]
+        first = label if chance.random() < (0.3 if place == 0 else 0.85) else neighbour
+        second = first if chance.random() < 0.95 else chance.choice([label, neighbour])
+        data.append(
+            {
+                "id": str(row),
+                "text": f"row {row} " + "of a long message " * chance.randint(1, 14),
+                "label": label,
+                "channel": chance.choice(["chat", "email"]),
+                "prediction": first,
+                "second": neighbour if place == 1 else second,
+                "sure": round(chance.uniform(0.3, 1), 2),
+            }
+        )
+    defaults = {
+        "dataset": {"slices": ["channel"]},
+        "classifier": {"labels": labels, "output": {"label": "prediction", "confidence": "sure"}},
+        "thresholds": {"accuracy": 0.84, "recall": 0.75, "macro_f1": 0.5},
+        "variants": {"edited": {"output": {"label": "second", "confidence": "sure"}}},
+    }
+    project.setup(data, **defaults | sections)
+    return data
+
+
+def receipts(project):
+    """Of 12 rows, each second has its total wrong, each third its city, and the first an item too."""
+    data = []
+    for row in range(12):
+        gold = {"shop": {"name": f"Shop {row}", "city": "Leeds"}, "items": ["tea", "jam"], "total": 5}
+        answer = {
+            "shop": {"name": f"Shop {row}", "city": "York" if row % 3 == 0 else "Leeds"},
+            "items": ["tea", "ham" if row == 0 else "jam"],
+            "total": 5 if row % 2 else 7,
+        }
+        data.append({"id": str(row), "text": f"receipt {row}", "label": gold, "prediction": answer})
+    return project.setup(data, file="data.jsonl", classifier={"schema": RECEIPT}, thresholds={"field": 0.6})

@@ -1,0 +1,92 @@
+"""A comparison lists every edit to the config, under the key that the user wrote."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.project import ROOT, rows
+
+from evalrun.config.output import _label_schema, meanings_in
+
+FILLER = "and so on " * 20
+
+
+def changes(project, *assignments):
+    ran = project.run("--against", "first.json", *(f"--set={one}" for one in assignments))
+    assert all(" ".join(line.split()) in ran.said for line in ran.data["comparison"]["changes"])
+    assert ("the config is the same" in ran.said) == (not ran.data["comparison"]["changes"])
+    return ran.data["comparison"]["changes"]
+
+
+def test_labels_thresholds_and_the_other_keys(project):
+    labels = {"a": f"first {FILLER}", "b": "second:\nb: on two lines"}
+    project.setup(
+        rows(6), "openai", classifier={"labels": labels}, thresholds={"accuracy": 0.9, "recall": 0.5}
+    )
+    project.run(to="first.json")
+    assert changes(project) == []
+    assert changes(project, f"classifier.labels.a=1st {FILLER}", "classifier.labels.b=2nd") == [
+        'classifier.labels.a: "first and so on... -> "1st and so on...',
+        'classifier.labels.b: "second:\\nb: on two lines" -> "2nd"',
+    ]
+    assert changes(project, "thresholds.accuracy=0.8") == ["thresholds.accuracy: >= 0.9 -> >= 0.8"]
+    others = ["thresholds.recall=0.4", "run.repeats=2", "run.max_errors=9", "classifier.price.input=2"]
+    assert changes(project, *others) == [
+        "run.repeats: 1 -> 2",
+        "thresholds.recall: >= 0.5 -> >= 0.4",
+        "classifier.price.input: 1.0 -> 2.0",
+        "run.max_errors: (unset) -> 9",
+    ]
+    project.setup(provider="openai", classifier={"labels": dict(reversed(labels.items()))})
+    assert changes(project)[0] == "classifier.labels: the order differs"
+
+
+def test_each_edit_in_a_prompts_file_and_a_schema_that_was_written_out(project):
+    def write(first, last, meaning):
+        project.write("system.txt", f"{first} {FILLER}\nThen {FILLER}{last}")
+        label = {"type": "string", "enum": ["a", "b"], "description": f"a: {meaning}"}
+        schema = {"type": "object", "properties": {"label": label}, "required": ["label"]}
+        project.setup(rows(4), "openai", classifier={"schema": schema, "system_file": "system.txt"})
+
+    write("Always", "quickly.", "one")
+    project.run(to="first.json")
+    write("Never", "slowly.", "two")
+    assert changes(project) == [
+        'classifier.system_file: "Always and so on... -> "Never and so on...',
+        'classifier.system_file: ...and so on quickly." -> ...and so on slowly."',
+        'classifier.schema.properties.label.description: "a: one" -> "a: two"',
+    ]
+
+
+def test_code_and_evaluators(project):
+    project.write("user.py", "def classify(text): return text[0]")
+    project.setup(rows(4), "python").run(to="first.json")
+    project.write("user.py", "def classify(text): return text[:1]")
+    assert changes(project) == ["classifier.function: user.py:classify was edited"]
+    project.run("--set", "evaluators.field_overrides.label.type=contains")
+    line = project.json("compare", "first.json", "last").data["changes"][-1]
+    assert line.startswith('evaluators.field_overrides.label: (unset) -> {"type": "contains"')
+
+
+def test_rescore_refuses_a_param_that_is_newly_removed(project):
+    project.setup(rows(4), "openai", classifier={"params": {"seed": 1}}).run()
+    refused = project.cli(
+        "rescore", "last", "--set", "classifier.params={seed: 1, max_completion_tokens: null}"
+    )
+    assert refused.refused("classifier.params.max_completion_tokens: (unset) -> null")
+
+
+def test_a_released_file_differs_from_itself_in_nothing(project):
+    path = ROOT / "tests/stored/run-format-1.json"
+    assert project.json("compare", path, path).data["changes"] == []
+
+
+@given(st.dictionaries(st.text("ab", min_size=1, max_size=3), st.text("xy: \n", max_size=8), min_size=1))
+def test_the_labels_are_read_back_from_their_schema(meanings):
+    assert meanings_in(_label_schema(meanings)) == meanings
+
+
+@pytest.mark.parametrize(
+    "schema", [None, {}, {"properties": {"label": {"enum": [1, 2], "description": "1: a"}}}]
+)
+def test_another_schema_has_no_labels(schema):
+    assert meanings_in(schema) is None
