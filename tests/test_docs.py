@@ -1,27 +1,30 @@
-"""Runs each page's configs, commands and Python against the loopback API.
+"""Runs each page's configs, commands and Python, against the loopback API and the real embedding model.
 
 A block whose first line or info string names a file is written there. Any other YAML block is laid over a
-base config and checked. A command's `# exit N` gives its exit code.
+base config and checked. A console block's commands must print what stands beneath them.
 """
 
 import csv
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
 import yaml
+from support.manual import commands_in, run_command, shows
 from support.project import ROOT, code_blocks, need
 from support.server import Raw
 
+from evalrun.cli.app import COMMANDS
 from evalrun.config.reference import config_schema
 from evalrun.providers.registry import PROVIDER_KEYS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# The sum of the embedding of "evalrun" on the processor that gave the docs' output.
+PROBE = 0.477121
 SECTIONS = {
     "Settings": "Top level",
     "DatasetSettings": "dataset",
@@ -38,7 +41,7 @@ SECTIONS = {
 
 @pytest.fixture
 def reader(project, api):
-    """A clone's example files, and a model that gets them all right."""
+    """A clone's example files, committed, and a model that gets them all right."""
     for folder in ("configs", "datasets"):
         shutil.copytree(ROOT / folder, project.folder / folder)
     answers = {
@@ -59,6 +62,11 @@ def reader(project, api):
     api.answer = lambda call: answers[call.text.removeprefix("Review: ")]
     api.pages["/export"] = Raw(200, {"data": reviews})
     project.write("answered.csv", [row | {"prediction": row["label"], "probability": 1} for row in reviews])
+    shutil.copy(ROOT / "datasets/tickets.csv", project.folder)  # as the tutorial asks
+    shutil.copy(ROOT / "datasets/reviews.csv", project.folder / "labelled.csv")
+    need(shutil.which("git"), "git")
+    identity = "-c user.name=test -c user.email=test@example.com"
+    run_command(project, f"git init && git add configs datasets && git {identity} commit -m Start")
     return project
 
 
@@ -72,52 +80,83 @@ def check_fragment(project, text):
     assert checked.code == 0, text + checked.said
 
 
-def run_command(project, line):
-    command, _, code = line.partition("  # exit ")
-    command, _, target = command.partition(" > ")
-    ran = project.cli(*shlex.split(command, comments=True)[1:])
-    assert ran.code == int(code or 0), line + ran.said
-    if target:
-        project.write(target, ran.out)
+def has_the_docs_figures(embeddings):
+    """A quantized model differs a little between processors. On another, only the words are checked."""
+    return float(embeddings.embed("evalrun").sum()) == pytest.approx(PROBE, abs=1e-5)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_a_pages_examples_work(reader, page, request):
-    if page.name == "decisions.md":
-        request.getfixturevalue("embeddings")
-    for language, name, text in code_blocks(page):
+    figures = True
+    blocks = list(code_blocks(page))
+    if any(re.search("provider:? local|configs/tickets", text) for _, _, text in blocks):
+        figures = has_the_docs_figures(request.getfixturevalue("embeddings"))
+    for language, name, text in blocks:
+        assert language != "text", "Output belongs in a console block, beneath its command."
         if name:
             reader.write(name, text)
         elif language == "yaml":
             check_fragment(reader, text)
         elif language == "python":
             reader.write("test_example.py", text)
-            assert (
-                subprocess.run(
-                    [sys.executable, "-m", "pytest", "-q", "test_example.py"], env=reader.env
-                ).returncode
-                == 0
-            )
-        for line in re.findall(r"^(?: *- (?:run: )?)?(evalrun \w.*)", text, re.M):
-            run_command(reader, line.replace("labelled.csv", "datasets/reviews.csv"))
-    for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
-        assert (page.parent / link).exists(), link
+            command = [sys.executable, "-m", "pytest", "-q", "test_example.py"]
+            assert subprocess.run(command, env=reader.env).returncode == 0
+        if language == "console":
+            for command, shown in commands_in(text):
+                output = run_command(reader, command)
+                assert shows(shown, output, figures=figures), f"$ {command}\n{output}"
+        else:
+            for command in re.findall(r"^(?: *- (?:run: )?)?(evalrun \w.*)", text, re.M):
+                run_command(reader, command)
 
 
-def test_the_readme_shows_the_demo_as_it_is(project, embeddings):
-    found = {language: text for language, _, text in reversed(list(code_blocks(PAGES[0])))}
-    assert found["yaml"] == "# configs/tickets.yaml\n" + (ROOT / "configs/tickets.yaml").read_text()
-    ran = project.run(ROOT / "configs/tickets.yaml")
-    # A quantized model differs a little between processors.
-    shown = float(re.search(r"accuracy (\S+)", found["text"])[1])
-    assert ran.last == found["text"].splitlines()[-1]
-    assert ran.values["accuracy"] == pytest.approx(shown, abs=0.03)
+@pytest.mark.parametrize(
+    ("shown", "is_true"),
+    [
+        (["one 0.75", "two", "Run 20270101-000000-abcdef: 9.9 s"], True),
+        (["...", "two", "..."], True),
+        (["one 0.76", "..."], False),
+        (["one 0.75", "two"], False),
+        (["...", "two", "...", "one 0.75", "..."], False),
+    ],
+)
+def test_output_that_is_shown_wrongly_is_caught(shown, is_true):
+    assert shows(shown, "one 0.75\ntwo\nRun 20280202-111111-123456: 0.1 s\n") == is_true
 
 
-def test_the_github_workflow_passes_actionlint(project):
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_the_readme_to_every_page():
+    for page in (*PAGES, ROOT / "CHANGELOG.md"):
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            assert not anchor or anchor in anchors(target), (page, path, anchor)
+    readme = PAGES[0].read_text("utf-8")
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
+
+
+def test_the_reference_has_every_command():
+    text = (ROOT / "docs/reference/commands.md").read_text("utf-8")
+    assert [name for name in COMMANDS if f"\n| `{name}" not in text] == []
+
+
+def test_the_example_configs_are_shown_as_they_are():
+    shown = {name: text for page in PAGES for _, name, text in code_blocks(page)}
+    for name in ("configs/tickets.yaml", "configs/charts.yaml"):
+        assert shown[name] == f"# {name}\n" + (ROOT / name).read_text("utf-8")
+
+
+def test_the_github_workflows_pass_actionlint(project):
     program = need(shutil.which("actionlint"), "actionlint")
-    name, text = next((name, text) for _, name, text in code_blocks(ROOT / "docs/ci.md") if name)
-    assert subprocess.run([program, project.write(name, text)]).returncode == 0
+    blocks = [block for page in PAGES for block in code_blocks(page)]
+    workflows = [(name, text) for _, name, text in blocks if name and name.startswith(".github/")]
+    assert len(workflows) == 3
+    for name, text in workflows:
+        assert subprocess.run([program, project.write(name, text)]).returncode == 0
 
 
 def test_the_config_reference_matches_the_schema():
@@ -131,17 +170,10 @@ def test_the_config_reference_matches_the_schema():
             default = f"`{json.dumps(default)}`" if default and default != "required" else default or ""
             lines.append(f"| `{key}` | {default} | {about['description']} |")
         lines.append("")
-    page = ROOT / "docs/config.md"
+    page = ROOT / "docs/reference/config.md"
     wanted = page.read_text("utf-8").partition("<!-- keys -->")[0] + "\n".join(
         ["<!-- keys -->", *lines, "<!-- /keys -->\n"]
     )
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(wanted, "utf-8")
     assert page.read_text("utf-8") == wanted, "Run: UPDATE_DOCS=1 make test"
-
-
-def test_the_page_shows_the_image_example_as_it_is():
-    [shown] = (
-        text for _, name, text in code_blocks(ROOT / "docs/requests.md") if name == "configs/charts.yaml"
-    )
-    assert shown == "# configs/charts.yaml\n" + (ROOT / "configs/charts.yaml").read_text()

@@ -1,4 +1,4 @@
-"""`--early` with `--against`. The simulations print what docs/early.md reports."""
+"""`--early` with `--against`. The simulations print what docs/reference/early.md reports."""
 
 import random
 import statistics

@@ -45,7 +45,7 @@ class DatasetSettings(Keys):
     )
     id: str | None = key(None, "The column of unique ids. Default: derived from the input.")
     also_accept: str | None = key(None, "A column of other labels that count as right.")
-    slices: Names = key([], "Columns to break the headline measure down by.")
+    slices: Names = key([], "Columns to break `accuracy` or `score` down by.")
     group: str | None = key(None, "A column that names rows which move together, such as a document's pages.")
     holdout: float | None = key(None, "The share of rows to keep back, by a hash of their input.", gt=0, lt=1)
     split_column: str | None = key(None, "A column of `dev` and `holdout`, in place of `holdout`.")

@@ -40,7 +40,8 @@ def _draw(console: Console, block: Block) -> None:
     if isinstance(block, Text):
         if block.gap:
             console.line()
-        console.print(RichText(plain(block.text), _STYLES[block.tone]))
+        words = block.text.lstrip(" ")
+        console.print(_indented(words, len(block.text) - len(words), _STYLES[block.tone]))
         return
     console.line()
     if block.heading:
