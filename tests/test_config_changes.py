@@ -12,7 +12,8 @@ FILLER = "and so on " * 20
 
 def changes(project, *assignments):
     ran = project.run("--against", "first.json", *(f"--set={one}" for one in assignments))
-    assert all(" ".join(line.split()) in ran.said for line in ran.data["comparison"]["changes"])
+    printed = "".join(ran.out.split())
+    assert all("".join(line.split()) in printed for line in ran.data["comparison"]["changes"])
     assert ("the config is the same" in ran.said) == (not ran.data["comparison"]["changes"])
     return ran.data["comparison"]["changes"]
 
@@ -25,19 +26,19 @@ def test_labels_thresholds_and_the_other_keys(project):
     project.run(to="first.json")
     assert changes(project) == []
     assert changes(project, f"classifier.labels.a=1st {FILLER}", "classifier.labels.b=2nd") == [
-        'classifier.labels.a: "first and so on... -> "1st and so on...',
+        'classifier.labels.a: "first and so on and... -> "1st and so on and...',
         'classifier.labels.b: "second:\\nb: on two lines" -> "2nd"',
     ]
     assert changes(project, "thresholds.accuracy=0.8") == ["thresholds.accuracy: >= 0.9 -> >= 0.8"]
     others = ["thresholds.recall=0.4", "run.repeats=2", "run.max_errors=9", "classifier.price.input=2"]
     assert changes(project, *others) == [
-        "run.repeats: 1 -> 2",
         "thresholds.recall: >= 0.5 -> >= 0.4",
+        "run.repeats: 1 -> 2",
         "classifier.price.input: 1.0 -> 2.0",
         "run.max_errors: (unset) -> 9",
     ]
     project.setup(provider="openai", classifier={"labels": dict(reversed(labels.items()))})
-    assert changes(project)[0] == "classifier.labels: the order differs"
+    assert changes(project)[-1] == "classifier.labels: the order differs"
 
 
 def test_each_edit_in_a_prompts_file_and_a_schema_that_was_written_out(project):
@@ -51,10 +52,29 @@ def test_each_edit_in_a_prompts_file_and_a_schema_that_was_written_out(project):
     project.run(to="first.json")
     write("Never", "slowly.", "two")
     assert changes(project) == [
-        'classifier.system_file: "Always and so on... -> "Never and so on...',
-        'classifier.system_file: ...and so on quickly." -> ...and so on slowly."',
+        'classifier.system_file: "Always and so on and... -> "Never and so on and...',
+        'classifier.system_file: ...on and so on quickly." -> ...on and so on slowly."',
         'classifier.schema.properties.label.description: "a: one" -> "a: two"',
     ]
+
+
+@pytest.mark.parametrize(
+    "filler", ["请仔细阅读这条消息" * 30, "then six more words go by "], ids=["chinese", "close"]
+)
+def test_no_edit_in_a_long_prompt_is_hidden(project, filler):
+    def prompt(word):
+        return "".join(f"{filler}{word}{number} " for number in range(9))
+
+    project.setup(rows(2), "openai", classifier={"system": prompt("old")}).run(to="first.json")
+    listed = " ".join(changes(project, f"classifier.system={prompt('new')}"))
+    assert all(f"{word}{number}" in listed for word in ("old", "new") for number in range(9))
+
+
+def test_the_order_of_a_schemas_properties(project):
+    properties = {"label": {"enum": ["a", "b"]}, "why": {"type": "string"}}
+    project.setup(rows(2), classifier={"schema": {"properties": properties}}).run(to="first.json")
+    project.setup(classifier={"schema": {"properties": dict(reversed(properties.items()))}})
+    assert changes(project) == ["classifier.schema.properties: the order differs"]
 
 
 def test_code_and_evaluators(project):
@@ -63,7 +83,7 @@ def test_code_and_evaluators(project):
     project.write("user.py", "def classify(text): return text[:1]")
     assert changes(project) == ["classifier.function: user.py:classify was edited"]
     project.run("--set", "evaluators.field_overrides.label.type=contains")
-    line = project.json("compare", "first.json", "last").data["changes"][-1]
+    line = project.json("compare", "first.json", "last").data["changes"][0]
     assert line.startswith('evaluators.field_overrides.label: (unset) -> {"type": "contains"')
 
 

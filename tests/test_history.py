@@ -40,8 +40,16 @@ def test_a_run_records_its_commit_and_whether_the_tree_was_dirty(project, git):
     commit = git("rev-parse", "HEAD")
     project.write("report.html", "lies around")
     assert recorded() == {"commit": commit, "dirty": False}  # though it rewrites a tracked file
+    project.cli("run", "--html", "the page.html")
+    git("add", "the page.html", "reference.json")
+    git("commit", "-m", "Second")
+    commit = git("rev-parse", "HEAD")
+    assert recorded("--html", "the page.html") == {"commit": commit, "dirty": False}
     git("checkout", ".")
-    assert f"at {commit[:7]}:" in project.cli("show").out
+    (project.folder / "link.csv").symlink_to("data.csv")
+    assert recorded("--set", "dataset.path=link.csv")["dirty"]
+    git("checkout", ".")
+    assert f"at {commit[:7]}:" in project.cli("show", "last~1").out
 
     project.write("new folder/data.csv", rows(4))
     assert recorded("--set", "dataset.path=new folder/data.csv") == {"commit": commit, "dirty": True}
@@ -106,8 +114,14 @@ def test_runs_as_json(history):
     ]
     whole = history.json("show", runs[-1]["id"]).data["metrics"]
     assert runs[-1]["metrics"] == {name: whole[name] for name in ("accuracy", "recall.a")}
-    assert len(history.json("runs", "--limit", 2).data["runs"]) == 2
+    assert history.json("runs", "--limit", 4).data["runs"] == [other, shard, *runs[:2]]
     assert history.cli("runs", "--json", f".evalrun/runs/{other['id']}.json").refused("own store")
+
+
+def test_a_new_row_of_recorded_answers_changes_only_the_data(project):
+    project.setup(rows(4)).run()
+    project.setup(rows(5)).run()
+    assert project.json("runs").data["runs"][0]["changes"] == {"data": ["The dataset went from 4 to 5 rows."]}
 
 
 def test_the_history_page_draws_each_gated_measure_with_its_marks(history, visit):

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 from support.project import SHARED, WIDTHS, need, rows
-from support.shapes import labels_of, many_labels, receipts
+from support.shapes import labels_of, many_labels, receipts, tags
 
 
 def listed(page):
@@ -71,7 +71,7 @@ def test_a_name_anywhere_sets_the_filters_and_keeps_the_search(project, visit):
         (page.get_by_label(f"expected {first}, got {second}:"), {"expected": first, "predicted": second}),
         (page.locator("#rows td.got a").first, {"predicted": second}),
         (page.locator("#heat thead").get_by_text(third, exact=True), {"predicted": third}),
-        (under("Other measures").get_by_text("channel.chat"), {"slice": "channel.chat"}),
+        (under("Other measures").get_by_text("channel.chat"), {"predicted": third, "slice": "channel.chat"}),
         (page.get_by_text("Show the broken rows"), {"outcome": "broken"}),
         (page.locator("#recalls").get_by_text(second, exact=True), {"expected": second, "outcome": "broken"}),
     ]
@@ -188,3 +188,11 @@ def test_a_holdouts_fields_are_concealed(project, visit, reveal):
     page.locator("#field").select_option("total")
     expect(page.locator("#rows .wrong").first).to_be_visible()
     assert [word in project.read("page.html") for word in ("Leeds", "receipt ")] == [reveal, reveal]
+
+
+def test_of_several_labels_to_a_row_the_failures_are_those_of_the_chosen_one(project, visit):
+    tags(project)
+    page = visit("run")
+    page.locator("#outcome").select_option("failed")
+    page.locator("#recalls").get_by_text("x", exact=True).click()
+    assert listed(page) == ["2"]

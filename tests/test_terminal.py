@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.stats.proportion import proportion_confint
 from support.project import rows
-from support.shapes import LONG_LABEL, labels_of, many_labels, receipts
+from support.shapes import LONG_LABEL, labels_of, many_labels, receipts, tags
 
 from evalrun.reports.blocks import Table
 from evalrun.reports.columns import lines_of
@@ -54,12 +54,29 @@ def test_it_still_fits_when_everything_goes_wrong(project):
         row["prediction"] = "no such label"
     for row in data[5::900]:
         row["text"] += " edited"
-    project.write("data.csv", data[:-20])
     described = [f"--set=classifier.labels.{label}=Now it has a description." for label in labels]
-    ran = project.run("--against", "first.json", "--max-errors", 99, *described)
+    lowered = f"--set=thresholds.recall.{labels[-1]}=0.1"
+    for row in data[7::150]:
+        row["prediction"] = labels[0]
+    project.write("data.csv", data[:-20])
+    ran = project.run("--against", "first.json", "--max-errors", 99, *described, lowered)
     assert len(ran.data["comparison"]["changes"]) > 150
     assert (ran.code, len(lines(ran)) <= 60) == (1, True), ran.out
     assert "Errors, off_schema: 30" in ran.out
+    assert ">= 0.99 -> >= 0.1" in ran.said
+    assert re.search(rf"p of drop\n{labels[7]} ", ran.out)
+    assert re.search(r"result\n\S+\s+0\.000  >= 0.99  FAIL", ran.out)
+
+
+def test_tracebacks_take_no_room_from_the_rest(project):
+    many_labels(project, 30)
+    lines = [f"    if text.startswith('row {row} '): raise ValueError({row})" for row in range(9)]
+    project.write("user.py", "\n".join(["def classify(text):", *lines, f"    return '{LONG_LABEL}'"]))
+    function = ["--set=classifier.provider=python", "--set=classifier.function=user.py:classify"]
+    plain = project.run(*function, "--max-errors", 9)
+    traced = project.run(*function, "--max-errors", 9, "--traceback")
+    assert traced.out.count("Traceback for") == 9
+    assert [line for line in plain.out.splitlines()[:-6] if line not in traced.out] == []
 
 
 def test_many_fields_fit_with_the_worst_first(project):
@@ -142,13 +159,8 @@ def test_show_finds_a_wrong_field_and_one_of_several_labels(project):
     assert ids_shown(project, "--field", "shop") == ids_shown(project, "--field", "shop.city") == list("0369")
     assert ids_shown(project, "--field", "shop.name") == []
     assert project.cli("show", "--field", "totl").refused("Did you mean 'total'")
-    schema = {"properties": {"tags": {"type": "array", "items": {"enum": ["x", "y"]}}}}
-    pairs = [(["x"], ["x"]), (["x", "y"], ["x"]), (["x"], ["y"])]
-    data = [
-        {"id": str(row), "text": str(row), "label": {"tags": gold}, "prediction": {"tags": answer}}
-        for row, (gold, answer) in enumerate(pairs)
-    ]
-    project.setup(data, file="tags.jsonl", classifier={"schema": schema}).run()
+    tags(project).run()
+    assert ids_shown(project, "--label", "x", "--failed") == ["2"]
     assert (ids_shown(project, "--label", "y"), ids_shown(project, "--predicted", "y")) == (["1"], ["2"])
 
 

@@ -40,6 +40,7 @@ def rescore(
         traceback=traceback,
         against=against,
         require=require,
+        outputs=list(files.values()),
         notify=console.notify,
         progress=ShownProgress(),
     )

@@ -63,6 +63,7 @@ def run(
         shard=parse_shard(shard),
         against=against,
         require=require,
+        outputs=list(files.values()),
         notify=console.notify,
         progress=ShownProgress(),
     )

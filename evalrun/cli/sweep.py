@@ -42,6 +42,7 @@ def sweep(
         retry_errors=retry_errors,
         max_cost=max_cost,
         batch=batch,
+        outputs=list(files.values()),
         notify=console.notify,
         progress=ShownProgress(),
     )

@@ -10,29 +10,38 @@ from evalrun.records import Checkout
 TIMEOUT = 10  # seconds
 # It takes no lock, which could trip the user's own git command, and starts no file monitor.
 _GIT = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false"]
-_STATUS = ["status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=normal", "-z"]
+_STATUS = ["status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-unormal"]
 _COMMIT = "# branch.oid "
 _UNTRACKED = "? "
+_FIELDS_BEFORE_A_PATH = 8
 
 
-def checkout_of(folder: Path, inputs: Iterable[Path]) -> Checkout | None:
+def checkout_of(folder: Path, inputs: Iterable[Path], outputs: Iterable[Path]) -> Checkout | None:
     """None outside a repository, before its first commit, or where git gives no answer.
 
-    An untracked file makes the tree dirty only if it is among the run's `inputs`, since reports lie around.
+    The run's own `outputs` do not make the tree dirty. Nor does an untracked file that is not an input.
     """
     folder = folder.resolve()
     root = next((one for one in (folder, *folder.parents) if (one / ".git").exists()), None)
     if root is None:
         return None
-    entries = _status(root)
-    commits = [entry.removeprefix(_COMMIT) for entry in entries if entry.startswith(_COMMIT)]
-    if not commits or commits[0] == "(initial)":
+    commit = None
+    edited = set()
+    untracked = set()
+    for entry in _status(root):
+        if entry.startswith(_COMMIT):
+            commit = entry.removeprefix(_COMMIT)
+        elif entry.startswith(_UNTRACKED):
+            untracked.add(root / entry.removeprefix(_UNTRACKED))
+        elif not entry.startswith("#"):
+            edited.add(root / entry.split(" ", _FIELDS_BEFORE_A_PATH)[-1])
+    if commit in (None, "(initial)"):
         return None
-    if any(not entry.startswith(("#", _UNTRACKED)) for entry in entries):
-        return Checkout(commits[0], dirty=True)
-    untracked = {root / entry.removeprefix(_UNTRACKED) for entry in entries if entry.startswith(_UNTRACKED)}
-    paths = (path.resolve() for path in inputs)
-    return Checkout(commits[0], dirty=any(not untracked.isdisjoint([path, *path.parents]) for path in paths))
+    edited -= {path.resolve() for path in outputs}
+    # A link may be untracked, or what it leads to.
+    read = (one for path in inputs for one in (path.parent.resolve() / path.name, path.resolve()))
+    dirty = bool(edited) or any(not untracked.isdisjoint([path, *path.parents]) for path in read)
+    return Checkout(str(commit), dirty)
 
 
 def _status(root: Path) -> list[str]:

@@ -4,6 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from evalrun.config.overrides import Assignment
@@ -47,6 +48,7 @@ class RunOptions(NamedTuple):
     shard: Shard | None = None
     against: str | Run | None = None
     require: str | None = None
+    outputs: Sequence[Path] = ()  # the files that the command writes
     notify: Callable[[str], None] = warnings.warn
     progress: Progress = Progress()
 

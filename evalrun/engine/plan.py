@@ -98,7 +98,7 @@ def make_plan(
         config=identity.config_record(config, provider, selection, wanted.shown),
         task=rows.survey.task,
         thresholds=wanted.thresholds,
-        git=checkout_of(source.folder, own_files) if purpose != "preview" else None,
+        git=checkout_of(source.folder, own_files, options.outputs) if purpose != "preview" else None,
     )
     caller.traffic.cache.run = identity.run_key(setup, options.limit, config.run.cache_ttl)
     reference, reference_files = find_reference(options.against, setup)

@@ -108,10 +108,10 @@ class Either(NamedTuple):
 
     page: Sequence[Block | Drawing]
     text: Sequence[Block]
-    brief: Sequence[Block] | None = None  # in a shortened report, if that is not `text`
+    brief: Sequence[Block] | None = None  # for a shortened report; None leaves it `text`
 
     @classmethod
-    def unless_brief(cls, blocks: Sequence[Block], brief: Sequence[Block] = ()) -> "Either":
+    def with_a_short_form(cls, blocks: Sequence[Block], brief: Sequence[Block]) -> "Either":
         return cls(blocks, blocks, brief)
 
 

@@ -96,7 +96,8 @@ def section(comparison: Comparison, run: Run, view: examples.View) -> Section:
 def _config_changes(comparison: Comparison) -> Either:
     title = f"Against run {comparison.before}: {count(comparison.paired, 'row')} paired"
     changes = comparison.changes or ["the config is the same"]
-    listed = Cases(title, [[change] for change in changes], keep=3)
+    counted = f"{title}, {len(changes):,} changes to the config" if len(changes) > 1 else title
+    listed = Cases(counted, [[change] for change in changes], keep=3)
     # Markdown would fold a list of cases away.
     lines = [Text(title, "strong", gap=True), *(Text(f"  {change}") for change in changes)]
     return Either(page=[listed], text=lines, brief=[listed])
@@ -135,7 +136,7 @@ def _measures(comparison: Comparison, run: Run) -> Iterator[Either]:
         links = [link_to_rows_of(run.task, name) for name in names]
         return Table("", ["measure", *_COLUMNS], rows, tones, links=links, keep=_kept(tones))
 
-    yield Either.unless_brief([table([*headline, *others])], brief=[table([*headline, *brief])])
+    yield Either.with_a_short_form([table([*headline, *others])], brief=[table([*headline, *brief])])
 
 
 def _recalls(comparison: Comparison, run: Run) -> Iterator[Either]:
@@ -160,7 +161,7 @@ def _recalls(comparison: Comparison, run: Run) -> Iterator[Either]:
     brief: Block = Text("No label's recall changed.", gap=True)
     if changed:
         brief = table(f"Changes in recall, each tested at p <= {comparison.alpha:.2g}", changed)
-    yield Either.unless_brief([whole], brief=[brief])
+    yield Either.with_a_short_form([whole], brief=[brief])
 
 
 def _kept(tones: list[Tone]) -> int:

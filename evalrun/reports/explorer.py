@@ -140,7 +140,7 @@ def _values_by_path(answer: Json) -> dict[str, list[str]]:
             for item in value:
                 walk(item, path)
         elif value is not None:
-            found[path].append(as_text(value))
+            found[path].append(as_text(value) or '""')
 
     for name, value in answer.items():
         walk(value, name)

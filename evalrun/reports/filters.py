@@ -10,7 +10,7 @@ from evalrun.records import MeasureKey, Result, Task
 from evalrun.reports.blocks import plain
 from evalrun.verdict.run import Run
 
-Facets = dict[str, list[str]]  # by the names of a filter's parts
+Facets = dict[str, list[str]]  # by the names of a filter's parts, and a row's `right` labels among several
 NO_LABEL = "(error)"  # what an error is predicted as
 # The facet that a measure's member belongs to, by the measure's family.
 _FACET_OF = {
@@ -47,7 +47,10 @@ class Filter(NamedTuple):
         parts = self.parts
         for result in results:
             found = facets(task, result) if parts else {}
-            if all(value in found[name] for name, value in parts.items()):
+            if not all(value in found[name] for name, value in parts.items()):
+                continue
+            # Of several labels to a row, the one that is asked about must be among the mistakes.
+            if self.outcome != "failed" or {self.expected, self.predicted}.isdisjoint(found["right"]):
                 yield result
 
     def check(self, run: Run) -> None:
@@ -81,6 +84,7 @@ def facets(task: Task, result: Result) -> Facets:
     expected = []
     predicted = []
     wrong = []
+    right: list[set[str]] = []
     for attempt in result.attempts:
         if task.label_field:
             expected.append(task.gold(example) or "")
@@ -88,6 +92,7 @@ def facets(task: Task, result: Result) -> Facets:
         wanted, given = label_sets.members_in(task, example, attempt)
         expected += wanted
         predicted += given
+        right.append(set(wanted) & set(given))
         wrong += [field.path for field in attempt.score.fields if not field.passed]
     outcomes = ["passed" if result.passed else "failed"]
     if result.error:
@@ -98,6 +103,7 @@ def facets(task: Task, result: Result) -> Facets:
         "field": _with_parents(wrong),
         "slice": [MeasureKey.parse(name).member or "" for name in example.slices],
         "outcome": outcomes,
+        "right": sorted(set.intersection(*right)),
     }
 
 

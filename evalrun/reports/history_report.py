@@ -8,15 +8,11 @@ from evalrun.core.jsontext import dumps
 from evalrun.records import Json
 from evalrun.reports.blocks import TONES, Cases, Either, Table, Text, number
 from evalrun.reports.report import Report, Section
-from evalrun.reports.trends import trends, when
+from evalrun.reports.trends import LEGEND, trends, when
 from evalrun.verdict.history import Step, series
 from evalrun.verdict.run import Summary
 
 CHARTED = 100  # runs of each config
-_LEGEND = (
-    "A dot is a run, hollow for a sample, and its band the 95% interval. The dashed line is the threshold. "
-    "Before a run, C marks a change to the config, D to the data, and M to the model that answered."
-)
 
 
 def table(runs: list[Summary]) -> Table:
@@ -44,14 +40,16 @@ def _status(run: Summary) -> str:
     return ", ".join(marks)
 
 
-def of_history(runs: list[Summary]) -> Report:
-    """`runs` are newest first."""
-    each_config = series(runs)
+def of_history(saved: list[Summary], limit: int | None) -> Report:
+    """`saved` are newest first. Those past the limit only show what changed in the ones after them."""
+    runs = saved[:limit]
+    wanted = {run.id for run in runs}
+    each_config = [[step for step in steps if step.run.id in wanted] for steps in series(saved)]
     step_of = {step.run.id: step for steps in each_config for step in steps}
     records = (_record(step_of.get(run.id, Step(run, {}))) for run in runs)
-    sections = [_section(steps[-CHARTED:]) for steps in each_config]
+    sections = [_section(steps[-CHARTED:]) for steps in each_config if steps]
     if sections:
-        sections.append(Section("overview", "", [Text(_LEGEND, "dim")]))
+        sections.append(Section("overview", "", [Text(LEGEND, "dim")]))
     if runs:
         sections.append(Section("detail", "Runs, newest first", [table(runs)]))
     return Report(

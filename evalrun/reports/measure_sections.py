@@ -118,7 +118,7 @@ def other_measures(run: Run) -> Section:
     if details.flaky:
         flaky = f"Flaky examples, whose repeats disagree ({len(details.flaky):,}): {listing(details.flaky)}"
         blocks.append(Text(flaky, gap=True))
-    return Section("detail", "Other measures", [Either.unless_brief(blocks, brief)])
+    return Section("detail", "Other measures", [Either.with_a_short_form(blocks, brief)])
 
 
 def _breakdown(run: Run, headings: list[str], members: dict[str, str], *, worst_first: bool) -> list[Block]:

@@ -33,12 +33,14 @@ class Section(NamedTuple):
 
     def without_text(self) -> "Section":
         """It stays on the page, and in JUnit and the CSV."""
-        rest = [content for content in self.contents if isinstance(content, Check | Sheet)]
-        return self._replace(contents=[Either(page=list(self.for_page()), text=[]), *rest])
+        return self._as(Either(page=list(self.for_page()), text=[]))
 
-    def unless_brief(self) -> "Section":
+    def left_out_when_short(self) -> "Section":
+        return self._as(Either(page=list(self.for_page()), text=list(self.for_text()), brief=[]))
+
+    def _as(self, forms: Either) -> "Section":
         rest = [content for content in self.contents if isinstance(content, Check | Sheet)]
-        return self._replace(contents=[Either(list(self.for_page()), list(self.for_text()), []), *rest])
+        return self._replace(contents=[forms, *rest])
 
 
 def are_crowded(sections: Iterable[Section]) -> bool:

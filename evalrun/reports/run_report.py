@@ -16,12 +16,12 @@ def of_run(run: Run, view: examples.View) -> Report:
     compared = run.decision.comparison
     breakdowns = [label_sections.confusion(run), measure_sections.other_measures(run)]
     if compared:  # in a shortened report, the changes take their room
-        breakdowns = [section.unless_brief() for section in breakdowns]
+        breakdowns = [section.left_out_when_short() for section in breakdowns]
     numbers = [
         measure_sections.headline(run),
         label_sections.recall(run),
         *breakdowns,
-        measure_sections.calibration(run).unless_brief(),
+        measure_sections.calibration(run).left_out_when_short(),
     ]
     if not run.examples:
         numbers = [section.without_text() for section in numbers]

@@ -11,7 +11,6 @@ from evalrun.verdict.run import Run
 Listed = list[tuple[str, ThresholdOutcome]]  # each row's title, and the outcome that it shows
 _RESULTS = {True: "pass", False: "FAIL", None: "no verdict"}
 _TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: ""}
-_MISSES_FIRST = [False, None, True]
 
 
 def contents(run: Run) -> Iterator[Block | Either]:
@@ -21,7 +20,7 @@ def contents(run: Run) -> Iterator[Block | Either]:
     if by_line:
         whole = [row for line, group in by_line.items() for row in _listed(line, group)]
         brief = [_worst(line, group) for line, group in by_line.items()]
-        yield Either.unless_brief([_table(run, whole)], brief=[_table(run, brief)])
+        yield Either.with_a_short_form([_table(run, whole)], brief=[_table(run, brief)])
     compared = run.decision.comparison
     if compared and compared.verdict not in run.verdict and not run.decision.stop:
         tone: Tone = "good" if compared.status == "passed" else "bad"
@@ -52,11 +51,12 @@ def _worst(line: str, group: list[ThresholdOutcome]) -> tuple[str, ThresholdOutc
 
 
 def _rank(outcome: ThresholdOutcome) -> tuple[int, float]:
-    return _MISSES_FIRST.index(outcome.passed), outcome.threshold.room_for(outcome.value)
+    return [False, None, True].index(outcome.passed), outcome.threshold.room_for(outcome.value)
 
 
 def _table(run: Run, listed: Listed) -> Table:
-    listed = sorted(listed, key=lambda row: _MISSES_FIRST.index(row[1].passed))
+    misses = sorted((row for row in listed if row[1].passed is False), key=lambda row: _rank(row[1]))
+    listed = misses + [row for passed in (None, True) for row in listed if row[1].passed is passed]
     return Table(
         title="",
         header=["threshold", "value", "needs", "result"],

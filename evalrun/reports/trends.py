@@ -10,6 +10,11 @@ from evalrun.verdict.outcomes import ThresholdOutcome
 from evalrun.verdict.run import Summary
 
 MARGIN = 0.05  # of a chart's height, above and below what it draws
+MARKS = {"config": "C", "data": "D", "model": "M"}
+LEGEND = (
+    "A dot is a run, hollow for a sample, and its band the 95% interval. The dashed line is the threshold. "
+    "Before a run, C marks a change to the config, D to the data, and M to the model that answered."
+)
 
 
 class Point(NamedTuple):
@@ -110,7 +115,7 @@ def _trend(title: str, names: list[str], steps: list[Step]) -> Trend:
                 limits=list(map(height, reading.limits)),
                 missed=reading.outcome is not None and reading.outcome.passed is False,
                 sample=step.run.log.sample is not None,
-                marks="".join(kind[0].upper() for kind in step.changes),
+                marks="".join(MARKS[kind] for kind in step.changes),
                 words=_words(step, reading),
             )
         )

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from evalrun.core.errors import listing
 from evalrun.verdict.run import Summary
-from evalrun.verdict.settings_diff import config_changes
+from evalrun.verdict.settings_diff import OTHER_ANSWERS, config_changes
 
 Changes = dict[Literal["config", "data", "model"], list[str]]
 
@@ -39,6 +39,8 @@ def _steps(runs: list[Summary]) -> list[Step]:
             "data": _data_changes(before, after),
             "model": model_changes(served, after.log.served),
         }
+        if changes["data"]:  # recorded answers come with their rows
+            changes["config"] = [line for line in changes["config"] if line != OTHER_ANSWERS]
         steps.append(Step(after, {kind: lines for kind, lines in changes.items() if lines}))
         served = after.log.served or served
     return steps

@@ -11,13 +11,15 @@ from evalrun.core.jsontext import dumps
 from evalrun.records import Json, Setup
 
 WIDTH = 70  # characters, up to which both values are shown whole
-EDIT_WIDTH = 160  # characters of one edit in a longer value
-CONTEXT = 3  # words on either side of an edit
+STRETCH = 80  # characters that are shown of one changed stretch in a longer value
+CONTEXT = 4  # words on either side of an edit
 ELLIPSIS = "..."
-_WORD = re.compile(r".+?(?: |\\n|$)")  # in JSON text, with the space or line break that ends it
+# In JSON text. Each character of a script that has no spaces, such as Chinese, counts as a word.
+_WORD = re.compile(r"(?:\\.|[0-9A-Za-z\u00c0-\u06ff]+|.) *")
+OTHER_ANSWERS = "classifier.output: the recorded answers differ"
 # A run records a digest for each of these, under another name than the key that it comes from.
 _DIGESTS = {
-    "classifier.answers": "classifier.output: the recorded answers differ",
+    "classifier.answers": OTHER_ANSWERS,
     "classifier.address": "classifier.url: a variable in it has another value",
 }
 
@@ -30,10 +32,10 @@ _UNSET = _Words("(unset)")
 
 
 def config_changes(before: Setup, after: Setup) -> list[str]:
-    """Every change that the two runs record."""
-    lines = classifier_changes(before, after)
+    """Every change that the two runs record. Those to the gate itself come first, lest they be overlooked."""
+    lines = _changes(_thresholds(before), _thresholds(after), "thresholds")
     lines += _changes(_scoring(before), _scoring(after), "")
-    lines += _changes(_thresholds(before), _thresholds(after), "thresholds")
+    lines += classifier_changes(before, after)
     if before.config.other is not None and after.config.other is not None:
         lines += _changes(before.config.other, after.config.other, "")
     return lines
@@ -55,16 +57,9 @@ def classifier_changes(before: Setup, after: Setup) -> list[str]:
     new_labels = meanings_in(new.get("schema"))
     if old_labels and new_labels and "schema" not in keys:
         del old["schema"], new["schema"]
-        lines = _label_changes(old_labels, new_labels)
+        lines = _changes(old_labels, new_labels, "classifier.labels")
     repeats = _changes(before.config.settings.repeats, after.config.settings.repeats, "run.repeats")
     return [*_changes(old, new, "classifier"), *lines, *repeats]
-
-
-def _label_changes(before: dict[str, str], after: dict[str, str]) -> list[str]:
-    lines = _changes(before, after, "classifier.labels")
-    if [label for label in before if label in after] != [label for label in after if label in before]:
-        lines.append("classifier.labels: the order differs")
-    return lines
 
 
 def _scoring(setup: Setup) -> Json:
@@ -79,19 +74,26 @@ def _thresholds(setup: Setup) -> Json:
 
 
 def _changes(before: Any, after: Any, path: str) -> list[str]:
+    if _is_code(before) and _is_code(after):
+        edited = [f"{path}: {after['name']} was edited"] if before != after else []
+        return _changes(before["name"], after["name"], path) or edited
+    if isinstance(before, dict) and isinstance(after, dict):
+        return _changes_by_key(before, after, path)
     if before == after:
         return []
     if path in _DIGESTS:
         return [_DIGESTS[path]] if _UNSET not in (before, after) else []  # or another key has changed
-    if _is_code(before) and _is_code(after):
-        return _changes(before["name"], after["name"], path) or [f"{path}: {after['name']} was edited"]
-    if isinstance(before, dict) and isinstance(after, dict):
-        lines = []
-        for key in {**before, **after}:
-            inner = f"{path}.{key}" if path else key
-            lines += _changes(before.get(key, _UNSET), after.get(key, _UNSET), inner)
-        return lines
     return [f"{path}: {old} -> {new}" for old, new in _edits(_shown(before), _shown(after))]
+
+
+def _changes_by_key(before: Json, after: Json, path: str) -> list[str]:
+    lines = []
+    for key in {**before, **after}:
+        lines += _changes(before.get(key, _UNSET), after.get(key, _UNSET), f"{path}.{key}" if path else key)
+    reordered = [key for key in before if key in after] != [key for key in after if key in before]
+    if reordered and path.endswith((".labels", ".tools", ".properties")):  # a model reads these in order
+        lines.append(f"{path}: the order differs")
+    return lines
 
 
 def _is_code(value: Any) -> bool:
@@ -113,12 +115,14 @@ def _edits(old: str, new: str) -> Iterator[tuple[str, str]]:
     old_words = _WORD.findall(old)
     new_words = _WORD.findall(new)
     for group in SequenceMatcher(None, old_words, new_words).get_grouped_opcodes(CONTEXT):
-        _, old_start, _, new_start, _ = group[0]
-        _, _, old_end, _, new_end = group[-1]
-        yield _excerpt(old_words, old_start, old_end), _excerpt(new_words, new_start, new_end)
+        old_spans = [(start, end) for _, start, end, _, _ in group]
+        new_spans = [(start, end) for _, _, _, start, end in group]
+        yield _excerpt(old_words, old_spans), _excerpt(new_words, new_spans)
 
 
-def _excerpt(words: list[str], start: int, end: int) -> str:
-    opening = ELLIPSIS if start else ""
-    closing = ELLIPSIS if end < len(words) else ""
-    return clip(opening + "".join(words[start:end]).rstrip() + closing, EDIT_WIDTH)
+def _excerpt(words: list[str], spans: list[tuple[int, int]]) -> str:
+    """Each stretch is cut short by itself, so that a long one cannot hide the next."""
+    opening = ELLIPSIS if spans[0][0] else ""
+    closing = ELLIPSIS if spans[-1][1] < len(words) else ""
+    stretches = (clip("".join(words[start:end]), STRETCH) for start, end in spans)
+    return opening + "".join(stretches).rstrip() + closing

@@ -21,8 +21,8 @@ def list_runs(limit: int | None, files: Outputs) -> int:
     """Returns the exit code. Without a limit, the files hold every run."""
     outputs.check([files], [])
     listed = limit or LISTED
-    found = list(islice(saved.summaries(), None if files and not limit else listed + 1))
-    faults = outputs.write(files, history_report.of_history(found[:limit])) if files else []
+    found = list(islice(saved.summaries(), None if files else listed + 1))
+    faults = outputs.write(files, history_report.of_history(found, limit)) if files else []
     if found:
         console.show([history_report.table(found[:listed])])
     else:

@@ -60,3 +60,14 @@ def receipts(project):
         }
         data.append({"id": str(row), "text": f"receipt {row}", "label": gold, "prediction": answer})
     return project.setup(data, file="data.jsonl", classifier={"schema": RECEIPT}, thresholds={"field": 0.6})
+
+
+def tags(project):
+    """Several labels to a row. Row 1 misses y, and row 2 has y for x."""
+    schema = {"properties": {"tags": {"type": "array", "items": {"enum": ["x", "y"]}}}}
+    pairs = [(["x"], ["x"]), (["x", "y"], ["x"]), (["x"], ["y"])]
+    data = [
+        {"id": str(row), "text": str(row), "label": {"tags": gold}, "prediction": {"tags": answer}}
+        for row, (gold, answer) in enumerate(pairs)
+    ]
+    return project.setup(data, file="tags.jsonl", classifier={"schema": schema})

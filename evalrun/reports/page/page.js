@@ -106,8 +106,10 @@ function matching(view) {
   const words = wordsOf(view);
   return examples.filter(
     (one) =>
-      (view.row === undefined || one.id === view.row) &&
+      (!view.row || one.id === view.row) &&
       FACETS.every((name) => !view[name] || one.facets[name].includes(view[name])) &&
+      // Of several labels to a row, the one that is asked about must be among the mistakes.
+      (view.outcome !== "failed" || !one.facets.right.some((label) => [view.expected, view.predicted].includes(label))) &&
       words.every((word) => one.words.includes(word)),
   );
 }
@@ -131,7 +133,7 @@ function draw() {
   const matches = matching(view);
   drawControls(view);
   body.replaceChildren();
-  for (const one of matches.slice(0, Number(view.shown) || PAGE)) addExample(one, wordsOf(view));
+  for (const one of matches.slice(0, Math.max(PAGE, Number(view.shown) || 0))) addExample(one, wordsOf(view));
   byId("count").textContent = `${number(matches.length)} of ${number(examples.length)}`;
   const set = [...FACETS, "search", "row"].filter((name) => view[name]);
   byId("chosen").textContent = set.map((name) => `${name}: ${view[name]}`).join(", ");
@@ -157,15 +159,16 @@ function viewOf(link) {
   return Object.fromEntries(new URLSearchParams(link.getAttribute("href").slice(1)));
 }
 
-// A link keeps the search. One to a label or a slice keeps the outcome too, which any other link implies.
+// A link keeps the search. One to a label keeps the outcome too, and one to a slice keeps every filter.
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  const { search, outcome } = currentView();
+  const { search, outcome, expected, predicted, field } = currentView();
   const view = viewOf(link);
   const impliesOutcome = view.field || (view.expected && view.predicted);
-  go(view.row ? view : { search, outcome: impliesOutcome ? "" : outcome, ...view });
+  const kept = view.slice ? { outcome, expected, predicted, field } : { outcome: impliesOutcome ? "" : outcome };
+  go(view.row ? view : { search, ...kept, ...view });
   jump();
 });
 
