@@ -13,6 +13,7 @@ from evalrun.records import Json, Setup
 WIDTH = 70  # characters, up to which both values are shown whole
 STRETCH = 80  # characters that are shown of one changed stretch in a longer value
 CONTEXT = 4  # words on either side of an edit
+MOST_WORDS = 5000  # in a longer text, matching the common words too would be slow
 ELLIPSIS = "..."
 # In JSON text. Each character of a script that has no spaces, such as Chinese, counts as a word.
 _WORD = re.compile(r"(?:\\.|[0-9A-Za-z\u00c0-\u06ff]+|.) *")
@@ -114,7 +115,8 @@ def _edits(old: str, new: str) -> Iterator[tuple[str, str]]:
         return
     old_words = _WORD.findall(old)
     new_words = _WORD.findall(new)
-    for group in SequenceMatcher(None, old_words, new_words).get_grouped_opcodes(CONTEXT):
+    matcher = SequenceMatcher(None, old_words, new_words, autojunk=len(new_words) > MOST_WORDS)
+    for group in matcher.get_grouped_opcodes(CONTEXT):
         old_spans = [(start, end) for _, start, end, _, _ in group]
         new_spans = [(start, end) for _, _, _, start, end in group]
         yield _excerpt(old_words, old_spans), _excerpt(new_words, new_spans)
