@@ -48,11 +48,11 @@ def reader(project, api):
         row["text"]: row["expected"]
         for row in map(json.loads, project.read("datasets/restaurants.jsonl").splitlines())
     }
-    reviews, tweets = (
+    reviews, tweets, tickets = (
         list(csv.DictReader(project.read(f"datasets/{name}.csv").splitlines(True)))
-        for name in ("reviews", "tweets")
+        for name in ("reviews", "tweets", "tickets")
     )
-    answers |= {row["text"]: row["label"] for row in reviews}
+    answers |= {row["text"]: row["label"] for row in (*reviews, *tickets)}
     for row in filter(lambda row: row["confidence"], tweets):
         answers[row["text"]] = {
             "label": row["label"],

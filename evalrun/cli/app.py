@@ -16,6 +16,7 @@ COMMANDS = {
     "runs": "history",
     "show": "history",
     "compare": "history",
+    "route": "route",
     "rescore": "remake",
     "merge": "remake",
     "init": "setup",

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from evalrun.config import output
 from evalrun.config.kinds import AnswerColumns, as_list
 from evalrun.config.output import Output, fold
+from evalrun.config.overrides import BASE
 from evalrun.config.provider_keys import ProviderKeys
 from evalrun.config.settings import (
     ClassifierSettings,
@@ -15,12 +16,14 @@ from evalrun.config.settings import (
     Settings,
 )
 from evalrun.config.source import Source
+from evalrun.config.stakes import read_costs, read_mix
 from evalrun.config.validate import validate
 from evalrun.config.written_schemas import read_output_schema, read_schema, read_tools
 from evalrun.core import schemas, yamltext
 from evalrun.core.errors import Problems, UsageError, suggest
 from evalrun.core.files import shown
 from evalrun.core.schemas import Schema
+from evalrun.records.costs import Costs
 
 
 class Config(NamedTuple):
@@ -29,6 +32,8 @@ class Config(NamedTuple):
     run: RunSettings
     output: Output
     input_schema: Schema | None
+    mix: dict[str, float]
+    costs: Costs | None
 
     @property
     def name(self) -> str:
@@ -93,7 +98,9 @@ def load_config(source: Source, providers: ProviderKeys, problems: Problems) -> 
     if input_schema:
         _check_input_schema(input_schema, settings.dataset, source, problems)
     if answer is not None:
-        config = Config(source, settings, settings.run or RunSettings(), answer, input_schema)
+        mix = read_mix(settings.dataset.mix, answer, source, problems)
+        costs = read_costs(settings.costs, answer, source, problems)
+        config = Config(source, settings, settings.run or RunSettings(), answer, input_schema, mix, costs)
         _check_special_columns(config, blocking)
         _check_files(config, blocking)
         if not blocking:
@@ -128,9 +135,9 @@ def _check_variants(settings: Settings, source: Source, providers: ProviderKeys,
         section = providers.classifier_section(_provider_in(changes, settings.classifier.provider))
         with problems.gather():
             validate(section, changes, source, ("variants", name), problems)
-    if "base" in settings.variants:
+    if BASE in settings.variants:
         problems.append(
-            f"{source.where('variants', 'base')}: is what a sweep calls the config itself. Rename it."
+            f"{source.where('variants', BASE)}: is what a sweep calls the config itself. Rename it."
         )
 
 
@@ -141,6 +148,9 @@ def _check_classifier(
         problems.append(f"{source.where('classifier', key)}: {mistake}")
     if classifier.input_schema is not None and classifier.reject_label is None:
         problems.append(needs_reject_label(source, "input_schema"))
+    if classifier.fallback is not None and classifier.min_confidence is None:
+        place = source.where("classifier", "fallback")
+        problems.append(f"{place}: needs `min_confidence`. `evalrun route` chooses one.")
 
 
 def needs_reject_label(source: Source, key: str) -> str:

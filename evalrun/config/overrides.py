@@ -10,6 +10,8 @@ from evalrun.core.errors import UsageError, suggest
 from evalrun.core.yamltext import Plain, YamlMap, is_null
 
 Assignment = str | tuple[str, Any]  # "key.path=value", or the two apart
+BASE = "base"  # the name of the config with no variant
+_CASCADE_KEYS = ("fallback", "min_confidence")
 _EVALUATOR_KEYS = ("type", "class", "config", "weight", "pass_at", "ordered")
 _HOW_TO_SET = "--set: write it as key.path=value, such as run.concurrency=4."
 
@@ -36,9 +38,28 @@ def overridden(
     classifier = source.tree.get("classifier")
     if isinstance(classifier, YamlMap):  # otherwise validation will say what is wrong
         if variant is not None:
+            if classifier.get("fallback") == variant:  # it would fall back on itself
+                _drop_the_cascade(classifier)
             _edit_classifier(classifier, _variant_edits(source, variant), providers)
         _edit_classifier(classifier, classifier_edits, providers)
     return source
+
+
+def as_fallback(source: Source, name: str, providers: ProviderKeys, *, from_a_variant: bool) -> Source:
+    """The config for the variant `name`. Like any other it builds on the base, and not on another variant."""
+    base = editable(source.overridden[-1] if from_a_variant else source.tree["classifier"])
+    _drop_the_cascade(base)
+    tree = editable(source.tree)
+    tree["classifier"] = base
+    earlier = (*source.overridden, source.tree["classifier"])
+    return overridden(
+        source._replace(tree=tree, overridden=earlier), (), None if name == BASE else name, providers
+    )
+
+
+def _drop_the_cascade(classifier: YamlMap) -> None:
+    for key in _CASCADE_KEYS:
+        classifier.pop(key, None)
 
 
 def _variant_edits(source: Source, name: str) -> list[_Edit]:

@@ -46,6 +46,7 @@ class DatasetSettings(Keys):
     id: str | None = key(None, "The column of unique ids. Default: derived from the input.")
     also_accept: str | None = key(None, "A column of other labels that count as right.")
     slices: Names = key([], "Columns to break `accuracy` or `score` down by.")
+    mix: dict[str, float] = key({}, "Production's share of some labels, to weight the measures to.")
     group: str | None = key(None, "A column that names rows which move together, such as a document's pages.")
     holdout: float | None = key(None, "The share of rows to keep back, by a hash of their input.", gt=0, lt=1)
     split_column: str | None = key(None, "A column of `dev` and `holdout`, in place of `holdout`.")
@@ -80,6 +81,10 @@ class ProviderOptions(Keys):
         """The dataset's columns that the provider reads its answers from."""
         return None
 
+    def column_of_costs(self) -> str | None:
+        """The one that holds what each of those answers cost."""
+        return None
+
 
 class ToolSettings(Keys):
     name: str = key(..., "Up to 64 letters, digits, `_` and `-`.")
@@ -110,6 +115,10 @@ class ClassifierSettings(ProviderOptions):
     confidence_field: str | None = key(None, "The field that holds the confidence. Default: `confidence`.")
     reject_label: Label | None = key(None, "The label that means 'refused'. Turns rejection on.")
     input_schema: SchemaOrPath = key(None, "An input that fails this JSON Schema is rejected with no call.")
+    min_confidence: float | None = key(
+        None, "An answer below this is for a person to check, or for the `fallback`.", ge=0, le=1
+    )
+    fallback: Label | None = key(None, "The variant, or `base`, that is asked again below `min_confidence`.")
 
 
 class EvaluatorSettings(Keys):
@@ -169,6 +178,9 @@ class Settings(Keys):
     classifier: ClassifierSettings = key(..., "What is being tested.")
     evaluators: EvaluatorsSettings | None = key(None, "How each output field is scored.")
     metrics: Annotated[list[Metric], BeforeValidator(as_list)] = key([], "Measures to show, and your own.")
+    costs: Data = key(
+        {}, "What a wrong answer costs: a `default`, by expected label, or by label and answer."
+    )
     thresholds: dict[str, Limit] = key({}, "The gate: a measure's name, and a number or `{min:, max:}`.")
     run: RunSettings | None = key(None, "How calls are made.")
     variants: dict[str, dict[str, Any]] = key({}, "Named overrides of `classifier`, for `sweep`.")

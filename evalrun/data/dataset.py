@@ -32,7 +32,8 @@ class DatasetLoader:
         check_fields(config, answer_columns, ("classifier", "output"), config.output.confidence_field)
         output = config.output
         roles = [output.label_field, output.confidence_field, output.reject_label]
-        reading = dumps([output.schema, bool(output.tools), roles, config.input_schema, answer_columns])
+        columns = [answer_columns, config.classifier.column_of_costs()]
+        reading = dumps([output.schema, bool(output.tools), roles, config.input_schema, columns])
         if reading not in self._datasets:
             self._datasets[reading] = self._read(config, answer_columns)
         return self._datasets[reading]
@@ -40,7 +41,7 @@ class DatasetLoader:
     def _read(self, config: Config, answer_columns: AnswerColumns | None) -> Dataset:
         settings = config.dataset
         problems = Problems()
-        wanted = _wanted(settings, answer_columns)
+        wanted = _wanted(settings, answer_columns, config.classifier.column_of_costs())
         if config.source.data is None:
             file = open_rows(self._fetch(config), settings, wanted, problems)
         else:
@@ -92,10 +93,12 @@ def _conditions_for(
     return conditions
 
 
-def _wanted(settings: DatasetSettings, answer_columns: AnswerColumns | None) -> Wanted:
+def _wanted(
+    settings: DatasetSettings, answer_columns: AnswerColumns | None, costs: str | None = None
+) -> Wanted:
     columns = [*settings.input, *columns_of(settings.expected), *columns_of(answer_columns)]
     columns += [*settings.slices, *settings.where]
-    columns += filter(None, (settings.id, settings.also_accept, settings.group, settings.split_column))
+    columns += filter(None, (settings.id, settings.also_accept, settings.group, settings.split_column, costs))
     return Wanted(list(dict.fromkeys(columns)), settings.columns)
 
 

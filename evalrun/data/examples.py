@@ -31,7 +31,7 @@ from evalrun.records.keys import SLICES
 
 
 class Dataset(NamedTuple):
-    """The whole file. The last four lists are parallel, and `Example.row` indexes them."""
+    """The whole file. The last five lists are parallel, and `Example.row` indexes them."""
 
     name: str
     place: str  # what goes before a row's number in a message
@@ -40,10 +40,11 @@ class Dataset(NamedTuple):
     numbers: list[int]  # line or record numbers
     holdout: list[bool]
     recorded: list[Any]  # the answers in the provider's columns, if it has any
+    costs: list[float | None]  # of those answers, if it has a column for that
 
     @classmethod
     def empty(cls) -> "Dataset":
-        return cls("", "", [], [], [], [], [])
+        return cls("", "", [], [], [], [], [], [])
 
     def where(self, example: Example) -> str:
         return f"{self.place}{self.numbers[example.row]}"
@@ -133,6 +134,7 @@ class _Reader:
         self.marks: dict[str, set[str]] = {}  # the decimal marks of each column of numbers
         self.expected = self._answer_cells(settings.expected, recorded=False)
         self.recorded = self._answer_cells(answer_columns, recorded=True) if answer_columns else None
+        self.cost_column = config.classifier.column_of_costs() if answer_columns else None
         self.where = Where(settings.where)
         self.file_columns = config.file_columns
         self.conversation_columns = config.conversation_columns
@@ -146,7 +148,7 @@ class _Reader:
         return AnswerCells(self.output, columns, self.marks, recorded=recorded, textual=self.file.textual)
 
     def read(self, problems: Problems) -> Dataset:
-        dataset = Dataset(self.file.name, self.file.place, self.file.notes, [], [], [], [])
+        dataset = Dataset(self.file.name, self.file.place, self.file.notes, [], [], [], [], [])
         has_holdout = bool(self.settings.holdout or self.settings.split_column)
         for number, row in self._rows():
             if self.settings.where and not self.where.keeps(row):
@@ -164,6 +166,8 @@ class _Reader:
                     also_accept=self._also_accept(row),
                     slices=self._slices(row),
                 )
+                if self.cost_column:
+                    dataset.costs.append(self._cost(row, self.cost_column))
             except BadCell as error:
                 value = "the value" if held else f"'{error.value}'"
                 problems.append(f"{self.file.where(number)}: {error.message.replace('{}', value, 1)}")
@@ -199,6 +203,8 @@ class _Reader:
         columns = self.expected.number_columns()
         if self.recorded:
             columns += self.recorded.number_columns()
+        if self.cost_column:
+            columns.append(self.cost_column)
         if self.input_shape:
             for name in self.input_shape.names:
                 shape = self.input_shape.child(name)
@@ -266,6 +272,16 @@ class _Reader:
         if not column:
             return ()
         return tuple(map(as_text, label_list(row.get(column), self.output.options)))
+
+    def _cost(self, row: Json, column: str) -> float | None:
+        """A blank is unknown, and never free."""
+        cell = row.get(column)
+        if is_blank(cell):
+            return None
+        cost = cells.number(as_text(cell).strip().removeprefix("$"), self.marks.get(column, set()))
+        if cost < 0:
+            raise BadCell(f"'{column}' is below 0. Write what the answer cost, in dollars.")
+        return float(cost)
 
     def _slices(self, row: Json) -> tuple[str, ...]:
         names = []

@@ -128,8 +128,13 @@ def _task_of(config: Config, answers: list[Json]) -> Task:
     fix = "needs expected labels. Add them, or remove it."
     if config.classifier.reject_label is not None:
         raise UsageError(f"{source.where('classifier', 'reject_label')}: {fix}")
-    if config.dataset.also_accept is not None:
-        raise UsageError(f"{source.where('dataset', 'also_accept')}: {fix}")
+    for keys, value in (
+        (("dataset", "also_accept"), config.dataset.also_accept),
+        (("dataset", "mix"), config.mix),
+        (("costs",), config.costs),
+    ):
+        if value:
+            raise UsageError(f"{source.where(*keys)}: {fix}")
     return _task(config, fields, None)
 
 
@@ -151,6 +156,10 @@ def _task(config: Config, fields: list[str], label_field: str | None) -> Task:
         single_valued=tuple(
             path for name in fields for path in _single_valued(output.shape.child(name), name, SCHEMA_DEPTH)
         ),
+        mix=config.mix or None,
+        costs=config.costs,
+        min_confidence=config.classifier.min_confidence,
+        cascade=config.classifier.fallback is not None,
     )
 
 

@@ -1,5 +1,7 @@
 """Checks that need more than the config: of the rows, the few-shot examples, and what a run may spend."""
 
+import math
+
 from evalrun.calls.caller import Caller
 from evalrun.config.load import Config
 from evalrun.core import schemas
@@ -9,11 +11,12 @@ from evalrun.data.selection import same_input_key
 from evalrun.engine.models import EvaluatorModels
 from evalrun.engine.options import RunOptions
 from evalrun.evaluators.scorer import Scorer
-from evalrun.measures import catalog, execution
+from evalrun.measures import catalog, confidence, execution
 from evalrun.providers.provider import FEATURES, AnyProvider
 from evalrun.providers.registry import PROVIDERS
-from evalrun.records import Setup
+from evalrun.records import Example, Setup, Task
 from evalrun.records.attachments import files_in, with_names
+from evalrun.stats.basic import at_least
 
 
 def check_rows(
@@ -37,13 +40,20 @@ def check_rows(
     return unasked
 
 
-def check_features(config: Config, provider: AnyProvider, problems: Problems) -> None:
-    name = config.classifier.provider
-    for key in FEATURES:
-        if getattr(config.classifier, key) and key not in provider.capabilities.takes:
-            able = [other for other, kind in PROVIDERS.items() if key in kind.capabilities.takes]
-            place = config.source.where("classifier", key)
-            problems.append(f"{place}: the {name} provider cannot take {key}. Use one of: {listing(able)}.")
+def check_features(provider: AnyProvider, problems: Problems) -> None:
+    for stage in provider.stages:
+        config = stage.config
+        name = config.classifier.provider
+        for key in FEATURES:
+            if getattr(config.classifier, key) and key not in stage.capabilities.takes:
+                able = [other for other, kind in PROVIDERS.items() if key in kind.capabilities.takes]
+                place = config.source.where("classifier", key)
+                problems.append(
+                    f"{place}: the {name} provider cannot take {key}. Use one of: {listing(able)}."
+                )
+    if provider.config.classifier.min_confidence is not None and not provider.has_confidence():
+        place = provider.config.source.where("classifier", "min_confidence")
+        problems.append(f"{place}: needs {confidence.A_CONFIDENCE.words}.")
 
 
 def check_judges(config: Config, dataset: Dataset, models: EvaluatorModels, problems: Problems) -> None:
@@ -73,6 +83,26 @@ def check_shots(dataset: Dataset, shots: Dataset, problems: Problems) -> set[int
     return given_away
 
 
+def check_mix(config: Config, task: Task, rows: list[Example], split: str | None) -> None:
+    """`rows` are those of the split. They must be able to stand for every share of the mix."""
+    if not task.mix:
+        return
+    place = config.source.where("dataset", "mix")
+    where = f"the {split} split" if split else "the dataset"
+    present = set(map(task.gold, rows))
+    absent = [label for label in task.mix if label not in present]
+    if absent:
+        raise UsageError(f"{place}: {where} has no row of {listing(absent)}. Add some, or remove that share.")
+    others = sorted(map(str, present - set(task.mix)))
+    total = math.fsum(task.mix.values())
+    if others and at_least(total, 1):
+        raise UsageError(f"{place}: leaves no share for {listing(others)}. Lower the others.")
+    if not others and not task.mix_is_whole:
+        raise UsageError(
+            f"{place}: the shares add up to {total:g}, and {where} has no other label. Make that 1."
+        )
+
+
 def check_spending(setup: Setup, options: RunOptions, provider: AnyProvider, caller: Caller) -> None:
     if options.batch:
         _check_batch(setup, provider)
@@ -82,6 +112,8 @@ def check_spending(setup: Setup, options: RunOptions, provider: AnyProvider, cal
 
 def _check_batch(setup: Setup, provider: AnyProvider) -> None:
     file = setup.config.file
+    if setup.task.cascade:
+        raise UsageError(f"{file}: --batch cannot wait for one answer to know if it needs another. Drop it.")
     if not provider.capabilities.batch:
         able = [name for name, other in PROVIDERS.items() if other.capabilities.batch]
         raise UsageError(f"{file}: --batch needs the {' or '.join(able)} provider. Drop it.")

@@ -23,8 +23,11 @@ def config_record(
 ) -> ConfigRecord:
     rules = {"default": config.evaluators.default, **config.evaluators.field_overrides}
     own_metrics = [metric for metric in config.settings.metrics if metric.function]
+    classifier, *fallback = map(_classifier, provider.stages)
+    if fallback:
+        classifier["fallback"] = fallback[0]
     settings = SettingsRecord(
-        classifier=_classifier(config, provider),
+        classifier=classifier,
         dataset=_public(config.dataset.model_dump()),
         evaluators={path: _evaluator(config, rule) for path, rule in rules.items() if rule},
         metrics={metric.name: _code(config, metric.function) for metric in own_metrics},
@@ -33,7 +36,7 @@ def config_record(
     return ConfigRecord(
         file=config.source.name,
         key=_config_key(config),
-        classifier=digest(settings.classifier),
+        classifier=digest([classifier, config.classifier.min_confidence] if fallback else classifier),
         data=selection.shared_out,
         max_errors=error_budget(config.run.max_errors, selection.selected),
         show=shown,
@@ -67,8 +70,9 @@ def _public(settings: Json) -> Json:
     return shown
 
 
-def _classifier(config: Config, provider: AnyProvider) -> Json:
+def _classifier(provider: AnyProvider) -> Json:
     """All that decides the answers."""
+    config = provider.config
     output = config.output
     return _public(
         {

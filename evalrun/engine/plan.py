@@ -15,6 +15,7 @@ from evalrun.data.examples import Dataset
 from evalrun.data.survey import Survey, assume, survey
 from evalrun.engine import checks, identity
 from evalrun.engine.checkout import checkout_of
+from evalrun.engine.fallback import fallback_config
 from evalrun.engine.models import EvaluatorModels
 from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference
@@ -22,6 +23,7 @@ from evalrun.engine.selecting import Selection, select
 from evalrun.evaluators.scorer import Scorer
 from evalrun.measures.evidence import Facts
 from evalrun.measures.names import MeasureNames, shown_measures
+from evalrun.providers.cascade import Cascade
 from evalrun.providers.provider import AnyProvider, Context
 from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
 from evalrun.records import Setup, Threshold
@@ -72,10 +74,16 @@ def make_plan(
     config = load_config(source, PROVIDER_KEYS, problems)
     rows = _read_rows(config, datasets, problems)
     caller = _caller(config, options, account)
-    provider = _provider(Context(config, rows.dataset, rows.shots.examples, caller, options.traceback))
+    provider = _provider(config, rows, caller, options)
+    shots = [rows.shots]
+    if fallback := fallback_config(config, options.variant, problems):
+        its_rows = _read_rows(fallback, datasets, problems)
+        second = _provider(fallback, its_rows, caller, options)
+        provider = Cascade(provider, second) if provider and second else None
+        shots.append(its_rows.shots)
     wanted = _wanted_measures(config, rows, provider, problems)
     if provider and purpose != "rescore":
-        checks.check_features(config, provider, problems)
+        checks.check_features(provider, problems)
         provider.prepare(problems)
     models = EvaluatorModels(caller, source.folder)
     scorer = Scorer(config, rows.survey, models, problems, traceback=options.traceback)
@@ -83,13 +91,14 @@ def make_plan(
         problems.extend(f"{source.name}: {reason}" for reason in caller.missing_credentials)
     unasked = checks.check_rows(config, rows.dataset, provider, scorer, problems)
     checks.check_judges(config, rows.dataset, models, problems)
-    given_away = checks.check_shots(rows.dataset, rows.shots, problems)
+    given_away = {row for own in shots for row in checks.check_shots(rows.dataset, own, problems)}
     problems.check()
     assert provider is not None  # or a missing key would have been a problem
 
     # Then, what this run will do.
-    selection = select(config, rows.dataset, options, given_away)
-    own_files = [*identity.input_files(config), *_attached(config, rows)]
+    selection = select(config, rows.dataset, rows.survey.task, options, given_away)
+    own_files = [path for stage in provider.stages for path in identity.input_files(stage.config)]
+    own_files += _attached(config, [rows.dataset, *shots])
     setup = Setup(
         name=config.name,
         variant=options.variant,
@@ -134,8 +143,8 @@ def _read_rows(config: Config, datasets: DatasetLoader, problems: Problems) -> _
     return _Rows(dataset, shots, found)
 
 
-def _attached(config: Config, rows: _Rows) -> set[Path]:
-    examples = [*rows.dataset.examples, *rows.shots.examples] if config.file_columns else []
+def _attached(config: Config, files: list[Dataset]) -> set[Path]:
+    examples = [example for file in files for example in file.examples] if config.file_columns else []
     return {file.path for example in examples for file in files_in(*example.input.values())}
 
 
@@ -144,12 +153,12 @@ def _caller(config: Config, options: RunOptions, account: Account) -> Caller:
     return Caller(Traffic(config.run, cache, account, options.notify, retry_errors=options.retry_errors))
 
 
-def _provider(context: Context) -> AnyProvider | None:
+def _provider(config: Config, rows: _Rows, caller: Caller, options: RunOptions) -> AnyProvider | None:
     """None if it lacks a key that it needs, which loading the config has made a problem."""
-    classifier = context.config.classifier
-    if PROVIDER_KEYS.missing(classifier):
+    if PROVIDER_KEYS.missing(config.classifier):
         return None
-    return PROVIDERS[classifier.provider](context)
+    context = Context(config, rows.dataset, rows.shots.examples, caller, options.traceback)
+    return PROVIDERS[config.classifier.provider](context)
 
 
 def _wanted_measures(

@@ -6,7 +6,7 @@ from evalrun.core.threads import CALLS
 from evalrun.engine.logbook import counts_of, record_holdout_use
 from evalrun.engine.plan import Plan
 from evalrun.engine.workers import Workers
-from evalrun.records import Attempt, Example, Prediction, Price, Result, Results, RunLog, Sample
+from evalrun.records import Attempt, Example, Prediction, Price, Result, Results, RunLog, Sample, Task
 from evalrun.records.prices import cost_of
 from evalrun.verdict.run import Run
 
@@ -14,10 +14,14 @@ from evalrun.verdict.run import Run
 def score_again(plan: Plan, earlier: Run) -> Results:
     """The plan must know each of the saved run's rows. An incomplete or sampled run stays so."""
     attempts = {result.id: result.attempts for result in earlier.examples}
-    new_price = plan.provider.configured_price
+    prices = [stage.configured_price for stage in plan.provider.stages]
 
     async def predict(example: Example, repeat: int) -> Prediction:
-        return _repriced(attempts[example.id][repeat].prediction, new_price)
+        saved = attempts[example.id][repeat].prediction
+        first = _repriced(saved.stages[0], prices[0])
+        if not needs_the_fallback(plan.setup.task, saved):
+            return first
+        return replace(_repriced(saved, prices[1]), first=first)
 
     holdout = record_holdout_use(plan)
     todays = {example.id: example for example in plan.selection.examples}
@@ -31,7 +35,7 @@ def score_again(plan: Plan, earlier: Run) -> Results:
     log = RunLog(
         counts=counts_of(plan, work.results, planned=planned),
         sample=sample,
-        price=new_price or earlier.log.price,
+        price=prices[0] or earlier.log.price,
         spend=plan.caller.spend(),
         holdout=holdout,
         notes=[*plan.notes, *plan.caller.notes(), f"Rescored from the answers of run {earlier.id}."],
@@ -39,6 +43,11 @@ def score_again(plan: Plan, earlier: Run) -> Results:
         served=earlier.log.served,
     )
     return Results(work.results, log, work.stop or earlier.decision.stop)
+
+
+def needs_the_fallback(task: Task, saved: Prediction) -> bool:
+    """By today's cut-off, whatever the saved run's was."""
+    return task.cascade and saved.stages[0].goes_to_a_fallback(task.min_confidence or 0)
 
 
 def _repriced(prediction: Prediction, price: Price | None) -> Prediction:

@@ -8,8 +8,9 @@ from evalrun.core.errors import UsageError, count, listing
 from evalrun.core.jsontext import digest
 from evalrun.data import selection
 from evalrun.data.examples import Dataset
+from evalrun.engine.checks import check_mix
 from evalrun.engine.options import RunOptions
-from evalrun.records import Example, Sample
+from evalrun.records import Example, Sample, Task
 from evalrun.records.attachments import content_of
 
 SHOWN_GIVEN_AWAY = 5
@@ -27,7 +28,9 @@ class Selection(NamedTuple):
     notes: list[str]
 
 
-def select(config: Config, dataset: Dataset, options: RunOptions, given_away: set[int]) -> Selection:
+def select(
+    config: Config, dataset: Dataset, task: Task, options: RunOptions, given_away: set[int]
+) -> Selection:
     has_holdout = bool(config.dataset.holdout or config.dataset.split_column)
     held = options.split == "holdout"
     rows = [example for example in dataset.examples if dataset.holdout[example.row] == held]
@@ -42,6 +45,9 @@ def select(config: Config, dataset: Dataset, options: RunOptions, given_away: se
         place = config.source.where("classifier", "examples")
         raise UsageError(f"{place}: these give away every row of the dataset. Take them from other rows.")
 
+    split = options.split if has_holdout else None
+    check_mix(config, task, fair, split)
+
     selected = fair
     sample = None
     if options.limit and options.limit < len(fair):
@@ -54,7 +60,6 @@ def select(config: Config, dataset: Dataset, options: RunOptions, given_away: se
         examples = selection.shard(selected, options.shard.number, options.shard.of)
         shared_out = digest([(one.id, one.row, one.fingerprint, one.slices, one.cluster) for one in selected])
 
-    split = options.split if has_holdout else None
     notes = [_note_on(left_out, dataset)] if left_out else []
     ids = [example.id for example in left_out]
     return Selection(

@@ -16,6 +16,8 @@ MODULES = [
     "confidence",
     "execution",
     "rejection",
+    "mistakes",
+    "cut_off",
     "slices",
 ]
 

@@ -5,9 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from evalrun.measures import labels
-from evalrun.measures.evidence import Unknown
 from evalrun.measures.pool_intervals import Intervals
-from evalrun.measures.pooled import UNKNOWN, Pool, Pooled, Values
+from evalrun.measures.pooled import UNKNOWN, Open, Pool, Pooled, Values
 from evalrun.measures.spec import POOLED, RATE, Extents, MeasureSpec, Need
 from evalrun.measures.values import Extent, Measure
 from evalrun.records import Attempt, Example, MeasureKey, Task
@@ -20,6 +19,11 @@ A_CONFIDENCE = Need(
 )
 
 
+def is_right(task: Task, example: Example, attempt: Attempt) -> bool:
+    """What a confidence is about: the label if there is one, and otherwise the whole answer."""
+    return labels.is_right(task, example, attempt) if task.label_field else attempt.score.passed
+
+
 def _stated_and_right(task: Task, example: Example, attempt: Attempt) -> Hashable:
     # Counted as fully confident, so that failing to answer cannot improve the calibration.
     if attempt.error:
@@ -27,7 +31,7 @@ def _stated_and_right(task: Task, example: Example, attempt: Attempt) -> Hashabl
     stated = attempt.prediction.confidence
     if stated is None:
         return None if attempt.prediction.rejected else UNKNOWN
-    return stated, labels.is_right(task, example, attempt) if task.label_field else attempt.score.passed
+    return stated, is_right(task, example, attempt)
 
 
 def _values(task: Task, pool: Pool) -> Values:
@@ -56,11 +60,11 @@ def _measures(task: Task, pool: Pool, intervals: Intervals) -> dict[MeasureKey, 
     return measures
 
 
-def _extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
+def _extents(task: Task, known: Pool, unknown: Open) -> Extents:
     if UNKNOWN in known:
         return {}
     values = _values(task, known)
-    more = len(unknown) / task.repeats
+    more = math.fsum(unknown.weights)
     n = math.fsum(known.values())
     # Each further answer adds at most 1 to the sum behind either mean, and takes at most 1 from that of ECE.
     squares = (values[BRIER.key] or 0.0) * n

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from evalrun.measures.mix import weights_of
 from evalrun.records import Attempt, Example, Result, Task
 
 T = TypeVar("T")
@@ -88,6 +90,20 @@ class Evidence(_Memo):
     def clusters(self) -> Clusters[Result]:
         return Clusters(self.results, (result.example for result in self.results))
 
+    @cached_property
+    def weights(self) -> dict[str | None, float] | None:
+        """By the expected label. Empty with no mix, and None if these rows cannot stand for it."""
+        return weights_of(self.task, (result.example for result in self.results)) if self.task.mix else {}
+
+    def weight_of(self, example: Example) -> float:
+        return self.weights[self.task.gold(example)] if self.weights else 1.0
+
+    @cached_property
+    def unweighted(self) -> "Evidence":
+        if not self.task.mix:
+            return self
+        return Evidence(self.facts._replace(task=replace(self.task, mix=None)), self.results)
+
     @property
     def concealed(self) -> bool:
         return any(result.example.digest for result in self.results)
@@ -110,3 +126,7 @@ class Pairs(_Memo):
         self.after = after
         self.rows = list(zip(before.results, after.results, strict=True))
         self.clusters = Clusters(self.rows, (result.example for result in after.results))
+
+    @cached_property
+    def unweighted(self) -> "Pairs":
+        return Pairs(self.before.unweighted, self.after.unweighted) if self.after.task.mix else self

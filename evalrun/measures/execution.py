@@ -6,9 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from evalrun.core.jsontext import unordered
-from evalrun.measures.evidence import Unknown
 from evalrun.measures.mean import MeanOfExamples
-from evalrun.measures.pooled import UNKNOWN, Pool, Pooled, Values, spanning_all, with_attempts
+from evalrun.measures.pooled import UNKNOWN, Open, Pool, Pooled, Values, spanning_all
 from evalrun.measures.spec import NOT_NEGATIVE, POOLED, RATE, Extents, MeasureSpec, Need
 from evalrun.records import Attempt, Example, MeasureKey, Result, Task, Usage
 from evalrun.stats.basic import quantiles
@@ -21,6 +20,7 @@ ERROR_RATE = MeasureSpec(
     estimator=MeanOfExamples(lambda task, result: 0.0, yes_or_no=True),
     reads_text=False,
     quality=False,
+    by_mix=False,
 )
 
 
@@ -55,40 +55,42 @@ def _percentiles(task: Task, pool: Pool) -> Values:
     return {LATENCY_P50.key: median, LATENCY_P95.key: p95}
 
 
-def _latency_extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
+def _latency_extents(task: Task, known: Pool, unknown: Open) -> Extents:
     """A reply that never came could have taken any time, though no less than a time-out's deadline."""
     fastest = []
     slowest = []
-    for _, (prediction, _) in unknown:
+    for _, (prediction, _) in unknown.attempts:
         if prediction.error is None:  # only its scoring failed
-            fastest.append(prediction.latency)
-            slowest.append(prediction.latency)
+            fastest.append(prediction.total_latency)
+            slowest.append(prediction.total_latency)
         else:
-            fastest.append(prediction.latency if prediction.error.kind == "timeout" else 0.0)
+            fastest.append(prediction.total_latency if prediction.error.kind == "timeout" else 0.0)
             slowest.append(math.inf)
-    return spanning_all(
-        [_percentiles(task, with_attempts(known, times, task)) for times in (fastest, slowest)]
-    )
+    return spanning_all([_percentiles(task, unknown.added_to(known, times)) for times in (fastest, slowest)])
 
 
 # A call that failed has a latency too. That of a time-out is its deadline.
 LATENCIES = Pooled(
-    lambda task, example, attempt: attempt.prediction.latency, _percentiles, extents=_latency_extents
+    lambda task, example, attempt: attempt.prediction.total_latency, _percentiles, extents=_latency_extents
 )
 
-LATENCY_P50 = MeasureSpec(
-    MeasureKey("latency_p50"), "lower", NOT_NEGATIVE, POOLED, LATENCIES, reads_text=False, quality=False
-)
-LATENCY_P95 = MeasureSpec(
-    MeasureKey("latency_p95"), "lower", NOT_NEGATIVE, POOLED, LATENCIES, reads_text=False, quality=False
-)
+
+def _latency(name: str) -> MeasureSpec:
+    key = MeasureKey(name)
+    return MeasureSpec(
+        key, "lower", NOT_NEGATIVE, POOLED, LATENCIES, reads_text=False, quality=False, by_mix=False
+    )
+
+
+LATENCY_P50 = _latency("latency_p50")
+LATENCY_P95 = _latency("latency_p95")
 
 
 def _cost(task: Task, example: Example, attempt: Attempt) -> Hashable:
     prediction = attempt.prediction
     if prediction.unasked:
         return 0.0
-    return UNKNOWN if prediction.cost is None else prediction.cost
+    return UNKNOWN if prediction.total_cost is None else prediction.total_cost
 
 
 def _total_cost(task: Task, pool: Pool) -> Values:
@@ -98,11 +100,11 @@ def _total_cost(task: Task, pool: Pool) -> Values:
     return {COST.key: task.repeats * math.fsum(cost * weight for cost, weight in pool.items())}
 
 
-def _cost_extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
+def _cost_extents(task: Task, known: Pool, unknown: Open) -> Extents:
     """A reply that never came could have cost anything, unless all the others were free."""
-    as_counted = with_attempts(known, (_cost(task, example, attempt) for example, attempt in unknown), task)
+    as_counted = unknown.added_to(known, (_cost(task, *one) for one in unknown.attempts))
     cases = [_total_cost(task, as_counted)]
-    if cases[0][COST.key] and any(attempt.prediction.error for _, attempt in unknown):
+    if cases[0][COST.key] and any(attempt.prediction.error for _, attempt in unknown.attempts):
         cases.append({COST.key: math.inf})
     return spanning_all(cases)
 
@@ -116,6 +118,7 @@ COST = MeasureSpec(
     digits=6,
     reads_text=False,
     quality=False,
+    by_mix=False,
 )
 
 SPECS = [ERROR_RATE, CONSISTENCY, LATENCY_P50, LATENCY_P95, COST]
@@ -131,7 +134,8 @@ class Tokens:
 
 def usages(results: list[Result]) -> Counter[Usage]:
     """How many replies used each amount."""
-    every = (attempt.prediction.usage for result in results for attempt in result.attempts)
+    predictions = (attempt.prediction for result in results for attempt in result.attempts)
+    every = (stage.usage for prediction in predictions for stage in prediction.stages)
     return Counter(usage for usage in every if usage)
 
 

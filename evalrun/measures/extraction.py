@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from evalrun.data.survey import Survey
-from evalrun.measures.evidence import Evidence, Unknown
+from evalrun.measures.evidence import Evidence
 from evalrun.measures.fields import offer_paths
 from evalrun.measures.pool_intervals import Intervals
-from evalrun.measures.pooled import Pool, Pooled, Values, spanning_all, with_attempts
+from evalrun.measures.pooled import Open, Pool, Pooled, Values, spanning_all
 from evalrun.measures.spec import POOLED, RATE, Extents, MeasureSpec, Need
 from evalrun.measures.values import Measure
 from evalrun.records import Attempt, Example, MeasureKey, Task, ValueCounts
@@ -65,16 +65,16 @@ def _measures(task: Task, pool: Pool, intervals: Intervals) -> dict[MeasureKey, 
     )
 
 
-def _extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
-    missed = [_counted(task, example, attempt) for example, attempt in unknown]
+def _extents(task: Task, known: Pool, unknown: Open) -> Extents:
+    missed = [_counted(task, example, attempt) for example, attempt in unknown.attempts]
     found = [tuple((path, ValueCounts(right=counts.expected)) for path, counts in one) for one in missed]
-    as_counted = with_attempts(known, missed, task)
+    as_counted = unknown.added_to(known, missed)
     worst: Values = {}
     for path, counts in _totals(as_counted).items():
         # A list could hold any number of wrong values.
-        most_wrong = len(unknown) / task.repeats if path in task.single_valued else math.inf
+        most_wrong = math.fsum(unknown.weights) if path in task.single_valued else math.inf
         worst[FIELD_PRECISION.key.of(path)] = counts.right / (counts.given + most_wrong)
-    return spanning_all([_values(task, as_counted), _values(task, with_attempts(known, found, task)), worst])
+    return spanning_all([_values(task, as_counted), _values(task, unknown.added_to(known, found)), worst])
 
 
 VALUES = Pooled(_counted, _values, _measures, _extents, resampled=False)
@@ -90,11 +90,20 @@ def _per_field(name: str, paths: Callable[[Survey], set[str]]) -> MeasureSpec:
         needs=FIELDS,
         offer=lambda family, survey: offer_paths(family, paths(survey)),
         reads_text=False,
+        by_mix=False,
     )
 
 
 SCORE_BASELINE = MeasureSpec(
-    MeasureKey("score_baseline"), "higher", RATE, POOLED, VALUES, FIELDS, reads_text=False, quality=False
+    MeasureKey("score_baseline"),
+    "higher",
+    RATE,
+    POOLED,
+    VALUES,
+    FIELDS,
+    reads_text=False,
+    quality=False,
+    by_mix=False,
 )
 FIELD_PRECISION = _per_field("field_precision", lambda survey: survey.leaves | survey.empty)
 FIELD_RECALL = _per_field("field_recall", lambda survey: survey.leaves)

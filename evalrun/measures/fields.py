@@ -50,6 +50,7 @@ FIELD = MeasureSpec(
     estimator=MeanByMember(_score_by_path, can_invent=True),
     offer=lambda family, survey: offer_paths(family, survey.leaves | survey.empty),
     guard="part",
+    by_mix=False,
     reads_text=False,
 )
 

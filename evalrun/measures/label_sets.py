@@ -10,10 +10,9 @@ from typing import Any
 from evalrun.core.jsontext import as_text
 from evalrun.data.survey import Survey
 from evalrun.measures import labels, tallies
-from evalrun.measures.evidence import Unknown
 from evalrun.measures.mean import MeanByMember
 from evalrun.measures.pool_intervals import Intervals
-from evalrun.measures.pooled import Pool, Pooled, Values, spanning_all, with_attempts
+from evalrun.measures.pooled import Open, Pool, Pooled, Values, spanning_all
 from evalrun.measures.spec import POOLED, RATE, Extents, MeasureSpec, Need, Offer
 from evalrun.measures.values import UNDEFINED, Measure
 from evalrun.records import Attempt, Example, MeasureKey, Task
@@ -133,13 +132,13 @@ def _measures(task: Task, pool: Pool, intervals: Intervals) -> dict[MeasureKey, 
     }
 
 
-def _extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
+def _extents(task: Task, known: Pool, unknown: Open) -> Extents:
     """The worst answer gives every label but the expected ones."""
-    empty = [_sets(task, example, attempt) for example, attempt in unknown]
+    empty = [_sets(task, example, attempt) for example, attempt in unknown.attempts]
     right = [tuple((expected, expected) for expected, _ in sets) for sets in empty]
     wrong = [_opposite(task, sets) for sets in empty]
     return spanning_all(
-        [_values(task, with_attempts(known, answers, task)) for answers in (empty, right, wrong)]
+        [_values(task, unknown.added_to(known, answers)) for answers in (empty, right, wrong)]
     )
 
 

@@ -6,14 +6,15 @@ precision. See `rejection.py`.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from evalrun.data.survey import Survey
 from evalrun.measures import tallies
-from evalrun.measures.evidence import Evidence, Unknown
+from evalrun.measures.evidence import Evidence
 from evalrun.measures.mean import Mean, MeanByMember
 from evalrun.measures.pool_intervals import Intervals
-from evalrun.measures.pooled import Pool, Pooled, Values, spanning_all, with_attempts
+from evalrun.measures.pooled import Open, Pool, Pooled, Values, spanning_all
 from evalrun.measures.spec import POOLED, RATE, SIGNED, Extents, MeasureSpec, Need, Offer
 from evalrun.measures.values import UNDEFINED, Measure
 from evalrun.records import Attempt, Example, MeasureKey, Task
@@ -70,6 +71,7 @@ RECALL = MeasureSpec(
     needs=A_LABEL,
     offer=_offer_each_label,
     guard="label",
+    by_mix=False,
     reads_text=False,
 )
 
@@ -163,17 +165,17 @@ def _against_chance(task: Task, pool: Pool, intervals: Intervals) -> dict[Measur
     return measures
 
 
-def _extents(task: Task, known: Pool, unknown: Unknown) -> Extents:
-    unanswered = [_choice(task, example, attempt) for example, attempt in unknown]
-    as_counted = with_attempts(known, unanswered, task)
-    all_right = with_attempts(known, (choice._replace(answer=choice.gold) for choice in unanswered), task)
+def _extents(task: Task, known: Pool, unknown: Open) -> Extents:
+    unanswered = [_choice(task, example, attempt) for example, attempt in unknown.attempts]
+    as_counted = unknown.added_to(known, unanswered)
+    all_right = unknown.added_to(known, (choice._replace(answer=choice.gold) for choice in unanswered))
     by_gold = Counter(choice.gold for choice in unanswered)
     cases = [
         _values(task, as_counted),
         _values(task, all_right),
-        tallies.worst_of_one_label(_tallies(task, as_counted), by_gold, task.repeats),
+        tallies.worst_of_one_label(_tallies(task, as_counted), by_gold, max(unknown.weights, default=1)),
     ]
-    open_rows = _in_scope(task, with_attempts({}, unanswered, task))
+    open_rows = _in_scope(task, unknown.added_to({}, unanswered))
     if open_rows:
         agreement = Agreement(_in_scope(task, as_counted))
         for spec, bounds in (
@@ -199,7 +201,7 @@ BASELINE = MeasureSpec(
     MeasureKey("baseline"), "higher", RATE, POOLED, OUTCOMES, A_LABEL, reads_text=False, quality=False
 )
 LIFT = _overall(MeasureKey("lift"), SIGNED)
-MACRO_RECALL = _overall(tallies.MACRO_RECALL, RATE)
+MACRO_RECALL = replace(_overall(tallies.MACRO_RECALL, RATE), by_mix=False)  # no weight could change it
 MACRO_PRECISION = _overall(tallies.MACRO_PRECISION, RATE)
 MACRO_F1 = _overall(tallies.MACRO_F1, RATE)
 WEIGHTED_F1 = _overall(tallies.WEIGHTED_F1, RATE)

@@ -13,9 +13,11 @@ from typing import Literal, NamedTuple, cast
 from evalrun.measures.evidence import Evidence, Pairs
 from evalrun.measures.shift import Shift, interval_of
 from evalrun.measures.spec import POOLED, Extents, MeasureSpec
+from evalrun.measures.stratified import Moved, StratifiedShift, measure_of
 from evalrun.measures.values import UNDEFINED, Change, Measure, spanning
 from evalrun.records import Attempt, Example, Failure, MeasureKey, Prediction, Result, Score, Task
 from evalrun.stats.clusters import Clustered
+from evalrun.stats.strata import Stratified, Stratum
 
 Member = str | None  # of a family, or None for a measure that stands alone
 # An example's value on each member that it counts toward. The value is None if an error left it undefined.
@@ -53,6 +55,7 @@ class MeanEstimator(ABC):
 
     yes_or_no = False
     can_invent = False
+    varies_in_range = False  # from row to row, as `range_of` says
 
     @abstractmethod
     def observe(
@@ -66,6 +69,15 @@ class MeanEstimator(ABC):
     def known_members(self, spec: MeasureSpec, task: Task) -> Iterable[Member]:
         """The members to report even when no row counts toward them."""
         return [spec.key.member]
+
+    def range_of(self, spec: MeasureSpec, task: Task, example: Example) -> tuple[float, float]:
+        return spec.bounds
+
+    def _is_stratified(self, evidence: Evidence) -> bool:
+        return self.varies_in_range or bool(evidence.weights)
+
+    def stratum_of(self, spec: MeasureSpec, evidence: Evidence, example: Example) -> Stratum:
+        return Stratum(evidence.weight_of(example), *self.range_of(spec, evidence.task, example))
 
     def check(self, spec: MeasureSpec) -> None:
         if spec.on_error == POOLED:
@@ -81,6 +93,8 @@ class MeanEstimator(ABC):
     def _measures(
         self, spec: MeasureSpec, evidence: Evidence, assume: Assumption | None
     ) -> dict[Member, Measure]:
+        if self._is_stratified(evidence):
+            return self._stratified_measure(spec, evidence, assume)
         samples: dict[Member, Clustered] = defaultdict(Clustered)
         undefined = set()
         clusters = evidence.clusters.count(partial(self.observe, spec, evidence.task, assume))
@@ -97,6 +111,23 @@ class MeanEstimator(ABC):
                 low, high = interval_of(spec, sample) or (None, None)
                 measures[member] = Measure(sample.mean, low, high, sample.n)
         return measures
+
+    def _stratified_measure(
+        self, spec: MeasureSpec, evidence: Evidence, assume: Assumption | None
+    ) -> dict[Member, Measure]:
+        def observe(result: Result) -> tuple[Stratum, Observation]:
+            stratum = self.stratum_of(spec, evidence, result.example)
+            return stratum, self.observe(spec, evidence.task, assume, result)
+
+        sample = Stratified()
+        undefined = False
+        for rows, times in evidence.clusters.count(observe).items():
+            values = [(stratum, value) for stratum, observation in rows for _, value in observation]
+            undefined = undefined or any(value is None for _, value in values)
+            sample.add([(stratum, value or 0.0) for stratum, value in values], times)
+        if not sample.n:
+            return {}
+        return {spec.key.member: Measure(None, n=sample.n) if undefined else measure_of(spec, sample)}
 
     def extents(self, spec: MeasureSpec, evidence: Evidence) -> Extents:
         members = self._measures(spec, evidence, None).keys()
@@ -140,6 +171,10 @@ class MeanEstimator(ABC):
                 _Seen(self.observe(spec, pairs.after.task, assume, now), self.otherwise(assume, now)),
             )
 
+        if self._is_stratified(pairs.after):
+            stratum_of = partial(self.stratum_of, spec, pairs.after)
+            clusters = pairs.clusters.count(lambda row: (stratum_of(row[1].example), observe(row)))
+            return _stratified_shift(spec, clusters)
         shifts: dict[Member, Shift] = defaultdict(lambda: Shift(spec))
         undefined = set()
         for rows, times in pairs.clusters.count(observe).items():
@@ -181,6 +216,19 @@ def _moves_by_member(
             if in_both or None not in (was.otherwise, now.otherwise):
                 moves[member].append((old.get(member, was.otherwise), new.get(member, now.otherwise)))
     return moves
+
+
+def _stratified_shift(
+    spec: MeasureSpec, clusters: Mapping[tuple[tuple[Stratum, tuple[_Seen, _Seen]], ...], int]
+) -> dict[MeasureKey, Shift | None]:
+    moved = []
+    for rows, times in clusters.items():
+        moves = [(its, *move) for its, row in rows for move in _moves_by_member([row])[spec.key.member]]
+        if any(None in move for move in moves):
+            return {spec.key: None}
+        if moves:
+            moved.append((cast(Moved, moves), times))
+    return {spec.key: StratifiedShift(spec, moved)} if moved else {}
 
 
 def _on_error(spec: MeasureSpec, assume: Assumption | None, *, unknown: bool) -> float | None:
@@ -266,6 +314,11 @@ class MeanByMember(_OverAttempts):
         self.members = members
         self.yes_or_no = yes_or_no
         self.can_invent = can_invent
+
+    def check(self, spec: MeasureSpec) -> None:
+        super().check(spec)
+        if spec.by_mix:
+            raise ValueError(f"{spec.name}: a family of means is not weighted, so it must say by_mix=False")
 
     def known_members(self, spec: MeasureSpec, task: Task) -> Iterable[Member]:
         return self.members(task)

@@ -78,11 +78,10 @@ def _details(evidence: Evidence) -> Details:
     task = evidence.task
     baseline_label = confusion = disputed = calibration = flaky = tokens = batch_replies = None
     if task.label_field:
-        outcomes = labels.OUTCOMES.pool(evidence)
-        baseline_label, _ = labels.best_constant(task, outcomes)
-        cells = labels.confusion(outcomes)
+        baseline_label, _ = labels.best_constant(task, labels.OUTCOMES.pool(evidence))
+        cells = labels.confusion(labels.OUTCOMES.pool(evidence.unweighted))
         confusion = [(gold, answer, round(weight, 6)) for (gold, answer), weight in cells.items()]
-        disputed = labels.disputed(evidence)
+        disputed = labels.disputed(evidence.unweighted)
     if evidence.facts.confidence:
         calibration = confidence.tables(confidence.OUTCOMES.pool(evidence))
     if task.repeats > 1:
@@ -91,7 +90,9 @@ def _details(evidence: Evidence) -> Details:
     if replies:
         tokens = execution.total_tokens(replies)
         batch_replies = sum(times for usage, times in replies.items() if usage.batch)
-    outcomes_by_field = extraction.outcomes(evidence) if extraction.FIELDS.met(evidence.facts) else None
+    outcomes_by_field = None
+    if extraction.FIELDS.met(evidence.facts):
+        outcomes_by_field = extraction.outcomes(evidence.unweighted)
     clusters = len(evidence.clusters.alone) + len(evidence.clusters.together)
     return Details(
         baseline_label=baseline_label,

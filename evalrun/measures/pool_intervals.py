@@ -1,44 +1,49 @@
 """95% intervals for the measures of one run's pool. They count clusters, not rows."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from evalrun.measures.share import Share
 from evalrun.measures.values import Measure
 from evalrun.stats.basic import wilson
-from evalrun.stats.clusters import design_effect
 
-Items = tuple[Hashable, ...]  # of one cluster: an item for each repeat of each row
+Items = tuple[Hashable, ...]  # one for each repeat of a row
+Row = tuple[float, Items]  # with its weight, which is 1 unless there is a mix
+Cluster = tuple[Row, ...]
 Name = TypeVar("Name", bound=Hashable)
+Parts = Callable[
+    [Any], Iterable[tuple[Name, float, float]]
+]  # what an item adds to each share: hits and tries
+
+UNSEEN_MISSES = 2  # of the heaviest kind, that an interval allows for under a mix
 
 
 class Intervals:
-    """`clusters` counts the clusters that hold each sequence of items."""
+    """`clusters` counts the clusters that hold each sequence of rows."""
 
-    def __init__(self, clusters: Mapping[Items, int], repeats: int) -> None:
+    def __init__(self, clusters: Mapping[Cluster, int], repeats: int) -> None:
         self._clusters = clusters
         self._repeats = repeats
-        items = sum(len(held) * times for held, times in clusters.items())
-        squares = sum(len(held) ** 2 * times for held, times in clusters.items())
-        self.cluster_size = squares / items / repeats if items else 1.0
+        rows = sum(len(cluster) * times for cluster, times in clusters.items())
+        squares = sum(len(cluster) ** 2 * times for cluster, times in clusters.items())
+        self.cluster_size = squares / rows if rows else 1.0
+        weights = {weight for cluster in clusters for weight, _ in cluster}
+        self._heaviest = max(weights, default=1.0)
+        self._weighted = len(weights) > 1
 
-    def shares(self, parts: Callable[[Any], Iterable[tuple[Name, float, float]]]) -> dict[Name, Measure]:
-        """`parts` says what an item adds to each share: its name, the hits, and the tries."""
-        totals: dict[Name, Counter[tuple[float, float]]] = defaultdict(Counter)
-        for items, times in self._clusters.items():
-            all_hits: dict[Name, float] = defaultdict(float)
-            all_tries: dict[Name, float] = defaultdict(float)
-            for item in items:
-                if item is None:
-                    continue
+    def shares(self, parts: Parts[Name]) -> dict[Name, Measure]:
+        shares: dict[Name, Share] = defaultdict(Share)
+        for cluster, times in self._clusters.items():
+            added = defaultdict(list)
+            for weight, item in _weighed(cluster):
                 for name, hits, tries in parts(item):
-                    all_hits[name] += hits
-                    all_tries[name] += tries
-            for name, tries in all_tries.items():
-                if tries:
-                    totals[name][all_hits[name] / self._repeats, tries / self._repeats] += times
-        return {name: _share(clusters) for name, clusters in totals.items()}
+                    if tries:
+                        added[name].append((weight, hits, tries))
+            for name, rows in added.items():
+                shares[name].add(rows, self._repeats, times)
+        heaviest = self._heaviest if self._weighted else None
+        return {name: share.measure(heaviest) for name, share in shares.items()}
 
     def around(
         self,
@@ -57,11 +62,14 @@ class Intervals:
         if value is None:
             return Measure(None, n=round(n))
         variance = 0.0
-        for items, times in self._clusters.items():
-            pull = sum(slope(item) for item in items if item is not None) / self._repeats
+        for cluster, times in self._clusters.items():
+            pull = sum(weight * slope(item) for weight, item in _weighed(cluster)) / self._repeats
             variance += pull * pull * times
         lowest, width = (-1, 2) if signed else (0, 1)
         share = (value - lowest) / width
+        if self._weighted:
+            steepest = max(abs(slope(item)) for cluster in self._clusters for _, item in _weighed(cluster))
+            worth = 1 / (UNSEEN_MISSES * self._heaviest * max(1 / worth, steepest / width))
         worth /= self.cluster_size
         # One imagined miss is added, which matters only while few have been seen.
         rows = (share * (1 - share) + 1 / worth) / (variance / width**2 + 1 / worth**2)
@@ -69,8 +77,5 @@ class Intervals:
         return Measure(value, lowest + width * low, lowest + width * high, round(n))
 
 
-def _share(clusters: Counter[tuple[float, float]]) -> Measure:
-    n = math.fsum(tries * times for (_, tries), times in clusters.items())
-    value = math.fsum(hits * times for (hits, _), times in clusters.items()) / n
-    effect = design_effect(clusters, value, squares=n * value * (1 - value))
-    return Measure(value, *wilson(value, n / effect), round(n))
+def _weighed(cluster: Cluster) -> Iterator[tuple[float, Hashable]]:
+    return ((weight, item) for weight, items in cluster for item in items if item is not None)

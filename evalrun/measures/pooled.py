@@ -8,13 +8,13 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 from evalrun.core.jsontext import digest
 from evalrun.measures.evidence import Evidence, PairedRows, Pairs, Unknown
-from evalrun.measures.pool_intervals import Intervals, Items
+from evalrun.measures.pool_intervals import Cluster, Intervals, Row
 from evalrun.measures.spec import POOLED, Extents, MeasureSpec
 from evalrun.measures.values import Change, Extent, Measure, spanning
 from evalrun.records import Attempt, Example, MeasureKey, Result, Task
@@ -22,11 +22,26 @@ from evalrun.stats import paired
 
 Pool = Mapping[Any, float]  # the weight of each distinct item
 Values = dict[MeasureKey, float | None]
-Counted = list[tuple[Hashable, int]]  # each distinct item, and how often it occurs
+Counted = list[tuple[Hashable, float]]  # each distinct item, and the weight with which it occurs
 
 UNKNOWN = "unknown"  # an item that leaves its pool's measures undefined
 BOOTSTRAP_ROWS = 2000  # more distinct clusters than this are too slow to resample
 FEWEST_DRAWN = 50  # clusters, however much work each is
+
+
+class Open(NamedTuple):
+    """The attempts whose answers are unknown, and what each weighs in a pool."""
+
+    attempts: Unknown
+    weights: list[float]
+
+    def added_to(self, pool: Pool, items: Iterable[Hashable]) -> Pool:
+        """The pool with these items, one for each attempt."""
+        larger = defaultdict(float, pool)
+        for item, weight in zip(items, self.weights, strict=True):
+            if item is not None:
+                larger[item] += weight
+        return larger
 
 
 class _Unit(NamedTuple):
@@ -38,8 +53,12 @@ class _Unit(NamedTuple):
     times: int
 
 
-def _counted(items: Items) -> Counted:
-    return [(item, times) for item, times in Counter(items).items() if item is not None]
+def _counted(cluster: Cluster) -> Counted:
+    weights: dict[Hashable, float] = defaultdict(float)
+    for weight, items in cluster:
+        for item, times in Counter(items).items():
+            weights[item] += weight * times
+    return [(item, weight) for item, weight in weights.items() if item is not None]
 
 
 def _work(units: list[_Unit]) -> int:
@@ -63,7 +82,7 @@ class Pooled:
         item: Callable[[Task, Example, Attempt], Hashable],
         values: Callable[[Task, Pool], Values],
         measures: Callable[[Task, Pool, Intervals], dict[MeasureKey, Measure]] | None = None,
-        extents: Callable[[Task, Pool, Unknown], Extents] | None = None,
+        extents: Callable[[Task, Pool, Open], Extents] | None = None,
         *,
         resampled: bool = True,
     ) -> None:
@@ -79,14 +98,10 @@ class Pooled:
         if spec.guard:
             raise ValueError(f"{spec.name}: a pooled measure has no paired test, so it cannot be a guard")
 
-    def _clusters(self, evidence: Evidence) -> Counter[Items]:
-        def gather() -> Counter[Items]:
-            clusters: Counter[Items] = Counter()
-            for rows, times in evidence.clusters.count(partial(self._items, evidence.task)).items():
-                clusters[tuple(chain.from_iterable(rows))] += times
-            return clusters
-
-        return evidence.once((self, "clusters"), gather)
+    def _clusters(self, evidence: Evidence) -> Counter[Cluster]:
+        return evidence.once(
+            (self, "clusters"), lambda: evidence.clusters.count(partial(self._row, evidence))
+        )
 
     def pool(self, evidence: Evidence) -> Pool:
         return evidence.once((self, "pool"), lambda: _pool(self._clusters(evidence).items(), evidence.task))
@@ -97,6 +112,9 @@ class Pooled:
     def estimate(self, spec: MeasureSpec, evidence: Evidence) -> dict[MeasureKey, Measure]:
         measures = evidence.once(self, lambda: self._measure(evidence))
         own = {key: measure for key, measure in measures.items() if key.family == spec.key.family}
+        if evidence.weights:  # `n` still counts rows
+            counted = self.estimate(spec, evidence.unweighted)
+            own = {key: replace(measure, n=counted[key].n) for key, measure in own.items()}
         if spec.on_error is None and evidence.errors:
             return {key: Measure(None, n=measure.n) for key, measure in own.items()}
         return own
@@ -116,13 +134,14 @@ class Pooled:
 
         def compute() -> Extents:
             task = evidence.task
-            known = Counter(
-                (self._item(task, result.example, attempt),)
+            known: Counter[Cluster] = Counter(
+                ((evidence.weight_of(result.example), (self._item(task, result.example, attempt),)),)
                 for result in evidence.results
                 for attempt in result.attempts
                 if not attempt.unknown
             )
-            return extents_of(task, _pool(known.items(), task), evidence.unknown)
+            weights = [evidence.weight_of(example) / task.repeats for example, _ in evidence.unknown]
+            return extents_of(task, _pool(known.items(), task), Open(evidence.unknown, weights))
 
         return evidence.once((self, "extents"), compute)
 
@@ -135,25 +154,27 @@ class Pooled:
         changes = pairs.once(self, lambda: self._bootstrap(pairs))
         return {key: change for key, change in changes.items() if key.family == spec.key.family}
 
-    def _items(self, task: Task, result: Result) -> Items:
+    def _row(self, evidence: Evidence, result: Result) -> Row:
+        task = evidence.task
+        example = result.example
         if len(result.attempts) == 1:
-            return (self._item(task, result.example, result.attempts[0]),)
-        return tuple(map(partial(self._item, task, result.example), result.attempts))
+            return evidence.weight_of(example), (self._item(task, example, result.attempts[0]),)
+        return evidence.weight_of(example), tuple(map(partial(self._item, task, example), result.attempts))
 
     def _units(self, pairs: Pairs, clusters: list[PairedRows]) -> list[_Unit]:
         """In an order that does not depend on that of the rows."""
-
-        def items(task: Task, results: Iterable[Result]) -> Items:
-            return tuple(chain.from_iterable(self._items(task, result) for result in results))
-
         alike = Counter(
             (
-                items(pairs.before.task, (was for was, _ in rows)),
-                items(pairs.after.task, (now for _, now in rows)),
+                tuple(self._row(pairs.before, was) for was, _ in rows),
+                tuple(self._row(pairs.after, now) for _, now in rows),
             )
             for rows in sorted(clusters, key=lambda rows: min(was.id for was, _ in rows))
         )
-        return [_Unit(_counted(was), _counted(now), len(now), times) for (was, now), times in alike.items()]
+        repeats = pairs.after.task.repeats
+        return [
+            _Unit(_counted(was), _counted(now), len(now) * repeats, times)
+            for (was, now), times in alike.items()
+        ]
 
     def _sides(self, pairs: Pairs, units: list[_Unit], weights: Iterable[float]) -> tuple[Values, Values]:
         """The values before and after, with the units scaled to stand for all the rows."""
@@ -207,24 +228,16 @@ def _differences(before: Values, after: Values) -> dict[MeasureKey, float]:
     return differences
 
 
-def _pool(clusters: Iterable[tuple[Items, float]], task: Task) -> Pool:
+def _pool(clusters: Iterable[tuple[Cluster, float]], task: Task) -> Pool:
     """An example's weight is shared among its repeats."""
     pool: dict[Hashable, float] = defaultdict(float)
-    for items, weight in clusters:
-        share = weight / task.repeats
-        for item in items:
-            if item is not None:
-                pool[item] += share
+    for cluster, times in clusters:
+        for weight, items in cluster:
+            share = weight * times / task.repeats
+            for item in items:
+                if item is not None:
+                    pool[item] += share
     return pool
-
-
-def with_attempts(pool: Pool, items: Iterable[Hashable], task: Task) -> Pool:
-    """The pool with one more attempt for each of these items."""
-    larger = defaultdict(float, pool)
-    for item in items:
-        if item is not None:
-            larger[item] += 1 / task.repeats
-    return larger
 
 
 def spanning_all(cases: list[Values]) -> Extents:

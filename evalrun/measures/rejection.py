@@ -26,6 +26,7 @@ REJECTION_RECALL = MeasureSpec(
     needs=A_REJECT_LABEL,
     offer=_offer_among_recalls,
     guard="label",
+    by_mix=False,
     reads_text=False,
 )
 

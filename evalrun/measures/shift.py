@@ -14,10 +14,10 @@ from evalrun.stats.means import t_interval
 def interval_of(spec: MeasureSpec, sample: Clustered) -> Interval | None:
     if spec.is_rate:
         return wilson(sample.mean, sample.n / sample.effect)
-    return _within(t_interval(sample.rows, sample.effect), *spec.bounds)
+    return within(t_interval(sample.rows, sample.effect), *spec.bounds)
 
 
-def _within(interval: Interval | None, lowest: float, highest: float) -> Interval | None:
+def within(interval: Interval | None, lowest: float, highest: float) -> Interval | None:
     if interval is None:
         return None
     low, high = interval
@@ -57,7 +57,11 @@ class Shift:
         steps = self.steps
         lowest, highest = self.spec.bounds
         method = paired.interval if self.spec.is_rate else t_interval
-        return _within(method(steps.rows, steps.effect), lowest - highest, highest - lowest)
+        return within(method(steps.rows, steps.effect), lowest - highest, highest - lowest)
+
+    def rows_needed(self, margin: float) -> int | None:
+        """To show a loss to be under the margin. None if no number would."""
+        return paired.rows_needed(self.steps.rows, self.steps.effect, margin)
 
     def change(self) -> Change:
         steps = self.steps

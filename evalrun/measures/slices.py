@@ -38,6 +38,7 @@ SLICE = MeasureSpec(
     needs=Need("dataset.slices", lambda facts: facts.sliced),
     offer=_offer_each_slice,
     guard="part",
+    by_mix=False,
     reads_text=False,
 )
 

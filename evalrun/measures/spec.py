@@ -79,6 +79,8 @@ class MeasureSpec:
     guard: Literal["label", "part", "measure"] | None = None
     # False if it describes the calls or the dataset, not the answers. A sweep takes such a value as it is.
     quality: bool = True
+    # False if `dataset.mix` should not weight it, as for a breakdown or a fact about the calls.
+    by_mix: bool = True
     digits: int = 3
 
     def __post_init__(self) -> None:
@@ -101,25 +103,30 @@ class MeasureSpec:
     def is_rate(self) -> bool:
         return self.bounds == RATE
 
-    def is_hidden(self, *runs: Evidence) -> bool:
-        """Whether a holdout conceals what it reads."""
+    def cannot_be_had(self, *runs: Evidence) -> bool:
+        """Whether a holdout conceals what it reads, or the rows lack a label that the mix weights."""
+        if self.by_mix and any(evidence.weights is None for evidence in runs):
+            return True
         return self.reads_text and any(evidence.concealed for evidence in runs)
 
     def estimate(self, evidence: Evidence) -> dict[MeasureKey, Measure]:
-        if self.is_hidden(evidence):
+        if self.by_mix and evidence.weights is None:
+            return dict.fromkeys(self.estimate(evidence.unweighted), UNDEFINED)
+        if self.cannot_be_had(evidence):
             return {self.key: UNDEFINED}
-        return self.estimator.estimate(self, evidence)
+        return self.estimator.estimate(self, evidence if self.by_mix else evidence.unweighted)
 
     def changes(self, pairs: Pairs) -> dict[MeasureKey, Change]:
-        if self.is_hidden(pairs.before, pairs.after):
+        if self.cannot_be_had(pairs.before, pairs.after):
             return {}
-        return self.estimator.changes(self, pairs)
+        return self.estimator.changes(self, pairs if self.by_mix else pairs.unweighted)
 
     def extents(self, evidence: Evidence) -> Extents:
-        if self.is_hidden(evidence):
+        if self.cannot_be_had(evidence):
             return {}
         if self.on_error is None and evidence.errors:
             only_unknown = len(evidence.unknown) == len(evidence.errors)
             anything = Extent(*self.bounds, surely_defined=False) if only_unknown else None
             return dict.fromkeys(self.estimate(evidence), anything)
-        return evidence.once((self, "extents"), lambda: self.estimator.extents(self, evidence))
+        seen = evidence if self.by_mix else evidence.unweighted
+        return evidence.once((self, "extents"), lambda: self.estimator.extents(self, seen))

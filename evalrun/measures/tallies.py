@@ -145,15 +145,15 @@ def _weighted_slope(tallies: Tallies, marks: Marks, average: float) -> Callable[
     return slope
 
 
-def worst_of_one_label(tallies: Tallies, open_rows: Mapping[str, int], repeats: int) -> Values:
+def worst_of_one_label(tallies: Tallies, open_rows: Mapping[str, int], weight: float) -> Values:
     """Each measure at its lowest, if each open answer may name any one wrong label.
 
-    `open_rows` counts those answers by the label that they should have given.
+    `open_rows` counts those answers by the label that they should have given. None weighs over `weight`.
     """
     answers = sum(open_rows.values())
     room = {label: answers - open_rows.get(label, 0) for label in tallies}
     flooded = {
-        label: tally._replace(predicted=tally.predicted + room[label] / repeats)
+        label: tally._replace(predicted=tally.predicted + room[label] * weight)
         for label, tally in tallies.items()
     }
     values = per_label_values(flooded)
@@ -164,7 +164,7 @@ def worst_of_one_label(tallies: Tallies, open_rows: Mapping[str, int], repeats: 
 
     def lowest_sums(term: Callable[[Tally], float]) -> list[float]:
         return classification.lowest_sums(
-            list(seen.values()), [room[one] for one in seen], answers, 1 / repeats, term
+            list(seen.values()), [room[one] for one in seen], answers, weight, term
         )
 
     def lowest_mean(term: Callable[[Tally], float]) -> float:

@@ -69,14 +69,19 @@ class Provider(ABC, Generic[O]):
     """
 
     Options: ClassVar[type[ProviderOptions]] = ProviderOptions
-    capabilities: ClassVar[Capabilities] = Capabilities()
-    noun: ClassVar[str] = "this provider"  # in a message
+    capabilities: Capabilities = Capabilities()
+    noun: str = "this provider"  # in a message
 
     def __init__(self, context: Context) -> None:
         self.context = context
         self.config = context.config
         self.output = context.config.output
         self.options = cast(O, context.config.classifier)  # validated as this provider's `Options`
+
+    @property
+    def stages(self) -> "list[AnyProvider]":
+        """The providers that may be asked, in order. Only a cascade has more than itself."""
+        return [self]
 
     def identity(self) -> Json:
         """All of its own that decides the answers. It is stored and shown, so it must hold no secret."""

@@ -29,11 +29,20 @@ class RecordedOptions(ProviderOptions):
         "The answers' columns (`recorded`) or paths in the reply (`http`), shaped like `dataset.expected`.",
     )
 
-    key_rules = KeyRules(ignored_elsewhere=("output",), need_a_provider=("output",))
+    cost_column: str | None = key(None, "For `recorded`: the column of what each answer cost, in dollars.")
+
+    key_rules = KeyRules(
+        ignored_elsewhere=("output", "cost_column"),
+        need_a_provider=("output",),
+        resets={"output": ("cost_column",)},  # one model's costs must not pass for another's
+    )
 
     def answer_columns(self) -> AnswerColumns | None:
         columns: AnswerColumns | None = self.output
         return columns
+
+    def column_of_costs(self) -> str | None:
+        return self.cost_column
 
 
 class Recorded(Provider[RecordedOptions]):
@@ -48,12 +57,17 @@ class Recorded(Provider[RecordedOptions]):
     def identity(self) -> Json:
         rows = zip(self.context.dataset.examples, self._answers, strict=True)
         answers = digest(sorted(f"{example.id} {answer!r}" for example, answer in rows))
-        return {"output": self.options.output, "answers": answers}
+        return {"output": self.options.output, "answers": answers, "cost_column": self.options.cost_column}
 
     def has_confidence(self) -> bool:
         return super().has_confidence() or may_hold_a_confidence(self.options.output, self.output)
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
+        prediction = self._answer_to(example)
+        costs = self.context.dataset.costs
+        return replace(prediction, cost=costs[example.row]) if costs else prediction
+
+    def _answer_to(self, example: Example) -> Prediction:
         answer = self._answers[example.row]
         spelling = repr(answer)
         prediction = self._known.get(spelling)

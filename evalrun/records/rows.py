@@ -63,6 +63,33 @@ class Prediction:
     usage: Usage | None = None
     unasked: bool = False  # the input schema turned the input away
     cost: float | None = None  # USD, or None if unknown
+    first: "Prediction | None" = None  # in a cascade, the unsure answer in whose place this one was asked for
+
+    @property
+    def stages(self) -> "tuple[Prediction, ...]":
+        return (self.first, self) if self.first else (self,)
+
+    @property
+    def total_latency(self) -> float | None:
+        return _sum_if_known(self.first.latency, self.latency) if self.first else self.latency
+
+    @property
+    def total_cost(self) -> float | None:
+        return _sum_if_known(self.first.cost, self.cost) if self.first else self.cost
+
+    def is_sure(self, min_confidence: float) -> bool:
+        """An answer that states no confidence is not, unless it is a rejection."""
+        if self.confidence is None:
+            return self.rejected
+        return self.confidence >= min_confidence
+
+    def goes_to_a_fallback(self, min_confidence: float) -> bool:
+        """An error stays an error, so that a dead first model cannot hide behind a good second."""
+        return self.error is None and not self.is_sure(min_confidence)
+
+
+def _sum_if_known(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else one + other
 
 
 class ValueCounts(NamedTuple):

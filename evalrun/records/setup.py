@@ -61,9 +61,14 @@ class SettingsRecord:
     @property
     def classifier_title(self) -> str:
         """The provider, with its model or function if it has one."""
-        function = self.classifier.get("function")
-        name = self.classifier.get("model") or (function["name"] if isinstance(function, dict) else "")
-        return f"{self.classifier['provider']} {name}".strip()
+        stages = filter(None, [self.classifier, self.classifier.get("fallback")])
+        return ", then ".join(map(_title, stages))
+
+
+def _title(classifier: Json) -> str:
+    function = classifier.get("function")
+    name = classifier.get("model") or (function["name"] if isinstance(function, dict) else "")
+    return f"{classifier['provider']} {name}".strip()
 
 
 @dataclass(frozen=True)

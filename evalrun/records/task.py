@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from evalrun.core.jsontext import as_text
+from evalrun.records.costs import Costs
 from evalrun.records.rows import Attempt, Example
 
 # The edition of the rules by which fields are scored. Raise it whenever a saved answer could score otherwise.
 SCORING = 2
+MIX_ROUNDING = 0.011  # by which shares that are meant to add up to 1 may miss it
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,15 @@ class Task:
     scoring: int = 1
     beyond_label: bool = False  # a field other than the label and the confidence is scored
     single_valued: tuple[str, ...] = ()  # the paths at which the schema allows one value at most
+    mix: dict[str, float] | None = None  # production's shares of some labels
+    costs: Costs | None = None
+    min_confidence: float | None = None
+    cascade: bool = False  # an answer below `min_confidence` is asked again of a fallback
+
+    @property
+    def mix_is_whole(self) -> bool:
+        """Whether the mix leaves no share for the labels that it does not name."""
+        return sum((self.mix or {}).values()) >= 1 - MIX_ROUNDING
 
     @property
     def label_leads(self) -> bool:

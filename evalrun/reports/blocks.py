@@ -81,6 +81,7 @@ class Cases(NamedTuple):
 class Code(NamedTuple):
     heading: str
     text: str
+    folded: bool = True  # on the page
 
 
 # The terminal, Markdown and the page all draw these.

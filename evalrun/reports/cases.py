@@ -59,6 +59,14 @@ def _last_turns(turns: list[str], width: int) -> str:
     return TURN_BREAK.join(kept)
 
 
+def on_escalation(result: Result) -> str:
+    first = result.worst.prediction.first
+    if first is None:
+        return ""
+    stated = "no confidence" if first.confidence is None else f"a confidence of {first.confidence:.2f}"
+    return f"from the fallback, after {stated}"
+
+
 def on_repeats(task: Task, result: Result) -> str:
     """Empty where there is only one. The rest of what a report shows of the row is the worst repeat."""
     attempts = result.attempts
@@ -119,5 +127,5 @@ def _outcome(task: Task, result: Result, was: str | None) -> str:
         parts.append(f"got {task.describe(attempt)}")
     if attempt.prediction.confidence is not None:
         parts.append(f"confidence {attempt.prediction.confidence:.2f}")
-    parts.append(on_repeats(task, result))
+    parts += [on_escalation(result), on_repeats(task, result)]
     return ", ".join(filter(None, parts))

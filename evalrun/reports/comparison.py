@@ -29,6 +29,7 @@ from evalrun.reports.label_sections import label_rows
 from evalrun.reports.report import Content, Report, Section, are_crowded
 from evalrun.reports.subject import subject
 from evalrun.store.writing import comparison_json
+from evalrun.verdict.findings import weighted_to
 from evalrun.verdict.outcomes import EXIT_CODES, Comparison
 from evalrun.verdict.run import Run
 
@@ -84,6 +85,8 @@ def section(comparison: Comparison, run: Run, view: examples.View) -> Section:
         flips = f"{len(rows.fixed):,} fixed, {len(rows.broken):,} broken"
         evidence = f"p = {comparison.p_value:.3g} for {comparison.headline}, two-sided"
         contents.append(Text(f"{flips}; {evidence}", "strong", gap=True))
+    if run.task.mix and run.decision.comparison is not comparison:  # or else the run's own notes say so
+        contents.append(Text(weighted_to(run.task.mix) + ".", "warn"))
     contents += [Text(note, "warn") for note in comparison.notes]
     links = Links({f"Show the {kind} rows": Filter(outcome=kind).link for kind in ("broken", "fixed")})
     broken = _flipped("Broken", rows.broken, comparison, run, view)

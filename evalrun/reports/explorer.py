@@ -86,6 +86,7 @@ class Explorer(NamedTuple):
         if result.example.also_accept:
             others = " or ".join(result.example.also_accept)
             yield f"also accepted, and counted as {task.gold(result.example)}: {others}"
+        yield cases.on_escalation(result)
         yield cases.on_repeats(task, result)
         if result.error:
             yield f"{result.error.kind}: {result.error.message}"

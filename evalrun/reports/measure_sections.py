@@ -8,11 +8,13 @@ from evalrun.core.errors import listing
 from evalrun.measures import (
     catalog,
     confidence,
+    cut_off,
     execution,
     extraction,
     fields,
     label_sets,
     labels,
+    mistakes,
     rejection,
     slices,
 )
@@ -26,6 +28,7 @@ from evalrun.stats.calibration import Bin
 from evalrun.verdict.run import Run
 
 _CONFIDENCE = [spec.name for spec in confidence.SPECS]
+_USE_ROUTE = "A cut-off that is picked by eye often misses on new rows. `evalrun route` chooses a safe one."
 
 
 class Figure(NamedTuple):
@@ -152,7 +155,9 @@ def _shown_names(run: Run) -> list[str]:
     usual = [labels.MACRO_F1.name, label_sets.MICRO_F1.name, labels.MCC.name]
     if not run.setup.plain:
         usual += [fields.SCORE.name, fields.PASS_RATE.name]
-    always = [spec.name for spec in (*rejection.SPECS, execution.CONSISTENCY)]
+    always = [
+        spec.name for spec in (*mistakes.SPECS, *cut_off.SPECS, *rejection.SPECS, execution.CONSISTENCY)
+    ]
     own = [name for name in run.metrics if not catalog.is_built_in(name)]
     names = [*(run.setup.config.show or usual), *always, *own]
     return [name for name in names if name in run.metrics]
@@ -188,13 +193,15 @@ def calibration(run: Run) -> Section:
         return Section("detail", "Confidence", [])
     measures = _confidence_table(run, found)
     reliability = _reliability_table(found)
-    coverage = _coverage_table(found)
+    coverage: list[Block] = [_coverage_table(found)]
+    if run.task.min_confidence is None:
+        coverage.append(Text(_USE_ROUTE, "dim"))
     chart = ReliabilityChart(found.reliability, run.log.counts.examples, beside=[measures, reliability])
     # The page has room for these even where `metrics` leaves them out.
     chosen = run.setup.config.show
     wanted = not chosen or any(name in chosen for name in _CONFIDENCE)
-    text = [measures, reliability, coverage] if wanted else []
-    return Section("detail", "Confidence", [Either(page=[chart, coverage], text=text)])
+    text = [measures, reliability, *coverage] if wanted else []
+    return Section("detail", "Confidence", [Either(page=[chart, *coverage], text=text)])
 
 
 def _confidence_table(run: Run, found: Calibration) -> Table:

@@ -67,6 +67,8 @@ def example_rows(run: Run, comparison: Comparison | None, results: Iterable[Resu
     for name in task.fields:
         header += [f"expected.{name}", f"output.{name}"]
     header += [*_OUTCOME, *own_measures]
+    if task.cascade:
+        header.append("escalated")
     if comparison:
         header += ["change", "was"]
     yield header
@@ -79,6 +81,8 @@ def example_rows(run: Run, comparison: Comparison | None, results: Iterable[Resu
             row += [result.expected.get(name), output.get(name)]
         row += _outcome(task, result)
         row += [own_values.get(name) for name in own_measures]
+        if task.cascade:
+            row.append(result.worst.prediction.first is not None)
         if comparison:
             row += [changes.get(result.id), comparison.was.get(result.id)]
         yield row
@@ -95,5 +99,5 @@ def _outcome(task: Task, result: Result) -> list[Any]:
         explanation(task, result),
         error.kind if error else None,
         error.message if error else None,
-        prediction.latency,
+        prediction.total_latency,
     ]

@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 from evalrun.core.errors import count
 from evalrun.core.jsontext import dumps
-from evalrun.measures import execution
+from evalrun.measures import execution, mistakes
+from evalrun.measures.values import UNDEFINED
 from evalrun.records import Json
 from evalrun.reports import run_report
 from evalrun.reports.blocks import TONES, Block, Check, Either, Table, Text, dollars, number
 from evalrun.reports.report import Report, Section
 from evalrun.reports.spreadsheet import sheet_of
 from evalrun.reports.subject import subject
-from evalrun.verdict.findings import holdout_tries
+from evalrun.verdict.findings import holdout_tries, weighted_to
 from evalrun.verdict.outcomes import EXIT_CODES
+from evalrun.verdict.run import Run
 from evalrun.verdict.sweep import Ranking, Standing
 
 
@@ -74,6 +76,7 @@ def _record(standing: Standing) -> Json:
         run.task.headline: run.headline.value,
         "low": run.headline.low,
         "high": run.headline.high,
+        **{name: run.metrics[name].value for name in _further_columns(run)},
         "worst_label": worst.label if worst else None,
         "worst_recall": worst.recall if worst else None,
         "cost_per_1000": standing.cost_per_1000,
@@ -81,7 +84,14 @@ def _record(standing: Standing) -> Json:
     }
 
 
+def _further_columns(run: Run) -> list[str]:
+    """Every variant has the config's costs."""
+    return [spec.name for spec in mistakes.SPECS if spec.name in run.metrics]
+
+
 def _table(standings: list[Standing]) -> Table:
+    base = standings[0].run
+    further = _further_columns(base)
     rows = []
     for standing in standings:
         run = standing.run
@@ -90,14 +100,16 @@ def _table(standings: list[Standing]) -> Table:
             [
                 standing.name,
                 number(run.headline.value),
+                *(number(run.metrics.get(name, UNDEFINED).value) for name in further),
                 f"{worst.label} {worst.recall:.2f}" if worst else "-",
                 dollars(standing.cost_per_1000),
                 number(run.measures.get(execution.LATENCY_P50).value),
                 run.status,
             ]
         )
-    header = ["variant", standings[0].run.task.headline, "worst label", "per 1,000", "p50 (s)", "gate"]
-    return Table("", header, rows, [TONES[standing.run.status] for standing in standings], words=(0, 2, 5))
+    header = ["variant", base.task.headline, *further, "worst label", "per 1,000", "p50 (s)", "gate"]
+    words = [header.index(heading) for heading in ("variant", "worst label", "gate")]
+    return Table("", header, rows, [TONES[standing.run.status] for standing in standings], words)
 
 
 def _runs(standings: list[Standing]) -> Iterator[Block]:
@@ -109,6 +121,9 @@ def _runs(standings: list[Standing]) -> Iterator[Block]:
 
 def _advice(ranking: Ranking) -> Iterator[Block]:
     lines = list(ranking.advice)
+    mix = ranking.standings[0].run.task.mix
+    if mix:
+        lines.append(weighted_to(mix) + ".")
     holdout = ranking.standings[-1].run.log.holdout
     if holdout:
         lines.append(holdout_tries(holdout))

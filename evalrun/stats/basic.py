@@ -62,11 +62,24 @@ def wilson(rate: float, n: float, z: float = Z) -> Interval:
     return low, high
 
 
-def rows_behind(rate: float, interval: Interval) -> float:
-    """The number of independent rows on which Wilson's 95% interval would be as wide as this one."""
-    low, high = interval
-    edge = low if rate > 0.5 else high  # the other may be cut off at 0 or 1
-    return Z_SQUARED * edge * (1 - edge) / (rate - edge) ** 2
+def careful_wilson(rate: float, n: float, z: float = Z) -> Interval:
+    """With half a row more on either side. Like Clopper and Pearson's, it keeps its level near 0 and 1."""
+    low, _ = wilson(max(0.0, rate - 0.5 / n), n, z)
+    _, high = wilson(min(1.0, rate + 0.5 / n), n, z)
+    return low, high
+
+
+def rows_behind(rate: float, interval: Interval) -> tuple[float, float]:
+    """The numbers of independent rows on which Wilson's 95% interval would have this low end, and this high.
+
+    They differ only if the interval is not Wilson's. An end that is cut off at 0 or 1 takes the other's.
+    """
+    rows = [
+        Z_SQUARED * edge * (1 - edge) / (rate - edge) ** 2
+        for edge in interval
+        if _ROUNDING_ERROR < edge < 1 - _ROUNDING_ERROR and edge != rate
+    ]
+    return (rows[0], rows[-1]) if rows else (1.0, 1.0)
 
 
 def log_choose(n: int, k: int) -> float:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from evalrun.core.jsontext import digest, unordered
-from evalrun.records import Attempt, Failure, Json, Result, Task
+from evalrun.records import Attempt, Failure, Json, Prediction, Result, Task
 from evalrun.verdict.run import Run
 
 
@@ -33,11 +33,16 @@ def _result(task: Task, result: Result) -> Result:
 
 def _attempt(task: Task, attempt: Attempt) -> Attempt:
     prediction, score = attempt
-    output = None if prediction.output is None else _answer(task, prediction.output)
     fields = tuple(field._replace(differences=()) for field in score.fields)
-    return Attempt(
-        replace(prediction, output=output, error=_failure(prediction.error)),
-        score._replace(fields=fields, error=_failure(score.error)),
+    return Attempt(_prediction(task, prediction), score._replace(fields=fields, error=_failure(score.error)))
+
+
+def _prediction(task: Task, prediction: Prediction) -> Prediction:
+    return replace(
+        prediction,
+        output=None if prediction.output is None else _answer(task, prediction.output),
+        error=_failure(prediction.error),
+        first=_prediction(task, prediction.first) if prediction.first else None,
     )
 
 

@@ -85,8 +85,24 @@ class StoredField:
 
 
 @dataclass
+class StoredCall:
+    latency: float | None = None
+    usage: Usage | None = None
+    cost: float | Literal["from the price"] | None = FROM_PRICE
+
+
+@dataclass
+class StoredFirst:
+    """In a cascade, the unsure answer that went before."""
+
+    output: Json | None
+    confidence: float | None = None
+    rejected: bool = False
+
+
+@dataclass
 class StoredAttempt:
-    """Its `latency`, `usage` and `cost` are written apart, as its item of `calls`."""
+    """Its `latency`, `usage`, `cost` and `first_call` are written apart, as its item of `calls`."""
 
     output: Json | None
     passed: bool
@@ -100,6 +116,8 @@ class StoredAttempt:
     usage: Usage | None = None
     cost: float | Literal["from the price"] | None = FROM_PRICE
     metrics: dict[str, float] | None = None
+    first: StoredFirst | None = None
+    first_call: StoredCall | None = None
 
 
 @dataclass

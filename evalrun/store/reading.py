@@ -26,7 +26,7 @@ from evalrun.records import (
     Threshold,
 )
 from evalrun.records.prices import Pricing, cost_of
-from evalrun.store.layout import FORMAT, StoredAttempt, StoredExample, StoredSummary
+from evalrun.store.layout import FORMAT, StoredAttempt, StoredCall, StoredExample, StoredFirst, StoredSummary
 from evalrun.verdict.outcomes import ThresholdOutcome, Verdict
 from evalrun.verdict.run import Run, Summary
 
@@ -169,6 +169,7 @@ def _attempt(stored: StoredAttempt, priced: Pricing) -> Attempt:
         usage=stored.usage,
         cost=cost,
         unasked=stored.unasked,
+        first=_first(stored.first, stored.first_call or StoredCall(), priced) if stored.first else None,
     )
     fields = tuple(
         FieldScore(path, field.score, field.passed, field.differences, field.values)
@@ -176,3 +177,14 @@ def _attempt(stored: StoredAttempt, priced: Pricing) -> Attempt:
     )
     score = Score(stored.score, stored.passed, fields, stored.metrics, stored.error if answered else None)
     return Attempt(prediction, score)
+
+
+def _first(answer: StoredFirst, call: StoredCall, priced: Pricing) -> Prediction:
+    return Prediction(
+        output=answer.output,
+        rejected=answer.rejected,
+        confidence=answer.confidence,
+        latency=call.latency,
+        usage=call.usage,
+        cost=priced(call.usage, False) if isinstance(call.cost, str) else call.cost,
+    )

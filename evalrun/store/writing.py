@@ -6,9 +6,9 @@ from dataclasses import asdict, fields
 from functools import lru_cache, partial
 from typing import Any
 
-from evalrun.records import Attempt, FieldScore, Json, Result
-from evalrun.records.prices import cost_of
-from evalrun.store.layout import FORMAT, StoredSummary, StoredThreshold
+from evalrun.records import Attempt, FieldScore, Json, Prediction, Result
+from evalrun.records.prices import Pricing, cost_of
+from evalrun.store.layout import FORMAT, StoredFirst, StoredSummary, StoredThreshold
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.run import Run
 
@@ -136,6 +136,8 @@ def _attempt_json(attempt: Attempt) -> Json:
     data["fields"] = {field.path: _field_json(field) for field in score.fields}
     if score.metrics:
         data["metrics"] = score.metrics
+    if first := prediction.first:
+        data["first"] = _without_defaults(StoredFirst(first.output, first.confidence, first.rejected))
     return data
 
 
@@ -151,12 +153,19 @@ def _calls(run: Run) -> Iterator[Json]:
     priced = lru_cache(maxsize=4096)(partial(cost_of, run.log.price))
     for result in run.examples:
         for prediction, _ in result.attempts:
-            data: Json = {}
-            if prediction.latency is not None:
-                data["latency"] = prediction.latency
-            from_price = priced(prediction.usage, prediction.error is not None)
-            if not prediction.unasked and prediction.cost != from_price:
-                data["cost"] = prediction.cost
-            if prediction.usage:
-                data["usage"] = _without_nulls(prediction.usage._asdict())
+            data = _call_json(prediction, priced)
+            if prediction.first:
+                data["first_call"] = _call_json(prediction.first, priced)
             yield data
+
+
+def _call_json(prediction: Prediction, priced: Pricing) -> Json:
+    """A `StoredCall`, without the keys that are at their default."""
+    data: Json = {}
+    if prediction.latency is not None:
+        data["latency"] = prediction.latency
+    if not prediction.unasked and prediction.cost != priced(prediction.usage, prediction.error is not None):
+        data["cost"] = prediction.cost
+    if prediction.usage:
+        data["usage"] = _without_nulls(prediction.usage._asdict())
+    return data

@@ -111,7 +111,9 @@ def tested(setup: Setup, pairs: Pairs, side: Side | None = None) -> dict[str, Sh
         if not is_tested(setup, spec):
             continue
         assert isinstance(spec.estimator, MeanEstimator)  # or it could not be a guard
-        found = {} if spec.is_hidden(pairs.before, pairs.after) else spec.estimator.shifts(spec, pairs, side)
+        found = {}
+        if not spec.cannot_be_had(pairs.before, pairs.after):
+            found = spec.estimator.shifts(spec, pairs if spec.by_mix else pairs.unweighted, side)
         shifts |= {key.name: shift for key, shift in found.items()}
         if not found and spec.guard == "measure":  # one that cannot be compared must not go unnoticed
             shifts[spec.name] = None
@@ -140,6 +142,9 @@ def _notes_on_the_runs(before: Run, after: Candidate) -> Iterator[str]:
         if log.sample:
             yield f"The {side} run is a sample: {log.counts.planned:,} of {log.sample.of:,} rows."
     yield from model_changes(before.log.served, after.log.served)
+    task = after.setup.task
+    if (task.mix, task.costs) != (before.task.mix, before.task.costs):
+        yield "Both runs are measured with the later one's costs and mix."
     own = before.decision.comparison
     if own and own.status != "passed":
         yield f"The earlier run did not pass its own comparison with {own.before}."

@@ -63,10 +63,10 @@ def on_other_rows(
         (number - lowest) / (highest - lowest)
         for number in (measure.value, measure.low, measure.high, extent.low, extent.high)
     )
-    rows = rows_behind(value, (low, high))
+    below, above = rows_behind(value, (low, high))
     # Half a row either way keeps Wilson's interval to its level on few rows, and near a perfect score.
-    low, _ = wilson(max(0.0, worst - 0.5 / rows), rows / (1 - share_seen), z)
-    _, high = wilson(min(1.0, best + 0.5 / rows), rows / (1 - share_seen), z)
+    low, _ = wilson(max(0.0, worst - 0.5 / below), below / (1 - share_seen), z)
+    _, high = wilson(min(1.0, best + 0.5 / above), above / (1 - share_seen), z)
     return extent._replace(low=lowest + (highest - lowest) * low, high=lowest + (highest - lowest) * high)
 
 

@@ -74,6 +74,8 @@ def obstacle(setup: Setup, *, against_a_reference: bool = False) -> str | None:
     others = [threshold.metric for threshold in setup.thresholds if threshold.metric not in covered]
     if others:
         return f"it covers only per-example rates, not {listing(others, 4)}"
+    if setup.task.mix:
+        return "with dataset.mix the rows count unequally"
     if setup.task.repeats > 1:
         return "with run.repeats an example is not simply right or wrong"
     if not setup.thresholds and not against_a_reference:

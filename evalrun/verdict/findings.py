@@ -8,7 +8,7 @@ from evalrun.measures import catalog, execution, extraction, fields, labels
 from evalrun.measures.confidence import Uncalibrated
 from evalrun.measures.measure import Measures
 from evalrun.measures.values import Measure
-from evalrun.records import HoldoutUse, MeasureKey, RunLog, Setup, Threshold
+from evalrun.records import HoldoutUse, MeasureKey, RunLog, Setup, Task, Threshold
 from evalrun.stats.basic import at_least
 from evalrun.verdict.doubt import times_the_rows
 from evalrun.verdict.outcomes import ThresholdOutcome
@@ -20,6 +20,8 @@ MOST_ROWS = 10_000_000  # that anyone might label
 def findings(
     setup: Setup, log: RunLog, measures: Measures, outcomes: list[ThresholdOutcome], *, complete: bool
 ) -> Iterator[str]:
+    if setup.task.mix:
+        yield _on_the_mix(setup.task, measures)
     if complete:
         yield from _on_the_baseline(measures)
         yield from _on_the_empty_answer(measures)
@@ -29,6 +31,18 @@ def findings(
     yield from _on_undefined_measures(log, outcomes)
     if log.holdout:
         yield from _on_the_holdout(log.holdout, setup.task.headline, measures)
+
+
+def weighted_to(mix: dict[str, float]) -> str:
+    shares = listing((f"{label} {share * 100:.3g}%" for label, share in mix.items()), 4)
+    return f"The measures of quality are weighted to dataset.mix ({shares})"
+
+
+def _on_the_mix(task: Task, measures: Measures) -> str:
+    weighted = weighted_to(task.mix or {})
+    if measures.metrics[task.headline].value is None:
+        return f"{weighted}. They are undefined, since these rows lack a label that it gives a share."
+    return f"{weighted}. Each label's recall, fields, slices and counts of rows are not."
 
 
 def _on_the_baseline(measures: Measures) -> Iterator[str]:

@@ -80,8 +80,11 @@ def _in_order(example: Example, columns: list[str]) -> Example:
     return replace(example, input={column: example.input[column] for column in columns})
 
 
-def join(before: Run, after: Candidate) -> Joined:
-    """Pairs the rows that have the same id and content in both runs."""
+def join(before: Run, after: Candidate, *, with_unknown: bool = False) -> Joined:
+    """Pairs the rows that have the same id and content in both runs.
+
+    Only `with_unknown` does that include those to which the earlier run had no reply.
+    """
     matcher = _Matcher(before, after.setup)
     unmatched = dict(matcher.earlier)
     rows = RowChanges(added=[], removed=[], edited=[], fixed=[], broken=[])
@@ -93,7 +96,7 @@ def join(before: Run, after: Candidate) -> Joined:
             rows.added.append(now.id)
         elif not matcher.is_same_row(was.example, now.example):
             rows.edited.append(now.id)
-        elif was.unknown:
+        elif was.unknown and not with_unknown:
             unanswered.append(now.id)
         else:
             paired.append((_in_slices_of(now.example, was), now))
@@ -105,8 +108,10 @@ def join(before: Run, after: Candidate) -> Joined:
     if not after.log.sample:  # a sample leaves rows out on purpose
         rows.removed.extend(unmatched)
 
-    earlier = Facts.of(replace(before.task, repeats=matcher.repeats), before.examples)
-    later = Facts.of(replace(after.setup.task, repeats=matcher.repeats), after.examples)
+    today = replace(after.setup.task, repeats=matcher.repeats)
+    then = replace(before.task, repeats=matcher.repeats, mix=today.mix, costs=today.costs)
+    earlier = Facts.of(then, before.examples)
+    later = Facts.of(today, after.examples)
     earlier = earlier._replace(sliced=later.sliced)
     return Joined(pairs_of(earlier, later, paired), rows, unanswered, _newly_given_away(before, left_out))
 

@@ -156,7 +156,7 @@ class _Change:
 
     def _needed(self, margin: float) -> str:
         steps = self.headline.steps
-        rows = paired.rows_needed(steps.rows, steps.effect, margin)
+        rows = self.headline.rows_needed(margin)
         if rows is None:
             return "it is so near the margin that no number of rows would settle it"
         return f"{steps.n:,} rows are too few, and about {rows:,} are needed"

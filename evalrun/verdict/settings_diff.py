@@ -67,7 +67,14 @@ def _scoring(setup: Setup) -> Json:
     settings = setup.config.settings
     overrides = dict(settings.evaluators)
     evaluators = {"default": overrides.pop("default", _UNSET), "field_overrides": overrides}
-    return {"dataset": settings.dataset, "evaluators": evaluators, "metrics": settings.metrics}
+    task = setup.task
+    return {
+        "classifier": {} if task.min_confidence is None else {"min_confidence": task.min_confidence},
+        "dataset": settings.dataset,
+        "evaluators": evaluators,
+        "metrics": settings.metrics,
+        "costs": task.costs.as_written() if task.costs else {},
+    }
 
 
 def _thresholds(setup: Setup) -> Json:

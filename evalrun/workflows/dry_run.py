@@ -32,13 +32,18 @@ def opening(plan: Plan) -> Iterator[Block]:
 
 
 def _calls(plan: Plan) -> Iterator[Block]:
-    forecast = plan.provider.forecast(asks(plan), batch=plan.options.batch)
+    forecast, *fallback = (one.forecast(asks(plan), batch=plan.options.batch) for one in plan.provider.stages)
     plan.caller.traffic.cache.close()
     if forecast:
         yield from _first_request(plan, forecast)
         yield from _totals(plan, forecast)
     else:
         yield Text(f"The {plan.config.classifier.provider} provider makes no API call of evalrun's.")
+    for more in filter(None, fallback):
+        yield Text(
+            "The fallback is asked wherever the first answer is unsure. If that were every row, it would add "
+            f"{count(more.needed, 'call')} ({more.cached:,} cached), and cost {dollars(more.cost)}."
+        )
     if plan.judged:
         yield Text("A judge adds a call for each value that it grades, which depends on the answers.")
 

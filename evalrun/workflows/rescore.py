@@ -1,12 +1,15 @@
 """`evalrun rescore`: today's labels, evaluators and thresholds, applied to a saved run's answers."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from evalrun.config.source import Source
-from evalrun.core.errors import UsageError, listing
+from evalrun.core.errors import UsageError, count, listing
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan
+from evalrun.engine.rescore import needs_the_fallback
+from evalrun.records import Json, Setup
 from evalrun.records.attachments import by_content
 from evalrun.reports import console, outputs
 from evalrun.reports.examples import View
@@ -31,7 +34,7 @@ def rescore_run(name: str, config: Path, options: RunOptions, view: View, files:
     )
     experiment = Experiment(Source.read(config), same_rows)
     plan = experiment.plan("rescore")
-    problems = [*_classifier_changes(old, plan), *_input_changes(old, plan)]
+    problems = [*_classifier_changes(old, plan), *_input_changes(old, plan), *_answers_lacking(old, plan)]
     if problems:
         raise UsageError(
             *problems, "Saved answers hold only for the same classifier and inputs. Use `evalrun run`."
@@ -42,12 +45,36 @@ def rescore_run(name: str, config: Path, options: RunOptions, view: View, files:
 
 
 def _classifier_changes(old: Run, plan: Plan) -> list[str]:
-    then = old.setup.config.settings
-    now = plan.setup.config.settings
-    if (then.classifier, then.repeats) == (now.classifier, now.repeats):
+    then = old.setup
+    now = plan.setup
+    if not (then.task.cascade and now.task.cascade):  # one of them takes no answer from a fallback
+        then, now = map(_without_a_fallback, (then, now))
+    if _what_decides_the_answers(then) == _what_decides_the_answers(now):
         return []
-    changes = classifier_changes(old.setup, plan.setup) or ["classifier"]
+    changes = classifier_changes(then, now) or ["classifier"]
     return [f"{plan.setup.config.file}: differs from the run in {change}" for change in changes]
+
+
+def _what_decides_the_answers(setup: Setup) -> tuple[Json, int]:
+    return setup.config.settings.classifier, setup.config.settings.repeats
+
+
+def _without_a_fallback(setup: Setup) -> Setup:
+    settings = setup.config.settings
+    classifier = {key: value for key, value in settings.classifier.items() if key != "fallback"}
+    return setup._replace(config=replace(setup.config, settings=replace(settings, classifier=classifier)))
+
+
+def _answers_lacking(old: Run, plan: Plan) -> list[str]:
+    lacking = [
+        result.id
+        for result in old.examples
+        if any(needs_the_fallback(plan.setup.task, one) and not one.first for one, _ in result.attempts)
+    ]
+    if not lacking:
+        return []
+    place = plan.config.source.where("classifier", "min_confidence")
+    return [f"{place}: the run has no answer from the fallback for {count(len(lacking), 'row')} below this."]
 
 
 def _input_changes(old: Run, plan: Plan) -> list[str]:

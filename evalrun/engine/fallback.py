@@ -1,0 +1,40 @@
+"""The config of the variant that `classifier.fallback` names."""
+
+from evalrun.config.load import Config, load_config
+from evalrun.config.overrides import BASE, as_fallback
+from evalrun.core.errors import Problems, UsageError, suggest
+from evalrun.providers.registry import PROVIDER_KEYS
+
+
+def fallback_config(config: Config, variant: str | None, problems: Problems) -> Config | None:
+    """`variant` is the one that `config` has applied. None if there is no fallback, or it is faulty."""
+    name = config.classifier.fallback
+    if name is None:
+        return None
+    place = config.source.where("classifier", "fallback")
+    with problems.gather():
+        names = [other for other in (BASE, *config.settings.variants) if other != (variant or BASE)]
+        if name not in names:
+            raise UsageError(f"{place}: '{name}' is not another variant. {suggest(name, names)}")
+        source = as_fallback(config.source, name, PROVIDER_KEYS, from_a_variant=variant is not None)
+        fallback = load_config(source, PROVIDER_KEYS, problems)
+        fault = _misfit(config, fallback)
+        if fault:
+            raise UsageError(f"{place}: '{name}' {fault}")
+        return fallback
+    return None
+
+
+def _misfit(config: Config, fallback: Config) -> str | None:
+    """Its answers are scored as the first's would be, so they must mean the same."""
+    if fallback.classifier.fallback is not None:
+        return "has a fallback of its own, and a cascade has only two steps. Remove one."
+    ours = config.output
+    theirs = fallback.output
+    if (ours.label_field, ours.reject_label) != (theirs.label_field, theirs.reject_label):
+        return "has another label_field or reject_label. Give both the same."
+    if set(ours.labels) != set(theirs.labels):
+        return "has other labels. Give both the same."
+    if config.input_schema != fallback.input_schema:
+        return "has another input_schema. Give both the same."
+    return None

@@ -1,0 +1,56 @@
+"""The hits among some tries, such as the right answers among those that name a label."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from evalrun.measures.values import Measure
+from evalrun.stats.basic import Z, wilson
+from evalrun.stats.clusters import design_effect
+from evalrun.stats.strata import lowest_share, weighted_share
+
+
+class Share:
+    def __init__(self) -> None:
+        self._clusters: Counter[tuple[float, float]] = Counter()  # by their hits and tries
+        self._hits: dict[float, float] = defaultdict(float)  # by their rows' weight
+        self._misses: dict[float, float] = defaultdict(float)
+
+    def add(self, cluster: Sequence[tuple[float, float, float]], repeats: int, times: int) -> None:
+        """Adds `times` clusters. Each attempt in one has a weight, its hits and its tries."""
+        all_hits = sum(hits for _, hits, _ in cluster)
+        all_tries = sum(tries for _, _, tries in cluster)
+        self._clusters[all_hits / repeats, all_tries / repeats] += times
+        for weight, hits, tries in cluster:
+            self._hits[weight] += hits * times / repeats
+            self._misses[weight] += (tries - hits) * times / repeats
+
+    @property
+    def _tries(self) -> float:
+        return math.fsum(tries * times for (_, tries), times in self._clusters.items())
+
+    @property
+    def _unweighted(self) -> float:
+        return math.fsum(hits * times for (hits, _), times in self._clusters.items()) / self._tries
+
+    @property
+    def _effect(self) -> float:
+        rate = self._unweighted
+        return design_effect(self._clusters, rate, squares=self._tries * rate * (1 - rate))
+
+    @property
+    def value(self) -> float:
+        return weighted_share(self._hits, self._misses)
+
+    def lowest(self, heaviest: float, z: float = Z) -> float:
+        """The low end of its interval. `heaviest` is the most that any row weighs."""
+        return lowest_share(self._hits, self._misses, heaviest, self._effect, z)
+
+    def measure(self, heaviest: float | None) -> Measure:
+        """`heaviest` is None where the rows weigh the same."""
+        n = round(self._tries)
+        if heaviest is None:
+            return Measure(self._unweighted, *wilson(self._unweighted, self._tries / self._effect), n)
+        heaviest_hit = max((weight for weight, hits in self._hits.items() if hits), default=heaviest)
+        high = 1 - lowest_share(self._misses, self._hits, heaviest_hit, self._effect)
+        return Measure(self.value, self.lowest(heaviest), high, n)

@@ -1,0 +1,62 @@
+"""Two providers as one: the second is asked where the first is unsure."""
+
+from dataclasses import replace
+
+from evalrun.config.settings import ProviderOptions
+from evalrun.core.errors import Problems
+from evalrun.providers.provider import AnyProvider, Capabilities, Provider
+from evalrun.records import Example, Prediction, Price
+
+_SPENDING = ["none", "metered", "unseen"]  # from the least to worry about
+
+
+class Cascade(Provider[ProviderOptions]):
+    """Its config and its price are the first's. What else differs between the two is asked of `stages`."""
+
+    def __init__(self, first: AnyProvider, fallback: AnyProvider) -> None:
+        super().__init__(first.context)
+        self._first = first
+        self._fallback = fallback
+        worst = max(self.stages, key=lambda stage: _SPENDING.index(stage.capabilities.spending))
+        self.noun = worst.noun
+        self.capabilities = Capabilities(
+            spending=worst.capabilities.spending,
+            opaque=any(stage.capabilities.opaque for stage in self.stages),
+        )
+
+    @property
+    def stages(self) -> list[AnyProvider]:
+        return [self._first, self._fallback]
+
+    def has_confidence(self) -> bool:
+        return self._first.has_confidence()
+
+    def prepare(self, problems: Problems) -> None:
+        for stage in self.stages:
+            stage.prepare(problems)
+
+    def check_input(self, example: Example) -> None:
+        for stage in self.stages:
+            stage.check_input(example)
+
+    def load(self) -> None:
+        for stage in self.stages:
+            stage.load()
+
+    def warn_of_open_batches(self) -> None:
+        for stage in self.stages:
+            stage.warn_of_open_batches()
+
+    async def predict(self, example: Example, repeat: int) -> Prediction:
+        first = await self._first.predict(example, repeat)
+        if not first.goes_to_a_fallback(self.config.classifier.min_confidence or 0):
+            return first
+        return replace(await self._fallback.predict(example, repeat), first=first)
+
+    @property
+    def price(self) -> Price | None:
+        return self._first.price
+
+    @property
+    def served(self) -> list[str]:
+        return sorted({model for stage in self.stages for model in stage.served})

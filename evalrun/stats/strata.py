@@ -1,0 +1,103 @@
+"""Means and shares of rows that count unequally, such as those of a test set reweighted to production's mix.
+
+One effective sample size will not do. A heavy row that is rarely wrong may never be wrong in the sample, so
+each kind of row gets an interval from its own counts.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from evalrun.stats.basic import Interval, Z, careful_wilson
+from evalrun.stats.clusters import Clustered
+
+ByWeight = Mapping[float, float]  # how many rows there are of each weight
+
+
+class Stratum(NamedTuple):
+    """Rows that weigh the same, and whose values have the same range."""
+
+    weight: float
+    lowest: float
+    highest: float
+
+    @property
+    def span(self) -> float:
+        return self.highest - self.lowest
+
+
+class Stratified:
+    def __init__(self) -> None:
+        self._strata: dict[Stratum, Clustered] = defaultdict(Clustered)
+        self._clusters: Counter[tuple[tuple[Stratum, float], ...]] = Counter()
+
+    def add(self, cluster: Sequence[tuple[Stratum, float]], times: int = 1) -> None:
+        """Adds `times` clusters that each hold these values."""
+        self._clusters[tuple(cluster)] += times
+        for stratum in dict.fromkeys(stratum for stratum, _ in cluster):
+            self._strata[stratum].add([value for its, value in cluster if its == stratum], times)
+
+    @property
+    def n(self) -> int:
+        return sum(sample.n for sample in self._strata.values())
+
+    @property
+    def total_weight(self) -> float:
+        return math.fsum(stratum.weight * sample.n for stratum, sample in self._strata.items())
+
+    @property
+    def mean(self) -> float:
+        totals = (stratum.weight * sample.n * sample.mean for stratum, sample in self._strata.items())
+        return math.fsum(totals) / self.total_weight
+
+    def interval(self, of_stratum: Callable[[Stratum, Clustered], Interval | None]) -> Interval | None:
+        """Combines the strata's own 95% intervals by MOVER: each side's distances add up in quadrature."""
+        total = self.total_weight
+        below = []
+        above = []
+        for stratum, sample in self._strata.items():
+            own = of_stratum(stratum, sample) if stratum.span else (sample.mean, sample.mean)
+            if own is None:
+                return None
+            share = stratum.weight * sample.n / total
+            below.append(share * (sample.mean - own[0]))
+            above.append(share * (own[1] - sample.mean))
+        least = Z * self._standard_error()
+        return self.mean - max(least, math.hypot(*below)), self.mean + max(least, math.hypot(*above))
+
+    def _standard_error(self) -> float:
+        """This sees what MOVER misses: clusters across strata, and many strata that each lean one way."""
+        sums: dict[float, float] = defaultdict(float)
+        rows: dict[float, int] = defaultdict(int)
+        for stratum, sample in self._strata.items():
+            sums[stratum.weight] += sample.mean * sample.n
+            rows[stratum.weight] += sample.n
+        squares = 0.0
+        for cluster, times in self._clusters.items():
+            pull = sum(its.weight * (value - sums[its.weight] / rows[its.weight]) for its, value in cluster)
+            squares += pull * pull * times
+        return math.sqrt(squares) / self.total_weight
+
+
+def weighted_share(hits: ByWeight, misses: ByWeight) -> float:
+    return _mass(hits) / (_mass(hits) + _mass(misses))
+
+
+def lowest_share(hits: ByWeight, misses: ByWeight, heaviest: float, effect: float, z: float = Z) -> float:
+    """The low end for the hits' share of the weight: Wilson's on the counts, with its odds rescaled.
+
+    `effect` rows are worth one. A miss that was not seen is taken to be as heavy as a row can be.
+    """
+    if not _mass(hits):
+        return 0.0
+    one_hit = _mass(hits, 2) / _mass(hits)
+    one_miss = (_mass(misses, 2) + heaviest**2) / (_mass(misses) + heaviest)
+    right = _mass(hits) / one_hit
+    rows = right + _mass(misses) / one_miss
+    low, _ = careful_wilson(right / rows, rows / effect, z)
+    return low * one_hit / (low * one_hit + (1 - low) * one_miss)
+
+
+def _mass(rows: ByWeight, power: int = 1) -> float:
+    return math.fsum(weight**power * number for weight, number in rows.items())

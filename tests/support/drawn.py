@@ -1,0 +1,26 @@
+"""Results made straight from labels and answers, for simulations that need no dataset."""
+
+from evalrun.measures import catalog
+from evalrun.measures.evidence import Evidence
+from evalrun.records import Attempt, Example, Failure, Prediction, Result, Score, Task
+
+
+def task_of(labels, **more):
+    return Task(["label"], "label", list(labels), None, {}, [], 1, scoring=2, **more)
+
+
+def result(row, gold, answer, confidence=None, cost=None, cluster=None):
+    """An answer of None is a call that got no reply."""
+    example = Example(str(row), {"text": str(row)}, {"label": gold}, row, cluster=cluster)
+    if answer is None:
+        return Result(
+            example, (Attempt(Prediction(error=Failure("http", ""), cost=cost), Score(0.0, False)),)
+        )
+    prediction = Prediction({"label": answer}, confidence=confidence, cost=cost)
+    return Result(example, (Attempt(prediction, Score(float(gold == answer), gold == answer)),))
+
+
+def measures_of(task, results):
+    evidence = Evidence.of(task, results)
+    specs = catalog.specs_for(evidence.facts)
+    return {key.name: found for spec in specs for key, found in spec.estimate(evidence).items()}
