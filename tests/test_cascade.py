@@ -145,6 +145,20 @@ def test_a_holdout_conceals_both_answers_and_counts_each_cut_off_as_a_try(projec
     assert "cheap words" not in project.read("page.html")
     again = project.run("--split", "holdout", "--set", "classifier.min_confidence=0.6")
     assert again.data["holdout"]["tried"] == 2
+    for tried, cutoff in ((3, 0.2), (4, 0.3)):
+        alone = ["--set=classifier.fallback=null", f"--set=classifier.min_confidence={cutoff}"]
+        assert project.run("--split", "holdout", *alone).data["holdout"]["tried"] == tried
+
+
+def test_the_cascades_own_thresholds_do_not_apply_to_its_fallback_alone(project, api):
+    cascade(project, api, thresholds={"accuracy": 0.5, "covered_accuracy": 1, "escalation_rate": 0.4})
+    assert (project.cli("check").code, project.run().code) == (0, 1)
+    alone = project.run("--variant", "dear")
+    assert (alone.last, "not gated on covered_accuracy" in alone.said) == (
+        "PASSED: 1 of 1 threshold held",
+        True,
+    )
+    assert project.run("--set", "classifier.fallback=null").refused("needs classifier.fallback")
 
 
 @pytest.mark.parametrize(
@@ -155,6 +169,7 @@ def test_a_holdout_conceals_both_answers_and_counts_each_cut_off_as_a_try(projec
         (["classifier.min_confidence=null"], "needs `min_confidence`"),
         (["classifier.min_confidence=80"], "min_confidence"),
         (["classifier.labels=[a, b]"], "needs a confidence"),
+        (["classifier.model=dear"], "the same classifier as the first"),
         (["variants.dear.labels=[a, b, c]"], "has other labels"),
         (["variants.dear.fallback=base", "variants.dear.min_confidence=0.5"], "only two steps"),
     ],
@@ -176,4 +191,6 @@ def test_recorded_costs(project):
     assert run("0.25", "free").refused("data.csv:3", "not a number")
     assert run("0.25", cost_column="cost").refused("cost")
     run("0.25")
+    project.write("data.csv", project.read("data.csv").replace("0.25", "9"))
+    assert project.cli("rescore", "last").refused("recorded answers differ")
     assert project.run("--set", "classifier.output=label").values["cost_usd"] is None

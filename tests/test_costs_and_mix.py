@@ -148,6 +148,29 @@ def test_a_few_heavy_rows_cannot_show_a_loss_to_be_small(project):
     assert (ran.code, "are needed" in ran.last) == (3, True)
 
 
+def test_labels_that_share_their_groups_are_not_taken_for_independent(project):
+    labels = [f"l{index}" for index in range(30)]
+    data = [row | {"doc": int(row["id"]) // 30} for row in rows(300, 0, labels)]
+    mix = {label: (1 + (index - 14.5) / 500) / 30 for index, label in enumerate(labels)}
+    costs = {label: 1 + index / 1000 for index, label in enumerate(labels)}
+    plain = project.setup(data, dataset={"group": "doc"}, classifier={"labels": labels}).run(to="first.json")
+    project.setup(dataset={"group": "doc", "mix": mix}, classifier={"labels": labels}, costs=costs)
+    ran = project.run("--against", "first.json", "--require", "within:0.1")
+    low = plain.data["metrics"]["accuracy"]["low"]
+    assert ran.code == 3
+    assert ran.data["metrics"]["accuracy"]["low"] <= low
+    assert ran.data["metrics"]["mistake_cost"]["high"] >= 1 - low
+
+
+@pytest.mark.parametrize(("broken", "cost", "code"), [(4, 1000, 3), (2, 1000, 0), (4, 1, 0)])
+def test_a_cost_that_soars_cannot_pass_even_within_noise(project, broken, cost, code):
+    before = table({"fraud fraud": 20, "other other": 480})
+    priced(project, before, costs={"fraud": cost}).run(to="first.json")
+    project.write("data.csv", [row | {"prediction": "other"} for row in before[:broken]] + before[broken:])
+    ran = project.run("--against", "first.json")
+    assert (ran.code, "worsened most" in ran.last) == (code, True)
+
+
 def test_a_sweep_has_a_column_of_the_cost(project):
     data = [row | {"worse": "other"} for row in table({"other other": 9, "fraud fraud": 1})]
     ran = priced(project, data, variants={"worse": {"output": "worse"}}).json("sweep", "--csv", "sweep.csv")

@@ -1,6 +1,7 @@
 """`evalrun route`. The simulations print what docs/reference/routing.md reports."""
 
 import csv
+import json
 import random
 from itertools import takewhile
 
@@ -104,7 +105,9 @@ def test_pasting_a_cascade_gives_the_figures_that_were_printed(project, setting)
     ran = project.run("--against", "dear.json")
     delta = ran.data["comparison"]["delta"]
     assert ran.values["escalation_rate"] == pytest.approx(chosen["escalated"])
-    assert 1 - delta["cost_usd"]["after"] / delta["cost_usd"]["before"] == pytest.approx(chosen["cost_saved"])
+    if setting != "mix":  # cost_usd is what this file costs
+        saved = 1 - delta["cost_usd"]["after"] / delta["cost_usd"]["before"]
+        assert saved == pytest.approx(chosen["cost_saved"])
     assert [delta["accuracy"][key] for key in ("after", "value", "low")] == pytest.approx(
         [chosen[key] for key in ("value", "change", "lowest")]
     )
@@ -113,26 +116,40 @@ def test_pasting_a_cascade_gives_the_figures_that_were_printed(project, setting)
     assert f"{worst['measure']} goes from" in routed.said
 
 
-@pytest.mark.parametrize("dear_is", ["a variant", "the base", "another config"])
+@pytest.mark.parametrize(
+    "dear_is", ["a variant", "the base", "another config", "an override", "the file as edited"]
+)
 def test_the_pasted_cascade_calls_the_dear_model_only_for_the_escalated_rows(project, api, dear_is):
     data = drawn(200)
 
     def answer(call):
         row = data[int(call.text.split()[-1])]
+        assert call.text.startswith("Cheaply") == (call.body["model"] == "cheap")
         return {"label": row[call.body["model"]], "confidence": row["sure"]}
 
     api.answer = answer
-    cheap = {"model": "cheap", "price": {"input": 1, "output": 1}}
+    cheap = {"model": "cheap", "prompt": "Cheaply: {{ text }}", "price": {"input": 1, "output": 1}}
     dear = {"model": "dear", "price": {"input": 9, "output": 9}, "system": 'Say: "a"\nor b.'}
     ours, theirs = [], ["--variant", "big"]
-    project.setup(data, "openai", classifier={"schema": SCHEMA, **cheap}, variants={"big": dear})
+    project.setup(
+        data, "openai", classifier={"schema": SCHEMA, **cheap}, variants={"big": dear | {"prompt": None}}
+    )
     if dear_is == "the base":
         ours, theirs = ["--variant", "small"], []
         project.setup(data, "openai", classifier={"schema": SCHEMA, **dear}, variants={"small": cheap})
     elif dear_is == "another config":
         theirs = ["other.yaml"]
         project.setup(data, "openai", name="other.yaml", classifier={"schema": SCHEMA, **dear})
-    project.run(*ours)
+    flags = []
+    if dear_is in ("an override", "the file as edited"):
+        project.setup(data, "openai", classifier={"schema": SCHEMA, **dear})
+        flags = [f"--set=classifier.{key}={json.dumps(value)}" for key, value in cheap.items()]
+        theirs = []
+    if dear_is == "the file as edited":
+        project.setup(data, "openai", classifier={"schema": SCHEMA, **cheap}).run()
+        project.setup(data, "openai", classifier={"schema": SCHEMA, **dear})
+    else:
+        project.run(*ours, *flags)
     alone = project.run(*theirs)
     routed = project.json("route", "last~1", "last", "--within", 0.08)
     assert len(api.calls) == 400
@@ -155,6 +172,35 @@ def test_no_guarantee_or_no_saving_is_exit_1(project):
         routed = project.json("route", *arguments, "--html", "page.html", "--markdown", "page.md")
         assert (routed.code, routed.data["cutoff"], routed.last.startswith(words)) == (1, None, True)
         assert "Add to" not in routed.out
+
+
+def test_the_saving_is_that_at_productions_mix(project):
+    data = [
+        row | {"label": label, "cheap": "a", "dear": label, "sure": sure, "little": 3, "much": 10}
+        for row, (label, sure) in zip(drawn(), [("a", 1)] * 540 + [("b", 0.5)] * 60, strict=True)
+    ]
+    assert (
+        recorded(project, data).json("route", "cheap.json", "dear.json", "--within", 0.1).data["cost_saved"]
+        == 0.6
+    )
+    routed = recorded(project, data, dataset={"mix": {"b": 0.9}}).json(
+        "route", "cheap.json", "dear.json", "--within", 0.1
+    )
+    point = routed.data["curve"][0]
+    assert (routed.code, point["escalated"], point["cost_saved"]) == (
+        1,
+        pytest.approx(0.9),
+        pytest.approx(-0.2),
+    )
+
+
+def test_four_heavy_groups_guarantee_nothing_however_many_light_rows_there_are(project):
+    data = [
+        row | {"label": label, "cheap": label, "sure": 1, "doc": int(row["id"]) % 4 if label == "a" else ""}
+        for row, label in zip(drawn(1100), "a" * 100 + "b" * 1000, strict=True)
+    ]
+    recorded(project, data, dataset={"mix": {"a": 0.95}, "group": "doc"})
+    assert project.cli("route", "cheap.json", "--accuracy", 0.9).code == 1
 
 
 def test_copies_of_a_few_rows_guarantee_nothing(project):

@@ -65,10 +65,17 @@ class Config(NamedTuple):
     def conversation_columns(self) -> list[str]:
         return self._columns_ever_under("messages")
 
+    def is_a_fallback(self, variant: str | None) -> bool:
+        """Whether the base, or any variant, falls back on this one."""
+        return any(section.get("fallback") == (variant or BASE) for section in self._classifier_sections())
+
+    def _classifier_sections(self) -> list[dict[str, Any]]:
+        sections = [self.source.tree["classifier"], *self.source.overridden, *self.settings.variants.values()]
+        return [section for section in sections if isinstance(section, dict)]
+
     def _columns_ever_under(self, key: str) -> list[str]:
         """By the classifier or any variant of it, since a row's id and split must be the same for all."""
-        sections = [self.source.tree["classifier"], *self.source.overridden, *self.settings.variants.values()]
-        written = [as_list(section.get(key)) for section in sections if isinstance(section, dict)]
+        written = [as_list(section.get(key)) for section in self._classifier_sections()]
         named = [name for names in written if isinstance(names, list) for name in names]
         return [column for column in self.dataset.input if column in named]
 

@@ -29,11 +29,15 @@ def overridden(
     earlier = (*original.overridden, original.tree.get("classifier"))
     source = original._replace(tree=editable(original.tree), overridden=earlier)
     classifier_edits = []
+    assigned = list(original.assigned)
     for edit in [_parse(assignment) for assignment in assignments]:
         section, *keys = edit.keys
         if section == "classifier" and keys:
             classifier_edits.append(edit._replace(keys=keys))
+            assigned.append(keys[0])
         else:
+            if section == "variants":
+                assigned += keys[1:2]
             _assign(source.tree, edit)
     classifier = source.tree.get("classifier")
     if isinstance(classifier, YamlMap):  # otherwise validation will say what is wrong
@@ -42,7 +46,7 @@ def overridden(
                 _drop_the_cascade(classifier)
             _edit_classifier(classifier, _variant_edits(source, variant), providers)
         _edit_classifier(classifier, classifier_edits, providers)
-    return source
+    return source._replace(assigned=tuple(dict.fromkeys(assigned)))
 
 
 def as_fallback(source: Source, name: str, providers: ProviderKeys, *, from_a_variant: bool) -> Source:

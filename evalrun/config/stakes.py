@@ -11,6 +11,7 @@ from evalrun.records.costs import DEFAULT, Costs
 from evalrun.records.task import MIX_ROUNDING
 
 MOST = 1e12  # for a cost
+_NEEDS_A_LABEL = "needs a label. Give the schema an enum, or set classifier.label_field."
 
 
 def read_mix(
@@ -18,6 +19,9 @@ def read_mix(
 ) -> dict[str, float]:
     """Each share under its label's own spelling."""
     mix: dict[str, float] = {}
+    if written and not output.label_field:
+        problems.append(f"{source.where('dataset', 'mix')}: {_NEEDS_A_LABEL}")
+        return mix
     for name, share in written.items():
         with problems.gather(source.where("dataset", "mix", name)):
             label = _label(name, output, taken=mix)
@@ -35,6 +39,9 @@ def read_mix(
 
 def read_costs(written: dict[str, Any], output: Output, source: Source, problems: Problems) -> Costs | None:
     if not written:
+        return None
+    if not output.label_field:
+        problems.append(f"{source.where('costs')}: {_NEEDS_A_LABEL}")
         return None
     default = 1.0
     by_label: dict[str, float] = {}
@@ -80,8 +87,6 @@ def _labels(output: Output) -> list[str]:
 
 
 def _label(name: str, output: Output, taken: dict[str, Any]) -> str:
-    if not output.label_field:
-        raise UsageError("needs a label. Give the schema an enum, or set classifier.label_field.")
     label: str | None = match(name, _labels(output), loose=True)
     if label is None:
         raise UsageError(f"'{name}' is not one of the labels. {suggest(name, _labels(output))}")

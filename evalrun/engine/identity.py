@@ -24,6 +24,11 @@ def config_record(
     rules = {"default": config.evaluators.default, **config.evaluators.field_overrides}
     own_metrics = [metric for metric in config.settings.metrics if metric.function]
     classifier, *fallback = map(_classifier, provider.stages)
+    if classifier in fallback:
+        place = config.source.where("classifier", "fallback")
+        raise UsageError(
+            f"{place}: is the same classifier as the first. Give that variant its own provider and model."
+        )
     if fallback:
         classifier["fallback"] = fallback[0]
     settings = SettingsRecord(
@@ -33,16 +38,18 @@ def config_record(
         metrics={metric.name: _code(config, metric.function) for metric in own_metrics},
         repeats=config.run.repeats,
     )
+    cutoff = config.classifier.min_confidence  # it can be tuned on the holdout, so it counts as a try
     return ConfigRecord(
         file=config.source.name,
         key=_config_key(config),
-        classifier=digest([classifier, config.classifier.min_confidence] if fallback else classifier),
+        classifier=digest(classifier if cutoff is None else [classifier, cutoff]),
         data=selection.shared_out,
         max_errors=error_budget(config.run.max_errors, selection.selected),
         show=shown,
         settings=settings,
         rows=selection.content,
         classifier_keys=tuple(config.classifier.model_dump(by_alias=True, exclude_defaults=True)),
+        overridden=config.source.assigned,
         other=_other_settings(config, shown),
     )
 

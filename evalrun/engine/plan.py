@@ -1,5 +1,7 @@
 """The first stage: from a config and its rows to a plan, with no call."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,7 +11,7 @@ from evalrun.calls.caller import Caller
 from evalrun.calls.traffic import Traffic
 from evalrun.config.load import Config, load_config
 from evalrun.config.source import Source
-from evalrun.core.errors import Problems
+from evalrun.core.errors import Problems, listing
 from evalrun.data.dataset import DatasetLoader, load_shots
 from evalrun.data.examples import Dataset
 from evalrun.data.survey import Survey, assume, survey
@@ -21,6 +23,7 @@ from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference
 from evalrun.engine.selecting import Selection, select
 from evalrun.evaluators.scorer import Scorer
+from evalrun.measures import cut_off
 from evalrun.measures.evidence import Facts
 from evalrun.measures.names import MeasureNames, shown_measures
 from evalrun.providers.cascade import Cascade
@@ -64,6 +67,7 @@ class _Wanted(NamedTuple):
 
     thresholds: list[Threshold]
     shown: list[str]  # in the report, as `metrics` asks
+    notes: Sequence[str] = ()
 
 
 def make_plan(
@@ -81,7 +85,7 @@ def make_plan(
         second = _provider(fallback, its_rows, caller, options)
         provider = Cascade(provider, second) if provider and second else None
         shots.append(its_rows.shots)
-    wanted = _wanted_measures(config, rows, provider, problems)
+    wanted = _wanted_measures(config, options.variant, rows, provider, problems)
     if provider and purpose != "rescore":
         checks.check_features(provider, problems)
         provider.prepare(problems)
@@ -126,7 +130,7 @@ def make_plan(
         judged=models.has_judge,
         caller=caller,
         reference=reference,
-        notes=[*rows.dataset.notes, *rows.shots.notes, *selection.notes],
+        notes=[*rows.dataset.notes, *rows.shots.notes, *selection.notes, *wanted.notes],
         inputs=[*own_files, *reference_files],
     )
 
@@ -162,14 +166,26 @@ def _provider(config: Config, rows: _Rows, caller: Caller, options: RunOptions) 
 
 
 def _wanted_measures(
-    config: Config, rows: _Rows, provider: AnyProvider | None, problems: Problems
+    config: Config, variant: str | None, rows: _Rows, provider: AnyProvider | None, problems: Problems
 ) -> _Wanted:
     sliced = bool(config.dataset.slices)
     if sliced and not rows.dataset.examples:  # a slice's name comes from the rows, so no name can be checked
         return _Wanted(resolve_thresholds(config, None, problems), [])
     confidence = provider is None or provider.has_confidence()
-    names = MeasureNames(Facts(rows.survey.task, confidence, sliced), rows.survey)
-    return _Wanted(resolve_thresholds(config, names, problems), shown_measures(config, names, problems))
+    facts = Facts(rows.survey.task, confidence, sliced)
+    # The thresholds are the whole config's. Those on the cascade cannot apply to its fallback alone.
+    in_a_cascade = facts._replace(task=replace(facts.task, min_confidence=0, cascade=True))
+    names = MeasureNames(in_a_cascade if config.is_a_fallback(variant) else facts, rows.survey)
+    thresholds = resolve_thresholds(config, names, problems)
+    lacking = {spec.name for spec in cut_off.SPECS if not spec.needs.met(facts)}
+    skipped = [one.metric for one in thresholds if one.metric in lacking]
+    notes = (
+        [f"This is the cascade's fallback alone, so it is not gated on {listing(skipped)}."]
+        if skipped
+        else []
+    )
+    gated = [one for one in thresholds if one.metric not in lacking]
+    return _Wanted(gated, shown_measures(config, names, problems), notes)
 
 
 def _download(source: Source, models: EvaluatorModels, provider: AnyProvider | None) -> None:

@@ -59,9 +59,8 @@ def _share(name: str, holds: Callable[[Task, Example, Attempt], bool | None]) ->
 
 COVERAGE = _share("coverage", _is_covered)
 COVERED_ACCURACY = _share("covered_accuracy", right_if_covered)
-# Like the cost, which it explains, it is about the calls that were made.
 ESCALATION_RATE = replace(
-    _share("escalation_rate", _is_escalated), better="lower", needs=A_FALLBACK, quality=False, by_mix=False
+    _share("escalation_rate", _is_escalated), better="lower", needs=A_FALLBACK, quality=False
 )
 
 SPECS = [COVERAGE, COVERED_ACCURACY, ESCALATION_RATE]

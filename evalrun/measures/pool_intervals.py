@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from evalrun.measures.share import Share
 from evalrun.measures.values import Measure
 from evalrun.stats.basic import wilson
+from evalrun.stats.strata import typical_weighted_size
 
 Items = tuple[Hashable, ...]  # one for each repeat of a row
 Row = tuple[float, Items]  # with its weight, which is 1 unless there is a mix
@@ -25,15 +26,14 @@ class Intervals:
     def __init__(self, clusters: Mapping[Cluster, int], repeats: int) -> None:
         self._clusters = clusters
         self._repeats = repeats
-        rows = sum(len(cluster) * times for cluster, times in clusters.items())
-        squares = sum(len(cluster) ** 2 * times for cluster, times in clusters.items())
-        self.cluster_size = squares / rows if rows else 1.0
+        sizes = (([weight for weight, _ in cluster], times) for cluster, times in clusters.items())
+        self.cluster_size = typical_weighted_size(sizes)
         weights = {weight for cluster in clusters for weight, _ in cluster}
         self._heaviest = max(weights, default=1.0)
         self._weighted = len(weights) > 1
 
     def shares(self, parts: Parts[Name]) -> dict[Name, Measure]:
-        shares: dict[Name, Share] = defaultdict(Share)
+        shares: dict[Name, Share] = defaultdict(lambda: Share(self._repeats))
         for cluster, times in self._clusters.items():
             added = defaultdict(list)
             for weight, item in _weighed(cluster):
@@ -41,9 +41,9 @@ class Intervals:
                     if tries:
                         added[name].append((weight, hits, tries))
             for name, rows in added.items():
-                shares[name].add(rows, self._repeats, times)
+                shares[name].add(rows, times)
         heaviest = self._heaviest if self._weighted else None
-        return {name: share.measure(heaviest) for name, share in shares.items()}
+        return {name: share.measure(heaviest, self.cluster_size) for name, share in shares.items()}
 
     def around(
         self,

@@ -35,6 +35,10 @@ def _of_steps(stratum: Stratum, steps: Clustered) -> Interval | None:
     return stratum.span * low, stratum.span * high
 
 
+def _sign(value: float) -> int:
+    return (value > 0) - (value < 0)
+
+
 class StratifiedShift(Shift):
     """Its `steps` are weighted, which the sign-flip test allows. Its interval goes by each stratum's own."""
 
@@ -44,6 +48,12 @@ class StratifiedShift(Shift):
         self._own_steps = Stratified()
         for rows, times in clusters:
             self._own_steps.add([(stratum, round(new - old, 12)) for stratum, old, new in rows], times)
+        spans = (stratum.span for rows, _ in clusters for stratum, _, _ in rows)
+        self.least_span = min(filter(None, spans), default=0.0)  # what a mistake costs on the cheapest row
+        # The clusters that rose, less those that fell.
+        self.net_rises = sum(
+            _sign(sum(new - old for _, old, new in rows)) * times for rows, times in clusters
+        )
         scale = self._own_steps.n / self._own_steps.total_weight
         for rows, times in clusters:
             self.add([(old * its.weight * scale, new * its.weight * scale) for its, old, new in rows], times)

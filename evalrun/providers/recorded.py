@@ -55,7 +55,9 @@ class Recorded(Provider[RecordedOptions]):
         self._known: dict[str, Prediction] = {}
 
     def identity(self) -> Json:
-        rows = zip(self.context.dataset.examples, self._answers, strict=True)
+        dataset = self.context.dataset
+        cells = zip(self._answers, dataset.costs, strict=True) if dataset.costs else self._answers
+        rows = zip(dataset.examples, cells, strict=True)
         answers = digest(sorted(f"{example.id} {answer!r}" for example, answer in rows))
         return {"output": self.options.output, "answers": answers, "cost_column": self.options.cost_column}
 

@@ -83,6 +83,7 @@ class ConfigRecord:
     # The first release recorded none of these. They only help to say what changed between two runs.
     rows: str | None = None  # a digest of the split's rows, in whatever order
     classifier_keys: tuple[str, ...] = ()  # as the user wrote them
+    overridden: tuple[str, ...] = ()  # those of them that the command line set
     other: Json | None = None  # the settings that decide no answer or score
 
 

@@ -1,29 +1,36 @@
-"""The lines of config that put a chosen cut-off to work."""
+"""The lines of config that put a chosen cut-off to work, on the very classifiers that were measured."""
 
+from collections.abc import Iterable
+from typing import Any
+
+from evalrun.config.output import meanings_in
 from evalrun.config.overrides import BASE
 from evalrun.core.jsontext import dumps
 from evalrun.core.yamlwriting import quoted
-from evalrun.records import Json, Setup
+from evalrun.records import Setup
 from evalrun.reports.blocks import Code
 
 NEW_VARIANT = "dear"
 # A run records these otherwise than they were written, or not at all.
-_NOT_AS_WRITTEN = {"api_key_env", "base_url", "examples", "headers", "input_schema", "url", "version"}
+_NOT_AS_WRITTEN = {"api_key_env", "base_url", "examples", "headers", "tools", "url", "version"}
 
 
 def for_a_hand_off(setup: Setup, cutoff: float) -> Code:
-    return _code(setup, [_cutoff(cutoff)], [])
+    return _code(setup, [*_as_in(setup, setup.config.overridden), f"min_confidence: {cutoff!r}"], [])
 
 
 def for_a_cascade(cheap: Setup, dear: Setup, cutoff: float) -> Code:
-    if cheap.config.key == dear.config.key and cheap.variant != dear.variant:
-        return _code(cheap, [_cutoff(cutoff), f"fallback: {quoted(dear.variant or BASE)}"], [])
-    variant = [f"  {NEW_VARIANT}:", *(f"    {line}" for line in _as_a_variant(dear))]
-    return _code(cheap, [_cutoff(cutoff), f"fallback: {NEW_VARIANT}"], variant)
-
-
-def _cutoff(cutoff: float) -> str:
-    return f"min_confidence: {cutoff!r}"
+    overridden = [*cheap.config.overridden, *dear.config.overridden]
+    cut = f"min_confidence: {cutoff!r}"
+    if cheap.config.key == dear.config.key and cheap.variant != dear.variant and not overridden:
+        return _code(cheap, [cut, f"fallback: {quoted(dear.variant or BASE)}"], [])
+    # The config may now hold either classifier, or neither. So both are spelt out wherever they differ.
+    written = [*cheap.config.classifier_keys, *dear.config.classifier_keys]
+    keys = [key for key in written if key in overridden or _may_differ(cheap, dear, key)]
+    # A variant that changes its model stops inheriting these, and builds on the base and not on `cheap`.
+    own = dear.config.classifier_keys if cheap.variant else {"price", "cost_column"} & set(written)
+    variant = [f"  {NEW_VARIANT}:", *(f"    {line}" for line in _as_in(dear, [*keys, *sorted(own)]))]
+    return _code(cheap, [*_as_in(cheap, keys), cut, f"fallback: {NEW_VARIANT}"], variant)
 
 
 def _code(setup: Setup, keys: list[str], new_variant: list[str]) -> Code:
@@ -34,20 +41,34 @@ def _code(setup: Setup, keys: list[str], new_variant: list[str]) -> Code:
     return Code(f"Add to {setup.config.file}:", "\n".join([*lines, *new_variant]), folded=False)
 
 
-def _as_a_variant(setup: Setup) -> list[str]:
-    """The keys of its classifier that the run recorded as they were written, and a comment on the rest."""
+def _recorded(setup: Setup, key: str) -> Any:
     config = setup.config
-    recorded: Json = config.settings.classifier | (config.other or {}).get("classifier", {})
+    if key not in (*config.classifier_keys, "provider"):
+        return None
+    recorded = config.settings.classifier | (config.other or {}).get("classifier", {})
+    if key == "labels":
+        return meanings_in(recorded.get("schema"))
+    if key == "function":
+        return recorded[key]["name"]
+    return recorded.get(key.removesuffix("_file"))
+
+
+def _may_differ(one: Setup, other: Setup, key: str) -> bool:
+    only_one_has_it = (key in one.config.classifier_keys) != (key in other.config.classifier_keys)
+    return only_one_has_it or _recorded(one, key) != _recorded(other, key)
+
+
+def _as_in(setup: Setup, keys: Iterable[str]) -> list[str]:
+    """Each key as that run had it, or null if it had not. A comment names those that it cannot say."""
     lines = []
-    rest = []
-    for key in dict.fromkeys(["provider", *config.classifier_keys]):
-        name = key.removesuffix("_file")
-        if key in ("labels", "schema", "tools", "min_confidence"):  # the cheap run's config has its own
+    unknown = []
+    for key in dict.fromkeys(keys):
+        if key in ("min_confidence", "fallback"):
             continue
-        if name not in recorded or name in _NOT_AS_WRITTEN or key != name:
-            rest.append(key)
+        if key in setup.config.classifier_keys and (key in _NOT_AS_WRITTEN or key.endswith("_file")):
+            unknown.append(key)
         else:
-            lines.append(f"{key}: {dumps(recorded[key]['name'] if key == 'function' else recorded[key])}")
-    if rest:
-        lines.append(f"# and, from {config.file}: {', '.join(rest)}")
+            lines.append(f"{key}: {dumps(_recorded(setup, key))}")
+    if unknown:
+        lines.append(f"# Copy these too, as that run had them: {', '.join(unknown)}")
     return lines

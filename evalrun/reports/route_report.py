@@ -74,7 +74,7 @@ def of_hand_off(run: Run, found: hand_off.HandOff) -> Report:
     return _report(run, f"run {run.id}, {subject(run)}", verdict, blocks, curve, data)
 
 
-def of_cascade(cheap: Run, dear: Run, paired: int, found: cascade.Cascade) -> Report:
+def of_cascade(cheap: Run, dear: Run, paired: int, found: cascade.Choice) -> Report:
     chosen = found.chosen
     points = _listed(found.curve, found.widest or found.curve[0])
     rows = [
@@ -111,7 +111,7 @@ def of_cascade(cheap: Run, dear: Run, paired: int, found: cascade.Cascade) -> Re
     return _report(cheap, about, _verdict_on(found), blocks, curve, data)
 
 
-def _verdict_on(found: cascade.Cascade) -> str:
+def _verdict_on(found: cascade.Choice) -> str:
     loses = f"less than {found.margin:g} in {found.headline}"
     widest = found.widest
     if widest is None:
@@ -124,7 +124,7 @@ def _verdict_on(found: cascade.Cascade) -> str:
     )
 
 
-def _notes(cheap: Run, dear: Run, paired: int, found: cascade.Cascade) -> Iterator[Text]:
+def _notes(cheap: Run, dear: Run, paired: int, found: cascade.Choice) -> Iterator[Text]:
     if found.chosen and found.worst_label:
         name, change = found.worst_label
         yield Text(
@@ -156,7 +156,7 @@ def _json(kind: type[Point], chosen: Point | None, curve: Sequence[Point]) -> Js
 
 def _report(run: Run, about: str, verdict: str, blocks: list[Block], curve: Curve, data: Json) -> Report:
     if run.task.mix:
-        blocks = [Text(weighted_to(run.task.mix) + ".", "warn"), *blocks]
+        blocks = [Text(weighted_to(run.task.mix) + ". So is every share here.", "warn"), *blocks]
     return Report(
         title=run.setup.title,
         subject=about,

@@ -6,7 +6,7 @@ each kind of row gets an interval from its own counts.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from evalrun.stats.basic import Interval, Z, careful_wilson
@@ -25,6 +25,33 @@ class Stratum(NamedTuple):
     @property
     def span(self) -> float:
         return self.highest - self.lowest
+
+
+def typical_weighted_size(clusters: Iterable[tuple[Sequence[float], int]]) -> float:
+    """The size of a cluster, where heavy rows count for more. Each is its rows' weights, with its count."""
+    together = apart = 0.0
+    for weights, times in clusters:
+        together += sum(weights) ** 2 * times
+        apart += sum(weight**2 for weight in weights) * times
+    return together / apart if apart else 1.0
+
+
+def weighted_effect(clusters: Sequence[tuple[Sequence[tuple[float, float]], int]]) -> float:
+    """As `design_effect`, for weighted rows. A row is how far it could pull the sum, and how far it does."""
+    reaches = [([reach for reach, _ in rows], times) for rows, times in clusters]
+    size = typical_weighted_size(reaches)
+    if size <= 1:
+        return 1.0
+    each: dict[float, float] = defaultdict(float)
+    between = apart = 0.0
+    for rows, times in clusters:
+        between += sum(pull for _, pull in rows) ** 2 * times
+        for reach, pull in rows:
+            apart += pull**2 * times
+            each[reach] += times
+    # One imagined cluster that moves as a whole is added, since a few misses cannot show that none does.
+    unit = (_mass(each, 2) / _mass(each)) ** 2
+    return min(size, max(1.0, (between + size**2 * unit) / (apart + size * unit)))
 
 
 class Stratified:
@@ -54,30 +81,38 @@ class Stratified:
     def interval(self, of_stratum: Callable[[Stratum, Clustered], Interval | None]) -> Interval | None:
         """Combines the strata's own 95% intervals by MOVER: each side's distances add up in quadrature."""
         total = self.total_weight
+        pulls = self._pulls()
+        effect = weighted_effect(pulls)
         below = []
         above = []
         for stratum, sample in self._strata.items():
             own = of_stratum(stratum, sample) if stratum.span else (sample.mean, sample.mean)
             if own is None:
                 return None
-            share = stratum.weight * sample.n / total
+            # Strata that share clusters are not independent, which their own intervals cannot know.
+            share = stratum.weight * sample.n / total * math.sqrt(max(1, effect / sample.effect))
             below.append(share * (sample.mean - own[0]))
             above.append(share * (own[1] - sample.mean))
-        least = Z * self._standard_error()
+        # Many small strata that each lean one way would make MOVER narrower than the normal interval.
+        least = (
+            Z * math.sqrt(sum(sum(pull for _, pull in rows) ** 2 * times for rows, times in pulls)) / total
+        )
         return self.mean - max(least, math.hypot(*below)), self.mean + max(least, math.hypot(*above))
 
-    def _standard_error(self) -> float:
-        """This sees what MOVER misses: clusters across strata, and many strata that each lean one way."""
+    def _pulls(self) -> list[tuple[list[tuple[float, float]], int]]:
+        """As `weighted_effect` takes them. A row pulls away from the mean of the rows of its weight."""
         sums: dict[float, float] = defaultdict(float)
         rows: dict[float, int] = defaultdict(int)
         for stratum, sample in self._strata.items():
             sums[stratum.weight] += sample.mean * sample.n
             rows[stratum.weight] += sample.n
-        squares = 0.0
-        for cluster, times in self._clusters.items():
-            pull = sum(its.weight * (value - sums[its.weight] / rows[its.weight]) for its, value in cluster)
-            squares += pull * pull * times
-        return math.sqrt(squares) / self.total_weight
+
+        def pull(stratum: Stratum, value: float) -> tuple[float, float]:
+            weight = stratum.weight
+            reach = stratum.span if math.isfinite(stratum.span) else 1.0
+            return weight * reach, weight * (value - sums[weight] / rows[weight])
+
+        return [([pull(*row) for row in cluster], times) for cluster, times in self._clusters.items()]
 
 
 def weighted_share(hits: ByWeight, misses: ByWeight) -> float:

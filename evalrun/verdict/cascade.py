@@ -1,6 +1,5 @@
 """Chooses the cheapest cascade of two runs that is shown to lose less than a margin against the dear one."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -30,7 +29,7 @@ class Point:
     lowest: float  # the low end of that change's 95% interval
 
 
-class Cascade(NamedTuple):
+class Choice(NamedTuple):
     margin: float
     headline: str
     curve: list[Point]  # from the highest cut-off down
@@ -54,7 +53,7 @@ class _Answer(NamedTuple):
 _Row = tuple[Stratum, tuple[_Answer, ...]]  # with no answers if the headline leaves it out
 
 
-def choose(pairs: Pairs, margin: float) -> Cascade:
+def choose(pairs: Pairs, margin: float) -> Choice:
     """`pairs` has the dear run before and the cheap one after. Every cost must be known."""
     cutoffs = candidates(pairs.after.results)
     headline = pairs.after.task.headline
@@ -66,7 +65,7 @@ def choose(pairs: Pairs, margin: float) -> Cascade:
         lowest, _ = tested.interval() or (-1.0, 1.0)
         curve.append(Point(cutoffs[place], escalated, saved, seen.after, seen.steps.mean, lowest))
     widest = last_to_hold(curve, lambda point: point.lowest > -margin)
-    return Cascade(margin, headline, curve, widest, _worst_label(pairs, widest.cutoff) if widest else None)
+    return Choice(margin, headline, curve, widest, _worst_label(pairs, widest.cutoff) if widest else None)
 
 
 def _first_kept(cutoffs: list[float], cheap: Attempt) -> int:
@@ -116,21 +115,25 @@ def _shift(pairs: Pairs, clusters: Counter[tuple[_Row, ...]], place: int, *, war
 
 
 def _spending(pairs: Pairs, cutoffs: list[float]) -> list[tuple[float, float]]:
-    """For each cut-off: the share of the answers that are escalated, and that of the cost which is saved."""
-    kept = [0] * (len(cutoffs) + 1)
+    """For each cut-off: the share of the answers that are escalated, and that of the cost which is saved.
+
+    Both are at production's mix, where a label that is always escalated may be far more common.
+    """
+    kept = [0.0] * (len(cutoffs) + 1)
     spared = [0.0] * (len(cutoffs) + 1)
-    cheap_costs = []
+    cheap_cost = 0.0
     for dear, cheap in pairs.rows:
+        weight = pairs.after.weight_of(cheap.example)
         for ours, theirs in zip(cheap.attempts, dear.attempts, strict=True):
             place = _first_kept(cutoffs, ours)
-            kept[place] += 1
-            spared[place] += theirs.prediction.cost or 0
-            cheap_costs.append(ours.prediction.cost or 0)
-    cheap_cost = math.fsum(cheap_costs)
-    dear_cost = math.fsum(spared)
+            kept[place] += weight
+            spared[place] += weight * (theirs.prediction.cost or 0)
+            cheap_cost += weight * (ours.prediction.cost or 0)
+    *kept_so_far, answers = accumulate(kept)
+    *spared_so_far, dear_cost = accumulate(spared)
     return [
-        (1 - answers / len(cheap_costs), (cost - cheap_cost) / dear_cost if dear_cost else 0.0)
-        for answers, cost in zip(accumulate(kept[:-1]), accumulate(spared[:-1]), strict=True)
+        (1 - own / answers, round((cost - cheap_cost) / dear_cost, 12) if dear_cost else 0.0)
+        for own, cost in zip(kept_so_far, spared_so_far, strict=True)
     ]
 
 

@@ -4,14 +4,22 @@ import math
 from collections.abc import Mapping
 
 from evalrun.measures.shift import Shift
+from evalrun.measures.stratified import StratifiedShift
 from evalrun.stats import paired
 from evalrun.stats.basic import at_least
 
 GUARDS_ALPHA = 0.025  # one-sided, and shared among them all
 COLLAPSE = 0.5  # of its value: a guard that loses this much cannot pass, even within noise
 COLLAPSE_ROWS = 3  # but only if it loses as many rows, net
+LARGE_DROP = 0.05  # in the headline: too much to pass, even within noise
 MOSTLY = 0.5  # a guard above this is mostly right
 NAMED = 3  # guards that fell within noise
+
+
+def _has_soared(cost: StratifiedShift) -> bool:
+    """It has doubled, on several rows, and by as much as a large drop in accuracy would cost at the least."""
+    is_large = at_least(cost.after - cost.before, LARGE_DROP * cost.least_span)
+    return is_large and at_least(cost.after * COLLAPSE, cost.before) and cost.net_rises >= COLLAPSE_ROWS
 
 
 class Guards:
@@ -41,6 +49,8 @@ class Guards:
 
     def _has_collapsed(self, name: str) -> bool:
         shift = self._shifts[name]
+        if isinstance(shift, StratifiedShift) and shift.spec.better == "lower":
+            return _has_soared(shift)
         if not shift.spec.is_rate or shift.spec.better != "higher":
             return False
         if not at_least(shift.before * (1 - COLLAPSE), shift.after):
@@ -59,7 +69,10 @@ class Guards:
         if within_noise:
             changes = (f"{name} {self._shifts[name].steps.mean:+.3f}" for name in within_noise)
             within = "the margin or noise" if self._margin else "noise"
-            phrases.append(f"fell most, within {within}: {', '.join(changes)}")
+            all_fell = all(self._shifts[name].spec.better == "higher" for name in within_noise)
+            phrases.append(
+                f"{'fell' if all_fell else 'worsened'} most, within {within}: {', '.join(changes)}"
+            )
         labels = [shift for shift in self._shifts.values() if shift.spec.guard == "label"]
         if labels:
             phrases.append(self._detectable(labels))

@@ -86,10 +86,10 @@ def _kept(clusters: _Clusters, place: int) -> Iterator[tuple[list[_Answer], int]
 
 def _covered(clusters: _Clusters, place: int, repeats: int) -> tuple[Share, float]:
     """The right answers among those that a cut-off keeps, and the share of all that it keeps."""
-    share = Share()
+    share = Share(repeats)
     covered = 0.0
     for answers, times in _kept(clusters, place):
-        share.add([(answer.weight, answer.right, 1) for answer in answers], repeats, times)
+        share.add([(answer.weight, answer.right, 1) for answer in answers], times)
         covered += times * sum(answer.weight for answer in answers if not answer.error)
     rows = sum(len(rows) * times for rows, times in clusters.items())
     return share, covered / rows / repeats

@@ -9,14 +9,13 @@ from evalrun.measures import catalog
 from evalrun.measures.shift import Shift
 from evalrun.stats import paired
 from evalrun.stats.basic import at_least
-from evalrun.verdict.guards import Guards
+from evalrun.verdict.guards import LARGE_DROP, Guards
 from evalrun.verdict.outcomes import Status
 
 DEFAULT = "not-worse"
 WITHIN = "within:"
 HEADLINE_ALPHA = 0.025  # one-sided, for a drop
 RISE_ALPHA = 0.05  # one-sided
-LARGE_DROP = 0.05  # in the headline: too much to pass, even within noise
 LARGE_DROP_IN_GROUPS = 0.1  # a few dozen groups lose 5 points by chance too often, so they must exceed this
 SOME_GROUPS = 20  # with fewer, the test could miss a drop of that size
 FEWEST_CLUSTERS = 5  # with fewer, no drop in the headline could be beyond noise
