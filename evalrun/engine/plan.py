@@ -1,7 +1,5 @@
 """The first stage: from a config and its rows to a plan, with no call."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -11,7 +9,7 @@ from evalrun.calls.caller import Caller
 from evalrun.calls.traffic import Traffic
 from evalrun.config.load import Config, load_config
 from evalrun.config.source import Source
-from evalrun.core.errors import Problems, listing
+from evalrun.core.errors import Problems
 from evalrun.data.dataset import DatasetLoader, load_shots
 from evalrun.data.examples import Dataset
 from evalrun.data.survey import Survey, assume, survey
@@ -22,17 +20,14 @@ from evalrun.engine.models import EvaluatorModels
 from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference
 from evalrun.engine.selecting import Selection, select
+from evalrun.engine.wanted import wanted_measures
 from evalrun.evaluators.scorer import Scorer
-from evalrun.measures import cut_off
-from evalrun.measures.evidence import Facts
-from evalrun.measures.names import MeasureNames, shown_measures
 from evalrun.providers.cascade import Cascade
 from evalrun.providers.provider import AnyProvider, Context
 from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
-from evalrun.records import Setup, Threshold
+from evalrun.records import Setup
 from evalrun.records.attachments import files_in
 from evalrun.verdict.run import Run
-from evalrun.verdict.thresholds import resolve_thresholds
 
 # A preview needs no key and downloads nothing. A rescore does not set the classifier up at all.
 Purpose = Literal["run", "preview", "rescore"]
@@ -62,14 +57,6 @@ class _Rows(NamedTuple):
     survey: Survey
 
 
-class _Wanted(NamedTuple):
-    """The measures that the config names."""
-
-    thresholds: list[Threshold]
-    shown: list[str]  # in the report, as `metrics` asks
-    notes: Sequence[str] = ()
-
-
 def make_plan(
     source: Source, options: RunOptions, purpose: Purpose, datasets: DatasetLoader, account: Account
 ) -> Plan:
@@ -85,7 +72,8 @@ def make_plan(
         second = _provider(fallback, its_rows, caller, options)
         provider = Cascade(provider, second) if provider and second else None
         shots.append(its_rows.shots)
-    wanted = _wanted_measures(config, options.variant, rows, provider, problems)
+    confidence = provider is None or provider.has_confidence()
+    wanted = wanted_measures(config, options.variant, rows.dataset, rows.survey, confidence, problems)
     if provider and purpose != "rescore":
         checks.check_features(provider, problems)
         provider.prepare(problems)
@@ -163,29 +151,6 @@ def _provider(config: Config, rows: _Rows, caller: Caller, options: RunOptions) 
         return None
     context = Context(config, rows.dataset, rows.shots.examples, caller, options.traceback)
     return PROVIDERS[config.classifier.provider](context)
-
-
-def _wanted_measures(
-    config: Config, variant: str | None, rows: _Rows, provider: AnyProvider | None, problems: Problems
-) -> _Wanted:
-    sliced = bool(config.dataset.slices)
-    if sliced and not rows.dataset.examples:  # a slice's name comes from the rows, so no name can be checked
-        return _Wanted(resolve_thresholds(config, None, problems), [])
-    confidence = provider is None or provider.has_confidence()
-    facts = Facts(rows.survey.task, confidence, sliced)
-    # The thresholds are the whole config's. Those on the cascade cannot apply to its fallback alone.
-    in_a_cascade = facts._replace(task=replace(facts.task, min_confidence=0, cascade=True))
-    names = MeasureNames(in_a_cascade if config.is_a_fallback(variant) else facts, rows.survey)
-    thresholds = resolve_thresholds(config, names, problems)
-    lacking = {spec.name for spec in cut_off.SPECS if not spec.needs.met(facts)}
-    skipped = [one.metric for one in thresholds if one.metric in lacking]
-    notes = (
-        [f"This is the cascade's fallback alone, so it is not gated on {listing(skipped)}."]
-        if skipped
-        else []
-    )
-    gated = [one for one in thresholds if one.metric not in lacking]
-    return _Wanted(gated, shown_measures(config, names, problems), notes)
 
 
 def _download(source: Source, models: EvaluatorModels, provider: AnyProvider | None) -> None:

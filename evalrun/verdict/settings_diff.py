@@ -16,7 +16,8 @@ CONTEXT = 4  # words on either side of an edit
 MOST_WORDS = 5000  # in a longer text, matching the common words too would be slow
 ELLIPSIS = "..."
 # In JSON text. Each character of a script that has no spaces, such as Chinese, counts as a word.
-_WORD = re.compile(r"(?:\\.|[0-9A-Za-z\u00c0-\u06ff]+|.) *")
+# A very long word is taken in pieces, so that an edit within it is not cut off.
+_WORD = re.compile(r"(?:\\.|[0-9A-Za-z\u00c0-\u06ff]{1,20}|.) *")
 OTHER_ANSWERS = "classifier.output: the recorded answers differ"
 # A run records a digest for each of these, under another name than the key that it comes from.
 _DIGESTS = {
