@@ -304,6 +304,13 @@ def test_a_target_that_no_cut_off_truly_reaches_is_seldom_promised():
     assert sum(promised() for _ in range(300)) / 300 <= 0.1
 
 
+def test_a_heavy_label_that_is_less_sure_does_not_end_the_search_at_its_start():
+    light = [result(row, "a", "a", 1 - row / 10_000) for row in range(3000)]
+    heavy = [result(row, "b", "b", 0.5) for row in range(20)]
+    found = hand_off.choose(Evidence.of(task_of("ab", mix={"b": 0.1}), light + heavy), 0.9)
+    assert found.chosen.coverage == pytest.approx(1)
+
+
 @pytest.fixture
 def mmlu():
     path = SHARED / "mmlu-9-models.csv"

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from evalrun.measures import confidence
@@ -45,7 +46,8 @@ def choose(evidence: Evidence, target: float) -> HandOff:
     for place, cutoff in enumerate(cutoffs):
         share, coverage = _covered(clusters, place, evidence.task.repeats)
         curve.append(Point(cutoff, coverage, share.value, share.lowest(heaviest, z_point(RISK))))
-    tested = curve[_start(clusters, len(cutoffs), target) :]
+    worth = partial(_worth, clusters, heaviest * evidence.task.repeats)
+    tested = curve[_start(worth, len(cutoffs), target) :]
     return HandOff(target, curve, tested[0], last_to_hold(tested, lambda point: point.lowest >= target))
 
 
@@ -59,12 +61,12 @@ class _Answer(NamedTuple):
 _Clusters = Counter[tuple[tuple[_Answer, ...], ...]]
 
 
-def _start(clusters: _Clusters, cutoffs: int, target: float) -> int:
+def _start(worth: Callable[[int], float], cutoffs: int, target: float) -> int:
     """The place of the first cut-off that keeps enough rows to be worth a test."""
     last = cutoffs - 1
     perfect = math.log(RISK) / math.log(target)
-    rows = max(LEAST_START * perfect, min(HEAD_START * perfect, _worth(clusters, last) / 2))
-    return next((place for place in range(last) if _worth(clusters, place) >= rows), last)
+    rows = max(LEAST_START * perfect, min(HEAD_START * perfect, worth(last) / 2))
+    return next((place for place in range(last) if worth(place) >= rows), last)
 
 
 def _observe(evidence: Evidence, cutoffs: list[float], result: Result) -> tuple[_Answer, ...]:
@@ -95,8 +97,9 @@ def _covered(clusters: _Clusters, place: int, repeats: int) -> tuple[Share, floa
     return share, covered / rows / repeats
 
 
-def _worth(clusters: _Clusters, place: int) -> float:
+def _worth(clusters: _Clusters, heaviest_row: float, place: int) -> float:
     """How many independent, equal rows a cut-off keeps at least. Whether they are right plays no part."""
     weights = [(sum(answer.weight for answer in answers), times) for answers, times in _kept(clusters, place)]
     total = sum(weight * times for weight, times in weights)
-    return total**2 / sum(weight**2 * times for weight, times in weights)
+    # The bound allows for a miss on the heaviest kind of row, even where it keeps none.
+    return min(total / heaviest_row, total**2 / sum(weight**2 * times for weight, times in weights))
