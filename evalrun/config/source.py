@@ -18,9 +18,8 @@ class Source(NamedTuple):
     path: Path | None  # None for a config given as a dict
     data: Any = None  # rows that Python gives, in place of the dataset's file
     overridden: tuple[Any, ...] = ()  # the `classifier` section as it was before each round of overrides
-    assigned: tuple[
-        str, ...
-    ] = ()  # the keys of `classifier` that the command line set, there or in a variant
+    # The keys of `classifier` that the command line set, there or in a variant.
+    assigned: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, config: str | Path | Mapping[str, Any]) -> "Source":

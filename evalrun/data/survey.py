@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from evalrun.config.load import Config
+from evalrun.core.dotted import lineage
 from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import as_text
 from evalrun.core.schemas import Shape
@@ -69,17 +70,11 @@ def survey(config: Config, dataset: Dataset) -> Survey:
     return Survey(task, reported, gold, _slices(config, dataset, task), known, empty)
 
 
-def _lineage(path: str) -> list[str]:
-    """A path's parents, and then the path."""
-    steps = path.split(".")
-    return [".".join(steps[:depth]) for depth in range(1, len(steps) + 1)]
-
-
 def _always_empty(named: set[str], leaves: set[str], task: Task) -> set[str]:
     """The topmost of the scored paths that have no value at or beneath them in any row."""
-    filled = {path for leaf in leaves for path in _lineage(leaf)}
-    empty = {path for path in named - filled if set(_lineage(path)) & set(task.fields)}
-    return {path for path in empty if empty.isdisjoint(_lineage(path)[:-1])}
+    filled = {path for leaf in leaves for path in lineage(leaf)}
+    empty = {path for path in named - filled if set(lineage(path)) & set(task.fields)}
+    return {path for path in empty if empty.isdisjoint(lineage(path)[:-1])}
 
 
 def _distinct_answers(dataset: Dataset) -> list[tuple[Json, bool]]:

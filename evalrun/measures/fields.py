@@ -1,5 +1,6 @@
 """Measures of the evaluators' scores: for the whole example, and for each field."""
 
+from evalrun.core.dotted import lineage
 from evalrun.measures.mean import Mean, MeanByMember
 from evalrun.measures.spec import RATE, MeasureSpec, Offer
 from evalrun.records import Attempt, Example, MeasureKey, Task
@@ -35,8 +36,7 @@ def offer_paths(family: MeasureKey, paths: set[str]) -> Offer:
     for path in sorted(paths):
         key = family.of(path)
         offer.keys.append(key)
-        steps = path.split(".")
-        parents = [family.of(".".join(steps[:depth])) for depth in range(1, len(steps))]
+        parents = [family.of(parent) for parent in lineage(path)[:-1]]
         for group in (family, *parents):
             offer.groups.setdefault(group, []).append(key)
     return offer

@@ -13,9 +13,8 @@ Items = tuple[Hashable, ...]  # one for each repeat of a row
 Row = tuple[float, Items]  # with its weight, which is 1 unless there is a mix
 Cluster = tuple[Row, ...]
 Name = TypeVar("Name", bound=Hashable)
-Parts = Callable[
-    [Any], Iterable[tuple[Name, float, float]]
-]  # what an item adds to each share: hits and tries
+# What an item adds to each share: hits and tries.
+Parts = Callable[[Any], Iterable[tuple[Name, float, float]]]
 
 UNSEEN_MISSES = 2  # of the heaviest kind, that an interval allows for under a mix
 

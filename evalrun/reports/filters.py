@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from evalrun.core.dotted import lineage
 from evalrun.core.errors import Problems, suggest
 from evalrun.measures import execution, extraction, fields, label_sets, labels, rejection, slices
 from evalrun.records import MeasureKey, Result, Task
@@ -122,8 +123,4 @@ def choices(run: Run) -> Facets:
 
 def _with_parents(paths: Iterable[str]) -> list[str]:
     """So that `address` finds a wrong `address.city`."""
-    found = []
-    for path in paths:
-        steps = path.split(".")
-        found += [".".join(steps[:depth]) for depth in range(1, len(steps) + 1)]
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(place for path in paths for place in lineage(path)))

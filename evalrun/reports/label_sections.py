@@ -17,7 +17,7 @@ from evalrun.reports.blocks import (
     interval,
     number,
 )
-from evalrun.reports.filters import NO_LABEL, Filter
+from evalrun.reports.filters import NO_LABEL, Filter, link_to_rows_of
 from evalrun.reports.report import Section
 from evalrun.verdict.outcomes import ThresholdOutcome
 from evalrun.verdict.run import Run
@@ -61,7 +61,7 @@ def label_rows(run: Run) -> list[LabelRow]:
     name = rejection.REJECTION_RECALL.name
     if name in run.metrics:
         label = f"{run.task.reject_label} (reject)"
-        link = Filter(expected=run.task.reject_label).link
+        link = link_to_rows_of(run.task, name)
         found = run.metrics[name]
         rows.append(LabelRow(label, name, found, None, None, outcomes.get(name), name in missed, link))
     return rows

@@ -94,9 +94,8 @@ class Stratified:
             below.append(share * (sample.mean - own[0]))
             above.append(share * (own[1] - sample.mean))
         # Many small strata that each lean one way would make MOVER narrower than the normal interval.
-        least = (
-            Z * math.sqrt(sum(sum(pull for _, pull in rows) ** 2 * times for rows, times in pulls)) / total
-        )
+        squares = sum(sum(pull for _, pull in rows) ** 2 * times for rows, times in pulls)
+        least = Z * math.sqrt(squares) / total
         return self.mean - max(least, math.hypot(*below)), self.mean + max(least, math.hypot(*above))
 
     def _pulls(self) -> list[tuple[list[tuple[float, float]], int]]:

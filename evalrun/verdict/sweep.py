@@ -3,6 +3,7 @@
 import shlex
 from typing import NamedTuple
 
+from evalrun.config.overrides import BASE
 from evalrun.core.errors import listing
 from evalrun.measures import catalog, execution, labels, rejection
 from evalrun.measures.evidence import Evidence
@@ -31,7 +32,7 @@ class Standing(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.run.setup.variant or "base"
+        return self.run.setup.variant or BASE
 
     @property
     def quality(self) -> float:
