@@ -17,6 +17,7 @@ COMMANDS = {
     "show": "history",
     "compare": "history",
     "route": "route",
+    "review": "review",
     "rescore": "remake",
     "merge": "remake",
     "init": "setup",

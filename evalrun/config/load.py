@@ -110,6 +110,7 @@ def load_config(source: Source, providers: ProviderKeys, problems: Problems) -> 
         config = Config(source, settings, settings.run or RunSettings(), answer, input_schema, mix, costs)
         _check_special_columns(config, blocking)
         _check_files(config, blocking)
+        _check_has_a_label(config, blocking)
         if not blocking:
             return config
     raise UsageError(*dict.fromkeys([*problems, *blocking]))
@@ -173,7 +174,13 @@ def _check_dataset(dataset: DatasetSettings, source: Source, problems: Problems)
         problems.append(f"{source.where('dataset')}: needs either `path` or `url`, not both.")
     if dataset.holdout and dataset.split_column:
         problems.append(f"{source.where('dataset', 'holdout')}: set either this or `split_column`, not both.")
-    answers = {fold(name) for name in (*columns_of(dataset.expected), *columns_of(dataset.also_accept))}
+    if dataset.annotators and "expected" in dataset.model_fields_set:
+        problems.append(f"{source.where('dataset', 'annotators')}: set either this or `expected`, not both.")
+    if len(dataset.annotators) == 1:
+        problems.append(
+            f"{source.where('dataset', 'annotators')}: name two or more. For one, use `expected`."
+        )
+    answers = {fold(name) for name in (*columns_of(dataset.gold_columns), *columns_of(dataset.also_accept))}
     for name in dataset.input:
         if fold(name) in answers:
             problems.append(
@@ -203,6 +210,15 @@ def _check_special_columns(config: Config, problems: Problems) -> None:
                 problems.append(f"{place}: '{column}' is not in dataset.input. {suggest(column, inputs)}")
             elif column in config.file_columns and column in config.conversation_columns:
                 problems.append(f"{place}: '{column}' cannot hold both turns and files. Choose one.")
+
+
+def _check_has_a_label(config: Config, problems: Problems) -> None:
+    for key in ("annotators", "corrections"):
+        if getattr(config.dataset, key) and not config.output.label_field:
+            problems.append(
+                f"{config.source.where('dataset', key)}: needs one label for each row. "
+                "Use classifier.labels, or name an enum in classifier.label_field."
+            )
 
 
 def _check_files(config: Config, problems: Problems) -> None:

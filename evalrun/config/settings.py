@@ -43,6 +43,8 @@ class DatasetSettings(Keys):
     expected: Columns = key(
         "label", "The column of labels or objects; a column for each label; or `{output field: column}`."
     )
+    annotators: DistinctNames = key([], "A column of labels for each annotator, in place of `expected`.")
+    corrections: Names = key([], "Queues from `evalrun review`, whose decisions overrule the labels.")
     id: str | None = key(None, "The column of unique ids. Default: derived from the input.")
     also_accept: str | None = key(None, "A column of other labels that count as right.")
     slices: Names = key([], "Columns to break `accuracy` or `score` down by.")
@@ -50,6 +52,12 @@ class DatasetSettings(Keys):
     group: str | None = key(None, "A column that names rows which move together, such as a document's pages.")
     holdout: float | None = key(None, "The share of rows to keep back, by a hash of their input.", gt=0, lt=1)
     split_column: str | None = key(None, "A column of `dev` and `holdout`, in place of `holdout`.")
+
+    @property
+    def gold_columns(self) -> AnswerColumns:
+        """Where the expected answers come from."""
+        columns: AnswerColumns = self.annotators or self.expected
+        return columns
 
 
 class KeyRules(NamedTuple):

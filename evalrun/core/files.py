@@ -44,10 +44,10 @@ def _read_within(path: Path, limit: int) -> bytes | None:
     return data if len(data) <= limit else None
 
 
-def decode(data: bytes, encoding: str = "utf-8") -> str:
+def decode(data: bytes, encoding: str = "utf-8", errors: str = "strict") -> str:
     """By the byte-order mark, or else in `encoding`. Nothing is guessed, so this may raise a UnicodeError."""
     text: str
-    text, _ = webencodings.decode(data, webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")
+    text, _ = webencodings.decode(data, webencodings.Encoding(encoding, codecs.lookup(encoding)), errors)
     return text
 
 

@@ -11,8 +11,9 @@ from evalrun.data.answer_cells import label_of, options_of
 from evalrun.data.examples import Dataset, read_examples
 from evalrun.data.paths import ABSENT, value_at
 from evalrun.data.sources import Fetched, fetch, open_rows
-from evalrun.data.table import Wanted
+from evalrun.data.table import DataFile, Wanted
 from evalrun.data.where import Where
+from evalrun.records import Json
 
 
 class DatasetLoader:
@@ -67,36 +68,47 @@ def load_shots(config: Config) -> Dataset:
     settings = DatasetSettings(
         path=path, input=dataset.input, expected=dataset.expected, columns=dataset.columns
     )
+    fetched = fetch(settings, config.source.folder) if path else None
+
+    def opened(wanted: Wanted, problems: Problems) -> DataFile:
+        if fetched is None:
+            return documents.read_document(given, config.source.name, None, wanted, problems)
+        return open_rows(fetched, settings, wanted, problems, encoding_key=None)
+
+    if dataset.annotators or (fetched and dataset.where):
+        every_column = Wanted([], settings.columns, likely=_wanted(settings, None).columns)
+        rows = [row for _, row in opened(every_column, Problems()).rows]
+        where = _conditions_for(rows, dataset) if fetched else {}
+        settings = settings.model_copy(update={"where": where, "annotators": _annotators_in(rows, dataset)})
     problems = Problems()
-    if path is None:
-        file = documents.read_document(given, config.source.name, None, _wanted(settings, None), problems)
-        return read_examples(file, config, settings, None, problems)
-    fetched = fetch(settings, config.source.folder)
-    if dataset.where:
-        settings = settings.model_copy(update={"where": _conditions_for(fetched, settings, dataset)})
-    file = open_rows(fetched, settings, _wanted(settings, None), problems, encoding_key=None)
-    return read_examples(file, config, settings, None, problems)
+    shots = read_examples(opened(_wanted(settings, None), problems), config, settings, None, problems)
+    for shot in shots.examples:
+        if shot.tied:
+            problems.append(f"{shots.where(shot)}: the annotators tie on this example. Use another.")
+    problems.check()
+    return shots
 
 
-def _conditions_for(
-    shots: Fetched, settings: DatasetSettings, dataset: DatasetSettings
-) -> dict[str, list[str | None]]:
+def _conditions_for(shots: list[Json], dataset: DatasetSettings) -> dict[str, list[str | None]]:
     """Those that some example meets. `answer: accept` is about this file too, but `split: test` is not."""
-    every_column = Wanted([], settings.columns, likely=_wanted(settings, None).columns)
-    rows = [row for _, row in open_rows(shots, settings, every_column, Problems(), encoding_key=None).rows]
     conditions = {}
     for column, values in dataset.where.items():
         where = Where({column: values})
-        cells = (value_at(row, column) for row in rows)
+        cells = (value_at(row, column) for row in shots)
         if any(cell is not ABSENT and where.keeps({column: cell}) for cell in cells):
             conditions[column] = values
     return conditions
 
 
+def _annotators_in(shots: list[Json], dataset: DatasetSettings) -> list[str]:
+    """Examples that have none of their columns have one `label`."""
+    return [name for name in dataset.annotators if any(value_at(row, name) is not ABSENT for row in shots)]
+
+
 def _wanted(
     settings: DatasetSettings, answer_columns: AnswerColumns | None, costs: str | None = None
 ) -> Wanted:
-    columns = [*settings.input, *columns_of(settings.expected), *columns_of(answer_columns)]
+    columns = [*settings.input, *columns_of(settings.gold_columns), *columns_of(answer_columns)]
     columns += [*settings.slices, *settings.where]
     columns += filter(None, (settings.id, settings.also_accept, settings.group, settings.split_column, costs))
     return Wanted(list(dict.fromkeys(columns)), settings.columns)

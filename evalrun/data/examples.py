@@ -14,6 +14,7 @@ from evalrun.core.errors import Problems, UsageError, count
 from evalrun.core.jsontext import as_text, digest
 from evalrun.core.schemas import Shape
 from evalrun.data import cells, clusters
+from evalrun.data.annotators import AnnotatorCells, Rated
 from evalrun.data.answer_cells import AnswerCells
 from evalrun.data.attachments import Attachments
 from evalrun.data.cells import BadCell, is_blank
@@ -60,7 +61,7 @@ def read_examples(
     reader = _Reader(file, config, settings, answer_columns)
     dataset = reader.read(problems)
     _check_labels(dataset, config.output.label_field, problems)
-    check_above_the_header(file, reader.expected, columns_of(settings.expected), problems)
+    check_above_the_header(file, reader.gold, columns_of(settings.gold_columns), problems)
     check_nesting(file, settings, problems)
     problems.check()
     dataset.notes.extend(reader.where.notes(dataset.name))
@@ -68,11 +69,24 @@ def read_examples(
         raise UsageError(f"{dataset.name}: has no rows. Add at least one example.")
     if all(is_blank(value) for example in dataset.examples for value in example.input.values()):
         raise UsageError(f"{dataset.name}: every row's input is empty. Check dataset.input.")
+    if settings.corrections:
+        dataset = _corrected(dataset, config, reader.left_out)
+    if all(example.set_aside for example in dataset.examples):
+        raise UsageError(f"{dataset.name}: every row is tied or dropped. Add a row that has a gold label.")
     dataset = dataset._replace(examples=clusters.clustered(dataset.examples, reader.groups))
     if settings.group:
         dataset = _with_whole_groups(dataset, settings, reader.groups)
     _conceal_slices(dataset, settings)
     return dataset
+
+
+def _corrected(dataset: Dataset, config: Config, left_out: list[str]) -> Dataset:
+    from evalrun.data.corrections import corrected  # only this needs it
+
+    if config.output.label_field not in dataset.examples[0].expected:
+        place = config.source.where("dataset", "corrections")
+        raise UsageError(f"{place}: needs expected labels. Add them, or remove it.")
+    return dataset._replace(examples=corrected(dataset.examples, config, dataset.where, left_out))
 
 
 def _with_whole_groups(dataset: Dataset, settings: DatasetSettings, groups: list[str | None]) -> Dataset:
@@ -133,6 +147,7 @@ class _Reader:
         self.input_shape = Shape(config.input_schema) if config.input_schema else None
         self.marks: dict[str, set[str]] = {}  # the decimal marks of each column of numbers
         self.expected = self._answer_cells(settings.expected, recorded=False)
+        self.annotators = AnnotatorCells(self.output, settings.annotators) if settings.annotators else None
         self.recorded = self._answer_cells(answer_columns, recorded=True) if answer_columns else None
         self.cost_column = config.classifier.column_of_costs() if answer_columns else None
         self.where = Where(settings.where)
@@ -143,6 +158,7 @@ class _Reader:
         self.id_lines: dict[str, int] = {}
         self.copies: Counter[str] = Counter()
         self.groups: list[str | None] = []  # of each example, if the config names a column
+        self.left_out: list[str] = []  # the ids of the rows that `where` passes over
 
     def _answer_cells(self, columns: AnswerColumns, *, recorded: bool) -> AnswerCells:
         return AnswerCells(self.output, columns, self.marks, recorded=recorded, textual=self.file.textual)
@@ -158,13 +174,16 @@ class _Reader:
             try:
                 given = self._input(row)
                 held = has_holdout and self._is_held_out(row, given)
+                row_id = self._id(row, given, number, held)
+                expected, tied_with, ratings = self.gold(row)
                 example = Example(
-                    id=self._id(row, given, number, held),
+                    id=row_id,
                     input=given,
-                    expected=self.expected.read(row),
+                    expected=expected,
                     row=len(dataset.examples),
-                    also_accept=self._also_accept(row),
+                    also_accept=tied_with or self._also_accept(row),
                     slices=self._slices(row),
+                    ratings=ratings,
                 )
                 if self.cost_column:
                     dataset.costs.append(self._cost(row, self.cost_column))
@@ -181,11 +200,18 @@ class _Reader:
                 dataset.recorded.append(self.recorded.read(row))
         return dataset
 
+    def gold(self, row: Json) -> Rated:
+        if self.annotators:
+            return self.annotators.read(row)
+        return Rated(self.expected.read(row), (), ())
+
     def _pass_over(self, row: Json) -> None:
         """A row that is left out still takes its number among equal inputs, so that no other id changes."""
-        if not self.settings.id:
-            with contextlib.suppress(BadCell):
-                self._derived_id(self._input(row))
+        with contextlib.suppress(BadCell):
+            column = self.settings.id
+            row_id = _name_in(row.get(column)) if column else self._derived_id(self._input(row))
+            if row_id and self.settings.corrections:
+                self.left_out.append(row_id)
 
     def _rows(self) -> Iterable[Row]:
         """Reads ahead for the decimal marks of number columns: `1,250` alone does not say what it is."""

@@ -1,9 +1,10 @@
 """Faults that show only once a whole file has been read."""
 
+from collections.abc import Callable
+
 from evalrun.config.load import columns_of
 from evalrun.config.settings import DatasetSettings
 from evalrun.core.errors import Problems, listing
-from evalrun.data.answer_cells import AnswerCells
 from evalrun.data.cells import BadCell
 from evalrun.data.paths import is_beneath
 from evalrun.data.table import ABOVE_THE_HEADER, DataFile
@@ -11,21 +12,21 @@ from evalrun.records import Json
 
 
 def check_above_the_header(
-    file: DataFile, expected: AnswerCells, columns: list[str], problems: Problems
+    file: DataFile, read_gold: Callable[[Json], object], columns: list[str], problems: Problems
 ) -> None:
     """A line there is a row, and no title, if it holds an answer."""
     numbers = [
         number
         for number, row in file.above
-        if any(row[column].strip() for column in columns) and _is_readable(expected, row)
+        if any(row[column].strip() for column in columns) and _is_readable(read_gold, row)
     ]
     if numbers:
         problems.append(f"{file.place}{listing(numbers, 3)}: {ABOVE_THE_HEADER}")
 
 
-def _is_readable(expected: AnswerCells, row: Json) -> bool:
+def _is_readable(read_gold: Callable[[Json], object], row: Json) -> bool:
     try:
-        expected.read(row)
+        read_gold(row)
     except BadCell:
         return False
     return True
@@ -33,7 +34,7 @@ def _is_readable(expected: AnswerCells, row: Json) -> bool:
 
 def check_nesting(file: DataFile, settings: DatasetSettings, problems: Problems) -> None:
     """Only the rows can show this, since `a.b` may be a column of its own beside `a`."""
-    for answer in (*columns_of(settings.expected), *columns_of(settings.also_accept)):
+    for answer in (*columns_of(settings.gold_columns), *columns_of(settings.also_accept)):
         for column in settings.input:
             holds_it = answer in file.nested and is_beneath(answer, column)
             is_part_of_it = column in file.nested and is_beneath(column, answer)

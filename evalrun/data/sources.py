@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from evalrun.config.settings import DatasetSettings
 from evalrun.core import secrets
 from evalrun.core.errors import Problems, UsageError
-from evalrun.core.files import MAX_DATASET_BYTES, read_bytes, shown
+from evalrun.core.files import MAX_DATASET_BYTES, decode, read_bytes, shown
 from evalrun.data import delimited, documents, paging
 from evalrun.data.table import DataFile, Wanted
 from evalrun.data.text import dataset_text
@@ -61,8 +61,13 @@ def open_rows(
     wanted: Wanted,
     problems: Problems,
     encoding_key: str | None = "dataset.encoding",
+    *,
+    lossy: bool = False,
 ) -> DataFile:
-    """A row's problems are added as the rows are read. A rarer format's reader is imported when needed."""
+    """A row's problems are added as the rows are read. A rarer format's reader is imported when needed.
+
+    `lossy` marks each byte that does not decode, where otherwise it would refuse the file.
+    """
     name = fetched.name
     data = fetched.data
     if data.startswith(_PARQUET_SIGNATURE) and (
@@ -75,6 +80,8 @@ def open_rows(
         from evalrun.data import workbooks
 
         file = workbooks.read_workbook(data, name, settings.sheet, wanted, problems)
+    elif lossy:
+        file = _read_text(decode(data, errors="replace"), fetched, settings, wanted, problems)
     else:
         has_holdout = bool(settings.holdout or settings.split_column)
         text = dataset_text(data, name, settings.encoding, may_quote=not has_holdout, setting=encoding_key)

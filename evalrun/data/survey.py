@@ -82,6 +82,7 @@ def _distinct_answers(dataset: Dataset) -> list[tuple[Json, bool]]:
     by_identity = {
         (id(example.expected), held): (example.expected, held)
         for example, held in zip(dataset.examples, dataset.holdout, strict=True)
+        if not example.set_aside
     }
     return list(by_identity.values())
 
@@ -100,7 +101,7 @@ def _walk(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 def _slices(config: Config, dataset: Dataset, task: Task) -> dict[str, set[str]]:
     # Accuracy leaves out the rows that expect rejection, so they make no slice of it.
     def counts(example: Example) -> bool:
-        return not (task.label_leads and task.expects_rejection(example))
+        return not example.set_aside and not (task.label_leads and task.expects_rejection(example))
 
     return {
         column: {example.slices[index] for example in dataset.examples if counts(example)}
@@ -155,6 +156,7 @@ def _task(config: Config, fields: list[str], label_field: str | None) -> Task:
         costs=config.costs,
         min_confidence=config.classifier.min_confidence,
         cascade=config.classifier.fallback is not None,
+        annotators=tuple(config.dataset.annotators),
     )
 
 

@@ -19,7 +19,8 @@ from evalrun.verdict.run import Run
 
 def decide(setup: Setup, results: Results, reference: Run | None, requirement: str) -> Run:
     run_id = saved.new_id()
-    evidence = Evidence.of(setup.task, results.examples)
+    all_asked = len(results.set_aside) == results.log.counts.set_aside
+    evidence = Evidence.of(setup.task, results.examples, results.set_aside if all_asked else None)
     measures = measure(setup, evidence)
     stop = gate.reason_for_no_verdict(setup, results)
     partial = setup.shard is not None
@@ -28,9 +29,15 @@ def decide(setup: Setup, results: Results, reference: Run | None, requirement: s
     unsettled = gate.why_unsettled(thresholds, results, evidence) if complete else None
     comparison = None
     if reference is not None:
-        measured = list(measures.metrics)
         candidate = Candidate(
-            run_id, setup, results.log, results.examples, measured, bool(stop), results.settled
+            id=run_id,
+            setup=setup,
+            log=results.log,
+            examples=results.examples,
+            set_aside=results.set_aside,
+            measured=list(measures.metrics),
+            stopped=bool(stop),
+            settled=results.settled,
         )
         comparison = compare(reference, candidate, requirement)
     remarks = list(findings(setup, results.log, measures, thresholds, complete=complete))
@@ -43,6 +50,7 @@ def decide(setup: Setup, results: Results, reference: Run | None, requirement: s
         decision=Verdict(stop, partial, thresholds, comparison, remarks, unsettled),
         examples=results.examples,
         concealed=results.concealed,
+        set_aside=results.set_aside,
     )
 
 

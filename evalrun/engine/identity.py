@@ -132,7 +132,12 @@ def input_files(config: Config) -> list[Path]:
     folder = config.source.folder
     classifier = config.classifier
     evaluators = config.evaluators
-    names = [config.dataset.path, classifier.output_schema, classifier.input_schema]
+    names = [
+        config.dataset.path,
+        *config.dataset.corrections,
+        classifier.output_schema,
+        classifier.input_schema,
+    ]
     names += [tool.parameters for tool in classifier.tools or ()]
     code = [metric.function for metric in config.settings.metrics]
     code += [rule.custom for rule in (evaluators.default, *evaluators.field_overrides.values()) if rule]

@@ -22,6 +22,7 @@ def counts_of(plan: Plan, results: list[Result], *, planned: int) -> Counts:
         examples=len(results),
         errors=sum(result.error is not None for result in results),
         given_away=len(plan.selection.given_away),
+        set_aside=len(plan.selection.set_aside),
     )
 
 

@@ -18,7 +18,7 @@ from evalrun.engine.checkout import checkout_of
 from evalrun.engine.fallback import fallback_config
 from evalrun.engine.models import EvaluatorModels
 from evalrun.engine.options import RunOptions
-from evalrun.engine.reference import find_reference
+from evalrun.engine.reference import find_reference, with_todays_corrections
 from evalrun.engine.selecting import Selection, select
 from evalrun.engine.wanted import wanted_measures
 from evalrun.evaluators.scorer import Scorer
@@ -106,6 +106,9 @@ def make_plan(
     checks.check_spending(setup, options, provider, caller)
     if purpose != "preview":
         _download(source, models, provider if purpose == "run" else None)
+    if reference:
+        is_free = purpose != "preview" and not models.has_judge
+        reference = with_todays_corrections(reference, setup, selection.asked, scorer if is_free else None)
     return Plan(
         setup=setup,
         config=config,

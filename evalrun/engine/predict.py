@@ -35,7 +35,8 @@ def predict_and_score(plan: Plan) -> Results:
     if plan.options.early and not not_early:
         verdict = early_verdict(plan)
         examples = shuffled(examples, seed=plan.setup.config.classifier)
-    work = Workers(plan, examples, predict, verdict, buy_batch if plan.options.batch else None).run()
+    batch = buy_batch if plan.options.batch else None
+    work = Workers(plan, examples, plan.selection.set_aside, predict, verdict, batch).run()
 
     if provider.capabilities.opaque and work.stop is None:
         holdout = record_holdout_use(plan, work.results)
@@ -56,12 +57,12 @@ def predict_and_score(plan: Plan) -> Results:
         given_away=plan.selection.given_away,
         served=tuple(provider.served),
     )
-    return Results(work.results, log, _stop(plan, work), work.settled)
+    return Results(work.results, log, _stop(plan, work), work.settled, set_aside=work.set_aside)
 
 
 def asks(plan: Plan) -> Iterator[tuple[Example, int]]:
     """Each example and repeat that the provider will be asked about."""
-    for example in plan.selection.examples:
+    for example in plan.selection.asked:
         if example.row not in plan.unasked:
             for repeat in range(plan.config.run.repeats):
                 yield example, repeat

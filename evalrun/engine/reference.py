@@ -1,9 +1,12 @@
-"""Finds the earlier run that `--against` names."""
+"""Finds the earlier run that `--against` names, and holds it to today's corrections."""
 
 from pathlib import Path
 
-from evalrun.records import Setup
+from evalrun.core.threads import CALLS
+from evalrun.evaluators.scorer import Scorer
+from evalrun.records import Example, Prediction, Score, Setup
 from evalrun.store import reading, saved
+from evalrun.verdict.relabelling import with_corrections_of
 from evalrun.verdict.run import Run, Summary
 
 
@@ -22,3 +25,15 @@ def find_reference(against: str | Run | None, setup: Setup) -> tuple[Run | None,
 
     path = saved.locate(against, could_be_last)
     return reading.read(path), [path]
+
+
+def with_todays_corrections(reference: Run, setup: Setup, rows: list[Example], scorer: Scorer | None) -> Run:
+    """`scorer` is None where it cannot be used for free."""
+    same_metrics = reference.setup.config.settings.metrics == setup.config.settings.metrics
+    if scorer is None or reference.concealed or not same_metrics or not reference.setup.scored_like(setup):
+        return with_corrections_of(reference, setup, rows)
+
+    def score(example: Example, prediction: Prediction) -> Score:
+        return CALLS.start(scorer.score(example, prediction)).result()
+
+    return with_corrections_of(reference, setup, rows, score)

@@ -13,7 +13,7 @@ from evalrun.verdict.run import Run
 
 def score_again(plan: Plan, earlier: Run) -> Results:
     """The plan must know each of the saved run's rows. An incomplete or sampled run stays so."""
-    attempts = {result.id: result.attempts for result in earlier.examples}
+    attempts = {result.id: result.attempts for result in earlier.asked}
     prices = [stage.configured_price for stage in plan.provider.stages]
 
     async def predict(example: Example, repeat: int) -> Prediction:
@@ -24,14 +24,17 @@ def score_again(plan: Plan, earlier: Run) -> Results:
         return replace(_repriced(saved, prices[1]), first=first)
 
     holdout = record_holdout_use(plan)
-    todays = {example.id: example for example in plan.selection.examples}
-    given_away = set(plan.selection.given_away)  # the first edition of the scoring kept these in
-    examples = [todays[result.id] for result in earlier.examples if result.id not in given_away]
+    selection = plan.selection
+    examples = [example for example in selection.examples if example.id in attempts]
+    set_aside = [example for example in selection.set_aside if example.id in attempts]
+    # A correction moves rows in and out, and the first edition of the scoring kept in those given away.
     planned = earlier.log.counts.planned - (len(earlier.examples) - len(examples))
-    work = Workers(plan, examples, predict).run()  # a judge's calls still go many at a time
+    work = Workers(plan, examples, set_aside, predict).run()  # a judge's calls still go many at a time
 
     # An early verdict was about the old thresholds. For new ones, its rows are a plain sample.
-    sample = Sample("limit", earlier.log.sample.of) if earlier.log.sample else None
+    sample = selection.sample
+    if earlier.log.sample and not sample and len(examples) < len(selection.examples):
+        sample = Sample("limit", selection.scorable)
     log = RunLog(
         counts=counts_of(plan, work.results, planned=planned),
         sample=sample,
@@ -42,7 +45,7 @@ def score_again(plan: Plan, earlier: Run) -> Results:
         given_away=plan.selection.given_away,
         served=earlier.log.served,
     )
-    return Results(work.results, log, work.stop or earlier.decision.stop)
+    return Results(work.results, log, work.stop or earlier.decision.stop, set_aside=work.set_aside)
 
 
 def needs_the_fallback(task: Task, saved: Prediction) -> bool:

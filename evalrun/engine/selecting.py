@@ -18,14 +18,20 @@ SHOWN_GIVEN_AWAY = 5
 
 class Selection(NamedTuple):
     examples: list[Example]  # that this run scores
+    set_aside: list[Example]  # tied or dropped. They are asked too, so that a decision needs no new call.
     selected: int  # examples in all its shards together
     rows: int  # in the split
+    scorable: int  # of those
     split: str | None  # None where the dataset has no holdout
     sample: Sample | None
     shared_out: str | None  # for a shard, a digest of the rows in all the shards
     content: str  # a digest of the split's rows, in whatever order
     given_away: list[str]  # the ids of the split's rows that are left out, since they are few-shot examples
     notes: list[str]
+
+    @property
+    def asked(self) -> list[Example]:
+        return [*self.examples, *self.set_aside]
 
 
 def select(
@@ -44,27 +50,52 @@ def select(
     if not fair:
         place = config.source.where("classifier", "examples")
         raise UsageError(f"{place}: these give away every row of the dataset. Take them from other rows.")
+    scorable = _scorable(fair)
+    if not scorable:
+        raise UsageError(
+            f"{dataset.name}: every row of the {options.split} split is tied or dropped. Add some."
+        )
 
     split = options.split if has_holdout else None
-    check_mix(config, task, fair, split)
+    check_mix(config, task, scorable, split)
 
-    selected = fair
+    # Rows that are set aside are drawn like any other, so that no correction changes what is drawn.
+    drawn = fair
     sample = None
-    if options.limit and options.limit < len(fair):
-        selected = selection.sample(fair, options.limit)
-        sample = Sample("limit", of=len(fair))
+    if options.limit and options.limit < len(scorable):
+        drawn = selection.sample(fair, options.limit)
+        sample = Sample("limit", of=len(scorable), drawn=len(drawn) if len(scorable) < len(fair) else None)
 
-    examples = selected
+    own = drawn
     shared_out = None
     if options.shard:
-        examples = selection.shard(selected, options.shard.number, options.shard.of)
-        shared_out = digest([(one.id, one.row, one.fingerprint, one.slices, one.cluster) for one in selected])
+        own = selection.shard(drawn, options.shard.number, options.shard.of)
+        shared_out = digest(list(map(_as_shared_out, drawn)))
 
-    notes = [_note_on(left_out, dataset)] if left_out else []
-    ids = [example.id for example in left_out]
     return Selection(
-        examples, len(selected), len(rows), split, sample, shared_out, _content(rows), ids, notes
+        examples=_scorable(own),
+        set_aside=[example for example in own if example.set_aside],
+        selected=len(_scorable(drawn)),
+        rows=len(rows),
+        scorable=len(scorable),
+        split=split,
+        sample=sample,
+        shared_out=shared_out,
+        content=_content(rows),
+        given_away=[example.id for example in left_out],
+        notes=[_note_on(left_out, dataset)] if left_out else [],
     )
+
+
+def _scorable(examples: list[Example]) -> list[Example]:
+    return [example for example in examples if not example.set_aside]
+
+
+def _as_shared_out(example: Example) -> list[object]:
+    row: list[object] = [example.id, example.row, example.fingerprint, example.slices, example.cluster]
+    if example.ratings or example.correction:
+        row += [example.ratings, example.decision, example.expected, example.also_accept]
+    return row
 
 
 def _content(rows: list[Example]) -> str:
@@ -73,6 +104,7 @@ def _content(rows: list[Example]) -> str:
     for example in rows:
         cells = list(map(content_of, example.input.values()))
         total += crc32(ascii((cells, example.expected, example.also_accept, example.slices)).encode())
+        total += example.set_aside
     return digest(total)
 
 

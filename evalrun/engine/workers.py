@@ -30,21 +30,27 @@ class Work(NamedTuple):
     started: int  # attempts, finished or not
     settled: Settled | None  # if an early verdict ended the work
     further: Sequence[Result] = ()  # those that it saw beyond its random sample, and not among the results
+    set_aside: Sequence[Result] = ()
 
 
 class Workers:
-    """To stop `early`, the examples must be in a random order. `buy_batch` runs before the first attempt."""
+    """To stop `early`, the examples must be in a random order. `buy_batch` runs before the first attempt.
+
+    The rows that are `set_aside` are asked last, and their errors do not count against the run.
+    """
 
     def __init__(
         self,
         plan: Plan,
         examples: list[Example],
+        set_aside: list[Example],
         predict: Predict,
         early: EarlyVerdict | None = None,
         buy_batch: BuyBatch | None = None,
     ) -> None:
         self._plan = plan
-        self._examples = examples
+        self._examples = [*examples, *set_aside]
+        self._scored = len(examples)
         self._predict = predict
         self._concurrency = room_for(plan.config.run.concurrency, len(plan.caller.services))
         self._lookout = Lookout(early, examples, self._concurrency) if early else None
@@ -53,7 +59,7 @@ class Workers:
         self._repeats = plan.config.run.repeats
         self._max_errors = plan.setup.config.max_errors
 
-        self._results: list[Result | None] = [None] * len(examples)
+        self._results: list[Result | None] = [None] * len(self._examples)
         self._repeats_so_far: dict[int, dict[int, Attempt]] = {}
         self._started = 0
         self._finished = 0
@@ -80,7 +86,9 @@ class Workers:
             sys.stdout, sys.stderr = streams  # user code that redirects them on several threads mixes them up
         lookout = self._lookout
         if not lookout or not self._decided_early:
-            return Work(_in_order(self._results), self._stop, self._started, None)
+            results = _in_order(self._results[: self._scored])
+            set_aside = _in_order(self._results[self._scored :])
+            return Work(results, self._stop, self._started, None, set_aside=set_aside)
         sample = _in_order(self._results[: lookout.sample])
         return Work(sample, self._stop, self._started, lookout.verdict.settled, lookout.further)
 
@@ -131,7 +139,7 @@ class Workers:
                 self._halt(halt)
                 return
             self._batch_progress = None
-        await self._ask_about(range(len(self._examples)))
+        await self._ask_about(range(self._scored if self._lookout else len(self._examples)))
         if self._lookout and not self._traffic.closing:
             # The rows that it asked for did not settle it, so this becomes a whole run.
             self._lookout = None
@@ -190,13 +198,14 @@ class Workers:
         result = Result(self._examples[index], attempts)
         self._results[index] = result
         self._finished += 1
-        self._errors += result.error is not None
+        self._errors += result.error is not None and index < self._scored
         if self._errors > self._max_errors:
             self._end(too_many_errors(self._max_errors))
         elif self._lookout and self._lookout.advance(self._results):
-            if self._lookout.seen < len(self._examples):  # with every row seen, it is simply a whole run
-                self._decided_early = True
-            self._traffic.closing = True
+            # With every row seen, it is simply a whole run.
+            self._decided_early = self._lookout.seen < self._scored
+            if self._decided_early:
+                self._traffic.closing = True
 
     def _halt(self, halt: Halt) -> None:
         self._end(Stop(halt.kind, halt.message, halt.detail))

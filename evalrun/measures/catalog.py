@@ -18,6 +18,7 @@ MODULES = [
     "rejection",
     "mistakes",
     "cut_off",
+    "annotators",
     "slices",
 ]
 

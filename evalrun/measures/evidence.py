@@ -1,7 +1,7 @@
 """What measures are computed from: one run's results, or two runs' results on the same rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -76,15 +76,20 @@ class Clusters(Generic[Row]):
 
 
 class Evidence(_Memo):
-    def __init__(self, facts: Facts, results: list[Result]) -> None:
+    """`set_aside` holds the tied and dropped rows. It is None where they are not all at hand."""
+
+    def __init__(
+        self, facts: Facts, results: list[Result], set_aside: Sequence[Result] | None = None
+    ) -> None:
         super().__init__()
         self.facts = facts
         self.task = facts.task
         self.results = results
+        self.set_aside = set_aside
 
     @classmethod
-    def of(cls, task: Task, results: list[Result]) -> "Evidence":
-        return cls(Facts.of(task, results), results)
+    def of(cls, task: Task, results: list[Result], set_aside: Sequence[Result] | None = None) -> "Evidence":
+        return cls(Facts.of(task, results), results, set_aside)
 
     @cached_property
     def clusters(self) -> Clusters[Result]:
@@ -102,7 +107,7 @@ class Evidence(_Memo):
     def unweighted(self) -> "Evidence":
         if not self.task.mix:
             return self
-        return Evidence(self.facts._replace(task=replace(self.task, mix=None)), self.results)
+        return Evidence(self.facts._replace(task=replace(self.task, mix=None)), self.results, self.set_aside)
 
     @property
     def concealed(self) -> bool:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalrun.measures import catalog, confidence, execution, extraction, fields, labels, rejection, slices
+from evalrun.measures.annotators import BesidePeople, beside_people
 from evalrun.measures.confidence import Calibration, Uncalibrated
+from evalrun.measures.corrected import Corrected, corrected
 from evalrun.measures.evidence import Evidence
 from evalrun.measures.spec import MeasureSpec
 from evalrun.measures.values import UNDEFINED, Measure
@@ -34,6 +36,8 @@ class Details:
     batch_replies: int | None = None
     fields: dict[str, extraction.FieldOutcomes] | None = None
     clusters: int | None = None  # how many there are, where some rows move together
+    annotators: BesidePeople | None = None
+    corrections: Corrected | None = None
 
 
 class Measures(NamedTuple):
@@ -104,4 +108,6 @@ def _details(evidence: Evidence) -> Details:
         batch_replies=batch_replies,
         fields=outcomes_by_field,
         clusters=clusters if clusters < len(evidence.results) else None,
+        annotators=beside_people(evidence),
+        corrections=corrected(evidence),
     )

@@ -15,6 +15,7 @@ from evalrun.records.results import (
 )
 from evalrun.records.rows import (
     Attempt,
+    Correction,
     Example,
     Failure,
     FieldScore,
@@ -31,6 +32,7 @@ __all__ = [
     "Attempt",
     "Checkout",
     "ConfigRecord",
+    "Correction",
     "Counts",
     "DevScore",
     "Example",

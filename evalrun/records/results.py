@@ -1,5 +1,6 @@
 """What came of carrying out a plan: each example's result, and a log of how the run went."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -38,6 +39,7 @@ class Counts:
     examples: int  # that were scored
     errors: int  # examples with an error in any repeat
     given_away: int = 0  # rows of the split that are left out, since they are also few-shot examples
+    set_aside: int = 0  # tied or dropped rows that this run was to ask too. Only `rows` counts them.
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Sample:
     kind: Literal["limit", "early"]
     of: int
     calls_saved: int | None = None
+    drawn: int | None = None  # by `--limit`, where some of those rows are set aside
 
 
 @dataclass(frozen=True)
@@ -95,3 +98,4 @@ class Results(NamedTuple):
     stop: Stop | None  # what cut the work short
     settled: Settled | None = None
     concealed: bool = False  # merged from files that hold no holdout text
+    set_aside: Sequence[Result] = ()

@@ -1,18 +1,28 @@
 """One row on its way through a run: an example gets a prediction, and the prediction gets a score."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 from evalrun.core.errors import Unusable, clip
 from evalrun.core.jsontext import digest
 from evalrun.core.secrets import redact
 from evalrun.records.attachments import content_of
 from evalrun.records.prices import Usage
+from evalrun.records.ratings import Ratings, leaders
 
 Json = dict[str, Any]
 MAX_MESSAGE = 500  # characters
 # With these kinds of error the model did reply, and its reply is a wrong answer.
 MODELS_OWN_ERRORS = ("refusal", "truncated", "off_schema")
+
+
+@dataclass(frozen=True, slots=True)
+class Correction:
+    """What a reviewer decided about a row's label, and what the dataset itself says."""
+
+    decision: Literal["relabelled", "kept", "dropped"]
+    was: Json  # the label, under its field's name
+    also_accepted: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,13 +35,38 @@ class Example:
     slices: tuple[str, ...] = ()  # the names of the slice measures that this row counts toward
     digest: str | None = None  # stands in for the content of a concealed row
     cluster: int | None = None  # shared by rows that move together; None for a row that is alone
+    ratings: Ratings = ()  # where they tie, `expected` and `also_accept` hold the tied labels
+    correction: Correction | None = None
 
     @property
     def fingerprint(self) -> str:
-        """Changes when the row is edited."""
+        """Changes when the row is edited in the dataset. A correction leaves it as it is."""
         if self.digest:
             return self.digest
-        return digest([list(map(content_of, self.input.values())), self.expected, sorted(self.also_accept)])
+        row = self.uncorrected
+        return digest([list(map(content_of, row.input.values())), row.expected, sorted(row.also_accept)])
+
+    @property
+    def uncorrected(self) -> "Example":
+        correction = self.correction
+        if correction is None:
+            return self
+        expected = {**self.expected, **correction.was}
+        return replace(self, expected=expected, also_accept=correction.also_accepted, correction=None)
+
+    @property
+    def decision(self) -> str | None:
+        return self.correction.decision if self.correction else None
+
+    @property
+    def tied(self) -> bool:
+        """The annotators tie, and no correction settles it."""
+        return len(leaders(self.ratings)) > 1 and self.decision in (None, "kept")
+
+    @property
+    def set_aside(self) -> bool:
+        """It has no gold label, so it is asked but counts in no measure of quality."""
+        return self.tied or self.decision == "dropped"
 
 
 @dataclass(frozen=True, slots=True)

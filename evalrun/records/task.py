@@ -29,6 +29,7 @@ class Task:
     costs: Costs | None = None
     min_confidence: float | None = None
     cascade: bool = False  # an answer below `min_confidence` is asked again of a fallback
+    annotators: tuple[str, ...] = ()  # in the order of each example's ratings
 
     @property
     def mix_is_whole(self) -> bool:

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 from evalrun.core.errors import count, duration, listing
 from evalrun.measures import execution
-from evalrun.reports import comparison, examples, label_sections, measure_sections, thresholds
+from evalrun.reports import (
+    annotator_sections,
+    comparison,
+    examples,
+    label_sections,
+    measure_sections,
+    thresholds,
+)
 from evalrun.reports.blocks import TONES, Block, Check, Text, dollars
 from evalrun.reports.report import Report, Section, are_crowded
 from evalrun.reports.subject import subject
@@ -14,7 +21,11 @@ from evalrun.verdict.run import Run
 
 def of_run(run: Run, view: examples.View) -> Report:
     compared = run.decision.comparison
-    breakdowns = [label_sections.confusion(run), measure_sections.other_measures(run)]
+    breakdowns = [
+        label_sections.confusion(run),
+        measure_sections.other_measures(run),
+        annotator_sections.beside_the_model(run),
+    ]
     if compared:  # in a shortened report, the changes take their room
         breakdowns = [section.left_out_when_short() for section in breakdowns]
     numbers = [

@@ -22,7 +22,8 @@ def conceal(run: Run) -> Run:
     if decision.stop:
         decision = decision._replace(stop=replace(decision.stop, detail=""))
     examples = [_result(run.task, result) for result in run.examples]
-    return replace(run, decision=decision, examples=examples, concealed=True)
+    set_aside = [_result(run.task, result) for result in run.set_aside]
+    return replace(run, decision=decision, examples=examples, set_aside=set_aside, concealed=True)
 
 
 def _result(task: Task, result: Result) -> Result:

@@ -3,6 +3,8 @@
 The same answers take another time and other tokens whenever they are asked for. Those stand on the last line,
 so that an example's line changes only with its row or its answer. The first release had them in that line.
 
+Tied and dropped rows have a list of their own, `set_aside`, so that no reader counts them by mistake.
+
 A later release may add keys without changing the format. So the records in here are dataclasses, for which
 pydantic passes over keys that it does not know.
 """
@@ -15,6 +17,7 @@ from evalrun.measures.values import Measure
 from evalrun.records import (
     Checkout,
     ConfigRecord,
+    Correction,
     Counts,
     Failure,
     HoldoutUse,
@@ -132,4 +135,6 @@ class StoredExample:
     slices: tuple[str, ...] = ()
     digest: str | None = None
     cluster: int | None = None
+    ratings: tuple[str | None, ...] = ()
+    correction: Correction | None = None
     repeats: tuple[StoredAttempt, ...] = ()

@@ -51,14 +51,20 @@ def read(path: Path) -> Run:
         data = json.loads(read_bytes(path, MAX_BYTES))
         stored = _stored_summary(data, path)
         examples = data["examples"]
+        set_aside = data.get("set_aside", [])
         if "calls" in data:
-            _rejoin(examples, data.pop("calls"))
+            _rejoin([*examples, *set_aside], data.pop("calls"))
         priced = lru_cache(maxsize=4096)(partial(cost_of, stored.price))
-        for index, line in enumerate(examples):  # in place, so that a large run is not held twice
-            examples[index] = _result(line, priced)
+        for lines in (examples, set_aside):
+            for index, line in enumerate(lines):  # in place, so that a large run is not held twice
+                lines[index] = _result(line, priced)
         if len(examples) == len({result.id for result in examples}) == stored.counts.examples:
             return Run(
-                **vars(_summary(stored)), examples=examples, concealed=stored.concealed, file=shown(path)
+                **vars(_summary(stored)),
+                examples=examples,
+                concealed=stored.concealed,
+                file=shown(path),
+                set_aside=set_aside or (),
             )
     except _DAMAGED:
         pass
@@ -134,7 +140,16 @@ def _result(line: Any, priced: Pricing) -> Result:
     repeats = line.pop("repeats", None)
     row = _validated(StoredExample, line)
     example = Example(
-        row.id, row.input, row.expected, row.row, row.also_accept, row.slices, row.digest, row.cluster
+        id=row.id,
+        input=row.input,
+        expected=row.expected,
+        row=row.row,
+        also_accept=row.also_accept,
+        slices=row.slices,
+        digest=row.digest,
+        cluster=row.cluster,
+        ratings=row.ratings,
+        correction=row.correction,
     )
     if repeats:
         return Result(example, tuple(_repeats(repeats, priced)))

@@ -1,7 +1,7 @@
 """Writes a run file, a line at a time."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, fields
 from functools import lru_cache, partial
 from typing import Any
@@ -18,12 +18,10 @@ _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=Fa
 
 def encode(run: Run) -> Iterator[str]:
     summary = _dumps(_summary_json(run))
-    yield summary.removesuffix("}") + ', "examples": ['
-    separator = "\n"
-    for result in run.examples:
-        yield separator + _dumps(_result_json(result))
-        separator = ",\n"
-    yield "\n]"
+    yield summary.removesuffix("}")
+    yield from _lines("examples", run.examples)
+    if run.set_aside:
+        yield from _lines("set_aside", run.set_aside)
     if any(_calls(run)):
         yield ', "calls": ['
         separator = ""
@@ -32,6 +30,15 @@ def encode(run: Run) -> Iterator[str]:
             separator = ", "
         yield "]"
     yield "}\n"
+
+
+def _lines(name: str, results: Iterable[Result]) -> Iterator[str]:
+    yield f', "{name}": ['
+    separator = "\n"
+    for result in results:
+        yield separator + _dumps(_result_json(result))
+        separator = ",\n"
+    yield "\n]"
 
 
 def comparison_json(comparison: Comparison) -> Json:
@@ -114,6 +121,10 @@ def _result_json(result: Result) -> Json:
         data["digest"] = example.digest
     if example.cluster is not None:
         data["cluster"] = example.cluster
+    if example.ratings:
+        data["ratings"] = example.ratings
+    if example.correction:
+        data["correction"] = _without_defaults(example.correction)
     if len(result.attempts) > 1:
         data["score"] = result.score
         data["repeats"] = [_attempt_json(attempt) for attempt in result.attempts]
@@ -151,7 +162,7 @@ def _field_json(field: FieldScore) -> Json:
 def _calls(run: Run) -> Iterator[Json]:
     """What each attempt took, in the examples' order."""
     priced = lru_cache(maxsize=4096)(partial(cost_of, run.log.price))
-    for result in run.examples:
+    for result in run.asked:
         for prediction, _ in result.attempts:
             data = _call_json(prediction, priced)
             if prediction.first:

@@ -16,6 +16,7 @@ from evalrun.verdict.guards import GUARDS_ALPHA
 from evalrun.verdict.history import model_changes
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.pairing import Candidate, Joined, join, obstacle
+from evalrun.verdict.relabelling import with_corrections_of
 from evalrun.verdict.requirements import HEADLINE_ALPHA, Rows, Ruling, rule, shown_early
 from evalrun.verdict.run import Run
 from evalrun.verdict.settings_diff import config_changes
@@ -23,6 +24,8 @@ from evalrun.verdict.settings_diff import config_changes
 
 def compare(before: Run, after: Candidate, require: str, *, means_only: bool = False) -> Comparison:
     """`means_only` leaves out the pooled measures, which are slow and on which no verdict depends."""
+    later = [result.example for result in (*after.examples, *after.set_aside)]
+    before = with_corrections_of(before, after.setup, later)
     joined = join(before, after)
     pairs = joined.pairs
     sampled = bool(before.log.sample or after.log.sample)
@@ -145,6 +148,8 @@ def _notes_on_the_runs(before: Run, after: Candidate) -> Iterator[str]:
     task = after.setup.task
     if (task.mix, task.costs) != (before.task.mix, before.task.costs):
         yield "Both runs are measured with the later one's costs and mix."
+    if any("corrections" in setup.config.settings.dataset for setup in (before.setup, after.setup)):
+        yield "Both runs are measured with the later one's corrections to the labels."
     own = before.decision.comparison
     if own and own.status != "passed":
         yield f"The earlier run did not pass its own comparison with {own.before}."

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from evalrun.core.errors import count, listing
-from evalrun.measures import catalog, execution, extraction, fields, labels
+from evalrun.measures import annotators, catalog, execution, extraction, fields, labels
 from evalrun.measures.confidence import Uncalibrated
 from evalrun.measures.measure import Measures
 from evalrun.measures.values import Measure
@@ -22,6 +22,8 @@ def findings(
 ) -> Iterator[str]:
     if setup.task.mix:
         yield _on_the_mix(setup.task, measures)
+    yield from _on_the_gold_labels(log, measures)
+    yield from _on_what_people_achieve(setup, measures)
     if complete:
         yield from _on_the_baseline(measures)
         yield from _on_the_empty_answer(measures)
@@ -43,6 +45,47 @@ def _on_the_mix(task: Task, measures: Measures) -> str:
     if measures.metrics[task.headline].value is None:
         return f"{weighted}. They are undefined, since these rows lack a label that it gives a share."
     return f"{weighted}. Each label's recall, fields, slices and counts of rows are not."
+
+
+def _on_the_gold_labels(log: RunLog, measures: Measures) -> Iterator[str]:
+    corrected = measures.details.corrections
+    if corrected:
+        made = f"{corrected.relabelled:,} relabelled, {corrected.dropped:,} dropped, {corrected.kept:,} kept"
+        before = corrected.accuracy_before.value
+        if before is None or not (corrected.relabelled or corrected.dropped):
+            yield f"Corrections: {made}."
+        else:
+            yield (
+                f"Corrections: {made}. Before them, accuracy was {before:.3f}. "
+                "Reviewing only a model's mistakes can only raise its score."
+            )
+    people = measures.details.annotators
+    unasked = log.counts.set_aside - (people.tied if people else 0) - (corrected.dropped if corrected else 0)
+    if unasked:
+        yield f"Left out and not asked, as tied or dropped: {count(unasked, 'row')}."
+    if people and people.tied:
+        yield (
+            f"The annotators tie on {count(people.tied, 'row')}, which no measure of quality counts. "
+            "`evalrun review` queues them."
+        )
+
+
+def _on_what_people_achieve(setup: Setup, measures: Measures) -> Iterator[str]:
+    people = measures.details.annotators
+    overall = measures.get(annotators.HUMAN_ACCURACY).value
+    if people is None or overall is None:
+        return
+    achieved = {labels.RECALL.key.of(label).name: recall for label, recall in people.human_recall.items()}
+    achieved[labels.ACCURACY.name] = overall
+    if setup.plain:
+        achieved |= {fields.SCORE.name: overall, fields.PASS_RATE.name: overall}
+    beyond = [
+        f"{one.metric} {one.requirement} (they reach {achieved[one.metric]:.3f})"
+        for one in setup.thresholds
+        if one.min and one.metric in achieved and not at_least(achieved[one.metric], one.min)
+    ]
+    if beyond:
+        yield f"The gate asks more of the model than the annotators achieve: {listing(beyond, NAMED)}."
 
 
 def _on_the_baseline(measures: Measures) -> Iterator[str]:

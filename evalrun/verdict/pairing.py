@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ class Candidate(NamedTuple):
     setup: Setup
     log: RunLog
     examples: list[Result]
+    set_aside: Sequence[Result]
     measured: list[str]  # the names of its measures, in order
     stopped: bool
     settled: Settled | None = None  # by an early stop
@@ -32,8 +34,16 @@ class Candidate(NamedTuple):
     def of(cls, run: Run) -> "Candidate":
         sample = run.log.sample
         failed_early = sample is not None and sample.kind == "early" and run.status == "failed"
-        stopped = bool(run.decision.stop)
-        return cls(run.id, run.setup, run.log, run.examples, list(run.metrics), stopped, None, failed_early)
+        return cls(
+            id=run.id,
+            setup=run.setup,
+            log=run.log,
+            examples=run.examples,
+            set_aside=run.set_aside,
+            measured=list(run.metrics),
+            stopped=bool(run.decision.stop),
+            failed_early=failed_early,
+        )
 
 
 class Joined(NamedTuple):
@@ -47,12 +57,13 @@ class Joined(NamedTuple):
         return pairs_of(pairs.before.facts, pairs.after.facts, pairs.rows + self.given_away)
 
 
-class _Matcher:
+class Matcher:
     """Finds a later row's answers in the earlier run, with only as many repeats as both runs have."""
 
     def __init__(self, before: Run, setup: Setup) -> None:
         self.repeats = min(before.task.repeats, setup.task.repeats)
         self.earlier = {result.id: self.shortened(result) for result in before.examples}
+        self._label_field = setup.task.label_field
         self._old_columns = before.setup.config.settings.dataset.get("input", [])
         self._new_columns = setup.config.settings.dataset.get("input", [])
 
@@ -62,12 +73,26 @@ class _Matcher:
         return Result(result.example, result.attempts[: self.repeats])
 
     def is_same_row(self, was: Example, now: Example) -> bool:
+        if (was.correction or now.correction) and self._labels_of(was) != self._labels_of(now):
+            return False
+        return self.is_same_in_the_dataset(was, now)
+
+    def _labels_of(self, example: Example) -> tuple[object, set[str]]:
+        return example.expected.get(self._label_field or ""), set(example.also_accept)
+
+    def is_same_in_the_dataset(self, was: Example, now: Example) -> bool:
         if was.fingerprint == now.fingerprint:
             return True
         # A fingerprint depends on the order of the columns. A concealed row has only that left.
         if was.digest:
             return was.fingerprint == _in_order(now, self._old_columns).fingerprint
         return _in_order(was, self._new_columns).fingerprint == now.fingerprint
+
+    def is_corrected_otherwise(self, now: Example) -> bool:
+        was = self.earlier.get(now.id)
+        if was is None or not (was.example.correction or now.correction):
+            return False
+        return self.is_same_in_the_dataset(was.example, now) and not self.is_same_row(was.example, now)
 
     def pairs_up(self, example: Example) -> bool:
         was = self.earlier.get(example.id)
@@ -85,7 +110,7 @@ def join(before: Run, after: Candidate, *, with_unknown: bool = False) -> Joined
 
     Only `with_unknown` does that include those to which the earlier run had no reply.
     """
-    matcher = _Matcher(before, after.setup)
+    matcher = Matcher(before, after.setup)
     unmatched = dict(matcher.earlier)
     rows = RowChanges(added=[], removed=[], edited=[], fixed=[], broken=[])
     paired = []
@@ -118,7 +143,7 @@ def join(before: Run, after: Candidate, *, with_unknown: bool = False) -> Joined
 
 def earlier_results(before: Run, setup: Setup, examples: list[Example]) -> dict[str, Result]:
     """By id, for those of these examples that `join` will pair."""
-    matcher = _Matcher(before, setup)
+    matcher = Matcher(before, setup)
     return {one.id: _in_slices_of(one, matcher.earlier[one.id]) for one in examples if matcher.pairs_up(one)}
 
 
@@ -173,7 +198,11 @@ def obstacle(before: Run, setup: Setup, examples: list[Example], *, sampled: boo
     if not before.setup.scored_like(setup):
         return _scored_differently(before, setup)
 
-    shared = list(filter(_Matcher(before, setup).pairs_up, examples))
+    matcher = Matcher(before, setup)
+    if any(map(matcher.is_corrected_otherwise, examples)):
+        return f"the runs have other corrections. {_how_to_rescore(before)}"
+
+    shared = list(filter(matcher.pairs_up, examples))
     # A sample was meant to leave out rows of the earlier run.
     size = len(examples) if sampled else max(len(examples), len(before.examples))
     if len(shared) < MIN_OVERLAP * size:
@@ -191,8 +220,10 @@ def obstacle(before: Run, setup: Setup, examples: list[Example], *, sampled: boo
 def _scored_differently(before: Run, setup: Setup) -> str:
     if before.task.scoring > setup.task.scoring:
         return "the runs are scored differently: the later one by an older release. Rescore it"
+    return f"the runs are scored differently. {_how_to_rescore(before)}"
+
+
+def _how_to_rescore(before: Run) -> str:
     name = before.id if before.concealed or before.file is None else before.file
     command = shlex.join(["evalrun", "rescore", name, before.setup.config.file, "--json", "rescored.json"])
-    return (
-        f"the runs are scored differently. With the earlier one's classifier in the config, run `{command}`"
-    )
+    return f"With the earlier one's classifier in the config, run `{command}`"

@@ -1,5 +1,6 @@
 """A finished run: what each stage gave, under an id."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 from evalrun.core.errors import clip, count, listing
@@ -105,6 +106,11 @@ class Run(Summary):
     examples: list[Result]
     concealed: bool = False  # the holdout's text has been taken out of the examples
     file: str | None = field(default=None, compare=False)  # that it was read from
+    set_aside: Sequence[Result] = ()  # the tied and dropped rows, which no measure of quality counts
+
+    @property
+    def asked(self) -> list[Result]:
+        return [*self.examples, *self.set_aside]
 
     def assert_passed(self) -> None:
         """Raises an AssertionError that says what was missed, unless something was gated and it held."""

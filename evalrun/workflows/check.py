@@ -16,6 +16,7 @@ from evalrun.engine.plan import Plan
 from evalrun.measures import labels, rejection
 from evalrun.records import Example, Setup
 from evalrun.reports import console
+from evalrun.reports.annotator_sections import one_by_one
 from evalrun.reports.blocks import Block, Table, Text
 from evalrun.stats.basic import wilson
 from evalrun.workflows.dry_run import opening
@@ -27,7 +28,8 @@ def check_config(config: Path, options: RunOptions) -> None:
     base, *_ = Experiment(Source.read(config), options).plan_variants("preview")
     gold = Counter(base.setup.task.gold(example) for example in base.selection.examples)
     findings = [*_empty_inputs(base.dataset), *_duplicates(base.dataset), *_thin_labels(base.setup, gold)]
-    blocks = [*opening(base), *_label_counts(base, gold), *(Text(finding, "warn") for finding in findings)]
+    blocks = [*opening(base), *_label_counts(base, gold), *_gold_labels(base)]
+    blocks += [Text(finding, "warn") for finding in findings]
     console.show(blocks, last=Text("OK: the config and the dataset are valid", "good"))
 
 
@@ -39,15 +41,26 @@ def _label_counts(plan: Plan, gold: Counter[str | None]) -> Iterator[Block]:
     header = ["label", "rows", "share"]
     rows = [[label, f"{gold[label]:,}", f"{gold[label] / gold.total():.1%}"] for label in task.all_labels]
     if plan.setup.split:
-        held = Counter(task.gold(example) for example in dataset.examples if dataset.holdout[example.row])
+        scored = (example for example in dataset.examples if not example.set_aside)
+        held = Counter(task.gold(example) for example in scored if dataset.holdout[example.row])
         header.append("holdout")
         for row, label in zip(rows, task.all_labels, strict=True):
             row.append(f"{held[label]:,}")
     yield Table("", header, rows)
     commonest = max(task.labels, key=lambda label: gold[label])
-    scored = gold.total() - gold[task.reject_label]
-    if scored:
-        yield Text(f"Baseline: {gold[commonest] / scored:.3f} (always '{commonest}')", gap=True)
+    in_scope = gold.total() - gold[task.reject_label]
+    if in_scope:
+        yield Text(f"Baseline: {gold[commonest] / in_scope:.3f} (always '{commonest}')", gap=True)
+
+
+def _gold_labels(plan: Plan) -> Iterator[Block]:
+    examples = plan.selection.asked
+    decisions = Counter(example.decision for example in examples if example.correction)
+    if plan.config.dataset.corrections:
+        made = ", ".join(f"{decisions[kind]:,} {kind}" for kind in ("relabelled", "dropped", "kept"))
+        yield Text(f"Corrections: {made}.", gap=True)
+    if plan.setup.task.annotators:
+        yield from one_by_one(plan.setup.task, [one for one in examples if one.decision != "dropped"])
 
 
 def _places(dataset: Dataset, examples: list[Example]) -> str:
@@ -64,7 +77,8 @@ def _empty_inputs(dataset: Dataset) -> Iterator[str]:
 def _duplicates(dataset: Dataset) -> Iterator[str]:
     by_input = defaultdict(list)
     for example in dataset.examples:
-        by_input[same_input_key(example.input)].append(example)
+        if not example.set_aside:
+            by_input[same_input_key(example.input)].append(example)
     repeated = [group for group in by_input.values() if len(group) > 1]
     conflicting = [group for group in repeated if len({dumps(one.expected) for one in group}) > 1]
     leaking = [group for group in repeated if len({dataset.holdout[one.row] for one in group}) > 1]

@@ -1,6 +1,7 @@
 """`evalrun merge`: the shards of a run, joined and given the verdict of the whole."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from evalrun.core.files import shown
 from evalrun.engine.decide import decide, keep
 from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference
-from evalrun.records import Checkout, Counts, Results, Shard, Spend
+from evalrun.records import Checkout, Counts, Result, Results, Shard, Spend
 from evalrun.records.task import SCORING
 from evalrun.reports import console, outputs
 from evalrun.reports.examples import View
@@ -107,7 +108,8 @@ def _joined(runs: list[Run]) -> Results:
     concealed = any(run.concealed for run in runs)
     if concealed:
         runs = [conceal(run) for run in runs]
-    examples = sorted((result for run in runs for result in run.examples), key=lambda one: one.example.row)
+    examples = _in_order(result for run in runs for result in run.examples)
+    set_aside = _in_order(result for run in runs for result in run.set_aside)
     notes = dict.fromkeys(note for run in runs for note in run.log.notes)
     log = runs[0].log._replace(
         counts=_total_counts([run.log.counts for run in runs]),
@@ -116,7 +118,11 @@ def _joined(runs: list[Run]) -> Results:
         served=tuple(sorted({model for run in runs for model in run.log.served})),
     )
     stops = [run.decision.stop for run in runs if run.decision.stop]
-    return Results(examples, log, stops[0] if stops else None, concealed=concealed)
+    return Results(examples, log, stops[0] if stops else None, concealed=concealed, set_aside=set_aside)
+
+
+def _in_order(results: Iterable[Result]) -> list[Result]:
+    return sorted(results, key=lambda result: result.example.row)
 
 
 def _total_counts(shards: list[Counts]) -> Counts:

@@ -30,7 +30,7 @@ def rescore_run(name: str, config: Path, options: RunOptions, view: View, files:
         variant=old.setup.variant,
         split=old.setup.split or "dev",
         shard=old.setup.shard,
-        limit=old.log.counts.selected,
+        limit=_limit_of(old),
     )
     experiment = Experiment(Source.read(config), same_rows)
     plan = experiment.plan("rescore")
@@ -42,6 +42,14 @@ def rescore_run(name: str, config: Path, options: RunOptions, view: View, files:
     outputs.check([files], [path, *plan.inputs])
     outputs.clear(files, plan.setup.title)
     return console.publish(of_run(experiment.rescore(plan, old), view), files)
+
+
+def _limit_of(run: Run) -> int | None:
+    """The `--limit` that draws the same rows again."""
+    sample = run.log.sample
+    if sample is None or run.log.counts.selected >= sample.of:
+        return None
+    return sample.drawn or run.log.counts.selected
 
 
 def _classifier_changes(old: Run, plan: Plan) -> list[str]:
@@ -66,9 +74,12 @@ def _without_a_fallback(setup: Setup) -> Setup:
 
 
 def _answers_lacking(old: Run, plan: Plan) -> list[str]:
+    never_asked = len(old.set_aside) < old.log.counts.set_aside and not old.decision.stop
+    if never_asked and len(plan.selection.set_aside) < old.log.counts.set_aside:
+        return [f"run {old.id} stopped early, so it has no answer for the rows that were tied or dropped."]
     lacking = [
         result.id
-        for result in old.examples
+        for result in old.asked
         if any(needs_the_fallback(plan.setup.task, one) and not one.first for one, _ in result.attempts)
     ]
     if not lacking:
@@ -78,9 +89,9 @@ def _answers_lacking(old: Run, plan: Plan) -> list[str]:
 
 
 def _input_changes(old: Run, plan: Plan) -> list[str]:
-    inputs = {example.id: by_content(example.input) for example in plan.selection.examples}
+    inputs = {example.id: by_content(example.input) for example in plan.selection.asked}
     given_away = set(plan.selection.given_away)
-    kept = [result for result in old.examples if result.id not in given_away]
+    kept = [result for result in old.asked if result.id not in given_away]
     changed = [result.id for result in kept if inputs.get(result.id) != by_content(result.input)]
     if changed:
         return [f"{plan.dataset.name}: inputs were edited or removed since the run: {listing(changed, 5)}."]

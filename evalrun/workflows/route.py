@@ -11,6 +11,7 @@ from evalrun.reports.report import Report
 from evalrun.store import reading, saved
 from evalrun.verdict import cascade, hand_off, pairing
 from evalrun.verdict.cut_offs import candidates
+from evalrun.verdict.relabelling import with_corrections_of
 from evalrun.verdict.run import Run
 
 _USAGE = "Write `evalrun route RUN --accuracy 0.95`, or `evalrun route CHEAP DEAR --within 0.02`."
@@ -57,6 +58,7 @@ def _for_accuracy(run: Run, target: float) -> Report:
 
 
 def _for_a_cascade(cheap: Run, dear: Run, margin: float) -> Report:
+    dear = with_corrections_of(dear, cheap.setup, [result.example for result in cheap.asked])
     examples = [result.example for result in cheap.examples]
     obstacle = pairing.obstacle(dear, cheap.setup, examples, sampled=bool(cheap.log.sample))
     if obstacle:

@@ -1,0 +1,22 @@
+"""The `review` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from evalrun.cli import flags
+from evalrun.cli.exits import refusals
+from evalrun.workflows.review import review_runs
+
+
+def review(
+    runs: Annotated[list[str], Argument(help="One run, or many on the same rows.")],
+    csv: Annotated[Path | None, Option("--csv", help="Write the queue, for a person to fill in.")] = None,
+    top: Annotated[int, Option("--top", min=1, metavar="N", help="How many rows to queue.")] = 50,
+    reveal: Annotated[bool, Option("--reveal", help="Queue the holdout's rows too.")] = False,
+) -> None:
+    """Queue the rows whose gold label is likeliest to be wrong, with no call."""
+    with refusals():
+        code = review_runs(runs, top, flags.outputs(csv=csv), reveal=reveal)
+    raise Exit(code)

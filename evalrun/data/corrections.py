@@ -1,0 +1,117 @@
+"""Applies the decisions in `dataset.corrections` to the rows as they are read. No file is rewritten."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from evalrun.config.load import Config
+from evalrun.config.output import fold, match
+from evalrun.core.errors import Problems, UsageError, listing, suggest
+from evalrun.core.jsontext import as_text
+from evalrun.data import queues
+from evalrun.data.cells import BadCell
+from evalrun.data.label_cells import label_list
+from evalrun.data.queues import DROP, KEEP
+from evalrun.records import Correction, Example
+
+
+class _Decision(NamedTuple):
+    labels: list[Any]  # the gold one first. Empty leaves the row's own.
+    drop: bool = False
+
+
+class _Line(NamedTuple):
+    key: str
+    decision: _Decision
+    place: str
+
+
+def corrected(
+    examples: list[Example], config: Config, where: Callable[[Example], str], left_out: Iterable[str]
+) -> list[Example]:
+    """`left_out` holds the ids of the rows that `dataset.where` passed over, whose corrections can wait."""
+    field = config.output.label_field or ""
+    problems = Problems()
+    unused = _lines_by_row(config, problems)
+    rows = []
+    for example in examples:
+        lines = unused.get(queues.key_start(example.id))
+        line = lines.pop(queues.key_of(example, field), None) if lines else None
+        rows.append(_applied(example, line.decision, field) if line else example)
+    for row_id in left_out:
+        unused.pop(queues.key_start(row_id), None)
+    stale = [line for lines in unused.values() for line in lines.values()]
+    if stale:
+        places = {queues.key_start(example.id): where(example) for example in examples}
+        problems.extend(_why_stale(line, places.get(queues.start_of(line.key))) for line in stale)
+    problems.check()
+    return rows
+
+
+def _lines_by_row(config: Config, problems: Problems) -> dict[str, dict[str, _Line]]:
+    """By the start of their key, and then by all of it."""
+    found: dict[str, dict[str, _Line]] = defaultdict(dict)
+    for name in config.dataset.corrections:
+        decided = []
+        with problems.gather():
+            decided = queues.read_decisions(config.source.folder / name)
+        for key, cell, place in decided:
+            with problems.gather(place):
+                line = _Line(key, _decision_in(cell, config.output.options), place)
+                first = found[queues.start_of(key)].setdefault(key, line)
+                if key and first.decision != line.decision:
+                    raise UsageError(f"{first.place} decides the same row otherwise. Clear one of the two.")
+    return found
+
+
+def _decision_in(cell: Any, options: list[Any]) -> _Decision:
+    if isinstance(cell, str) and match(cell, options, loose=True) is None:
+        # The queue puts an apostrophe before a label that starts like a formula, and it gets copied along.
+        cell = cell.strip().removeprefix("'")
+        if fold(cell) in (KEEP, DROP):
+            return _Decision([], drop=fold(cell) == DROP)
+    try:
+        labels = label_list(cell, options)
+    except BadCell as error:
+        raise UsageError(_unknown_label(as_text(error.value), options)) from None
+    if not labels:
+        raise UsageError(_unknown_label(as_text(cell), options))
+    return _Decision(labels)
+
+
+def _unknown_label(text: str, options: list[Any]) -> str:
+    if "\ufffd" in text:
+        return "the decision is not UTF-8 text. Save the file as CSV UTF-8, or as a workbook."
+    fix = suggest(text, [KEEP, DROP, *map(as_text, options)])
+    return f"the decision '{listing([text])}' is not one of the labels, {KEEP} or {DROP}. {fix}"
+
+
+def _applied(example: Example, decision: _Decision, field: str) -> Example:
+    correction = Correction("kept", {field: example.expected[field]}, example.also_accept)
+    if decision.drop:
+        return replace(example, correction=replace(correction, decision="dropped"))
+    if not decision.labels:
+        return replace(example, correction=correction)
+    gold, *others = decision.labels
+    also_accept = tuple(map(as_text, others))
+    is_as_it_was = as_text(gold) == as_text(example.expected[field]) and {*also_accept} == {
+        *example.also_accept
+    }
+    if is_as_it_was and not example.tied:
+        return replace(example, correction=correction)
+    return replace(
+        example,
+        expected={**example.expected, field: gold},
+        also_accept=also_accept,
+        correction=replace(correction, decision="relabelled"),
+    )
+
+
+def _why_stale(line: _Line, row: str | None) -> str:
+    if not line.key:
+        return f"{line.place}: has a decision, but no key. Copy the row's line from a queue."
+    fix = "Clear the decision, and review the row again if it needs it."
+    if row:
+        return f"{line.place}: its row, at {row}, has changed since it was reviewed. {fix}"
+    return f"{line.place}: no row has this key, so its row has changed or is gone. {fix}"

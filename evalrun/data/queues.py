@@ -1,0 +1,58 @@
+"""The file that `evalrun review` writes and a person fills in: how it names a row, and how it is read."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evalrun.config.settings import DatasetSettings
+from evalrun.core.errors import Problems
+from evalrun.core.jsontext import as_text, digest
+from evalrun.data.cells import is_blank
+from evalrun.data.sources import fetch, open_rows
+from evalrun.data.table import Wanted
+from evalrun.records import Example
+from evalrun.records.attachments import content_of
+
+KEY = "key"
+DECISION = "decision"
+KEEP = "(keep)"
+DROP = "(drop)"
+_DIGITS = 10  # of each half of a key
+
+
+class Decided(NamedTuple):
+    """A line of a queue that has a decision."""
+
+    key: str
+    cell: Any
+    place: str
+
+
+def key_start(row_id: str) -> str:
+    """The half of a key that stays when the row is edited. The letter keeps it from passing for a number."""
+    return f"k{digest(row_id)[:_DIGITS]}"
+
+
+def start_of(key: str) -> str:
+    return key.partition("-")[0]
+
+
+def key_of(example: Example, label_field: str) -> str:
+    """A hash of what the reviewer was shown, whatever the columns' names and order, or the line ends."""
+    row = example.uncorrected
+    texts = sorted(as_text(content_of(cell)).replace("\r\n", "\n") for cell in row.input.values())
+    content = digest([texts, as_text(row.expected[label_field]), sorted(row.also_accept)])
+    return f"{key_start(row.id)}-{content[:_DIGITS]}"
+
+
+def read_decisions(path: Path) -> list[Decided]:
+    """Only two columns are read, so it does not matter what a spreadsheet has done to the rest."""
+    settings = DatasetSettings(path=path.name)
+    problems = Problems()
+    file = open_rows(fetch(settings, path.parent), settings, Wanted([KEY, DECISION]), problems, lossy=True)
+    decided = [
+        Decided(as_text(row.get(KEY) or "").strip().lower(), row[DECISION], file.where(number))
+        for number, row in file.rows
+        if not is_blank(row.get(DECISION))
+    ]
+    problems.check()
+    return decided
