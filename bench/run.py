@@ -261,7 +261,31 @@ def million():
     target("times 100,000 rows", whole.seconds / tenth.seconds, 12)
 
 
-JOBS = (small, typical, wide, large, throttled, bursts, tokens, capped, lists, repeats, images, million)
+def review():
+    """a queue from 5 runs on 100,000 rows, with a confidence for each answer"""
+    chance = random.Random(0)
+    labels = ["positive", "negative", "mixed"]
+    with open("voters.csv", "w") as file:
+        file.write("text,label," + ",".join(f"answer{n},confidence{n}" for n in range(5)) + "\n")
+        for row in range(100_000):
+            gold = chance.choice(labels)
+            answers = [gold if chance.random() < 0.7 else chance.choice(labels) for _ in range(5)]
+            votes = ",".join(f"{answer},{chance.random():.6f}" for answer in answers)
+            file.write(f"Review number {row} is {'rather ' * 25}long.,{gold},{votes}\n")
+    runs = [f"voter{n}.json" for n in range(5)]
+    for n, run in enumerate(runs):
+        output = {"label": f"answer{n}", "confidence": f"confidence{n}"}
+        classifier = {"provider": "recorded", "labels": labels, "output": output}
+        Path("voter.yaml").write_text(
+            json.dumps({"dataset": {"path": "voters.csv"}, "classifier": classifier})
+        )
+        measure(*EVALRUN, "run", "voter.yaml", "--json", run)
+    cost = median("evalrun", lambda: measure(*EVALRUN, "review", *runs, "--csv", "queue.csv"))
+    target("peak MB", cost.megabytes, 1000)
+
+
+JOBS = [small, typical, wide, large, throttled, bursts, tokens, capped]
+JOBS += [lists, repeats, images, million, review]
 
 if __name__ == "__main__":
     PEERS_PYTHON, chosen = os.path.abspath(sys.argv[1]), sys.argv[2:]

@@ -9,6 +9,7 @@ import yaml
 from jsonschema import Draft7Validator
 from sklearn import metrics as sk
 from support.project import EVERY_WIRE, SHARED, need
+from support.queues import ids, review
 from support.server import Raw, calling
 
 import evalrun
@@ -283,3 +284,32 @@ def test_docubenchs_documents_arrive_byte_for_byte(project, api, wire):
         )
         assert project.run().values["score"] == 1
         assert api.calls[-1].files == [(folder / document["file"]).read_bytes()]
+
+
+def test_review_finds_the_wrong_labels_that_experts_found_in_mmlu(project):
+    data = read_csv("mmlu-redux.csv")
+    dataset = {"path": str(SHARED / "mmlu-redux.csv"), "id": "id", "input": ["question", "choices"]}
+    runs = []
+    for model in list(data[0])[6:]:
+        classifier = {"provider": "recorded", "output": model, "labels": list("ABCD")}
+        runs.append(
+            evalrun.run({"dataset": dataset, "classifier": classifier, "run": {"max_errors": 2800}}).id
+        )
+    queued = ids(review(project, *runs, "--top", "2800"))
+    wrong = {row["id"] for row in data if row["error_type"] == "wrong_groundtruth"}
+    assert (len(runs), len(wrong)) == (14, 49)
+    assert len(wrong.intersection(queued[:50])) >= 16
+    assert len(wrong.intersection(queued[:100])) >= 21
+    merit = {row_id: len(queued) - rank for rank, row_id in enumerate(queued)}
+    truth = [row["id"] in wrong for row in data]
+    assert sk.average_precision_score(truth, [merit.get(row["id"], 0) for row in data]) > 0.24
+
+
+def test_cebab_has_its_published_agreement(project):
+    people = [name for name in read_csv("cebab-aspects.csv")[0] if name.startswith("human_")]
+    project.setup(
+        file=str(SHARED / "cebab-aspects.csv"),
+        dataset={"input": ["text", "aspect"], "annotators": people},
+        classifier={"labels": ["Positive", "Negative", "unknown"], "output": "llm_gpt-4o"},
+    )
+    assert project.run().values["agreement"] == pytest.approx(0.741929, abs=5e-7)

@@ -4,7 +4,7 @@ from evalrun.config.kinds import AnswerColumns
 from evalrun.config.load import Config, columns_of
 from evalrun.config.output import match
 from evalrun.config.settings import DatasetSettings
-from evalrun.core.errors import Problems, suggest
+from evalrun.core.errors import Problems, UsageError, suggest
 from evalrun.core.jsontext import as_text, dumps
 from evalrun.data import documents
 from evalrun.data.answer_cells import label_of, options_of
@@ -49,7 +49,12 @@ class DatasetLoader:
             from evalrun.data.frames import read_frame
 
             file = read_frame(config.source.data, wanted, problems)
-        return read_examples(file, config, settings, answer_columns, problems)
+        dataset = read_examples(file, config, settings, answer_columns, problems)
+        if all(example.set_aside for example in dataset.examples):
+            raise UsageError(
+                f"{dataset.name}: every row is tied or dropped. Add a row that has a gold label."
+            )
+        return dataset
 
     def _fetch(self, config: Config) -> Fetched:
         fetched = self._fetched or fetch(config.dataset, config.source.folder)

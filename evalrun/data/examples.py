@@ -71,8 +71,6 @@ def read_examples(
         raise UsageError(f"{dataset.name}: every row's input is empty. Check dataset.input.")
     if settings.corrections:
         dataset = _corrected(dataset, config, reader.left_out)
-    if all(example.set_aside for example in dataset.examples):
-        raise UsageError(f"{dataset.name}: every row is tied or dropped. Add a row that has a gold label.")
     dataset = dataset._replace(examples=clusters.clustered(dataset.examples, reader.groups))
     if settings.group:
         dataset = _with_whole_groups(dataset, settings, reader.groups)
