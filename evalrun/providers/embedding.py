@@ -1,11 +1,14 @@
 """Sentence embeddings from an ONNX model, on this machine."""
 
+import hashlib
 import os
-from functools import cache, lru_cache
+import re
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from evalrun.core.errors import UsageError, clip
+from evalrun.providers import embedding_fitness
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
@@ -26,10 +29,14 @@ def require_extra() -> None:
         import onnxruntime  # noqa: F401
         import tokenizers  # noqa: F401
     except ImportError:
-        raise UsageError(
-            "embeddings need the `local` extra. In a clone of evalrun, run: pip install '.[local]' "
-            "(or: pip install 'evalrun[local] @ git+URL', with the repository's URL)."
-        ) from None
+        raise missing_extra() from None
+
+
+def missing_extra() -> UsageError:
+    return UsageError(
+        "embeddings need the `local` extra. In a clone of evalrun, run: pip install '.[local]' "
+        "(or: pip install 'evalrun[local] @ git+URL', with the repository's URL)."
+    )
 
 
 def load(model: str | None, folder: Path) -> "Embedder":
@@ -43,12 +50,19 @@ def load(model: str | None, folder: Path) -> "Embedder":
 def _load(name: str, folder: Path) -> "Embedder":
     try:
         if folder.is_dir():
+            embedding_fitness.check(folder.name, partial(_in_folder, folder))
             weights = str(_weights_in(folder))
             tokenizer = str(folder / _TOKENIZER)
         else:
             weights = _download(name, _WEIGHTS)
+            _check_repository(name)
             tokenizer = _download(name, _TOKENIZER)
         return Embedder(weights, tokenizer)
+    except UsageError as unfit:
+        raise UsageError(
+            f"the model '{name}' {unfit}, and evalrun takes only the mean of a text's own tokens. "
+            f"Name a model that is made for that, such as {DEFAULT_MODEL}."
+        ) from None
     except Exception as error:  # The hub's client and the runtime each raise their own kinds.
         reason = " ".join(str(error).split())
         raise UsageError(
@@ -63,6 +77,34 @@ def _weights_in(folder: Path) -> Path:
         if (folder / file).exists():
             return folder / file
     return folder / _WEIGHTS
+
+
+def _in_folder(folder: Path, file: str) -> Path | None:
+    return folder / file if (folder / file).is_file() else None
+
+
+def _check_repository(name: str) -> None:
+    """A conversion to ONNX often leaves the pooling behind, so its source is asked too."""
+    if name == DEFAULT_MODEL:
+        return
+    find = partial(_in_repository, name)
+    embedding_fitness.check(name, find)
+    source = embedding_fitness.source_of(find)
+    if find(embedding_fitness.POOLING) is None and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
+        embedding_fitness.check(source, partial(_in_repository, source))
+
+
+def _in_repository(repository: str, file: str) -> Path | None:
+    """None only if the hub has said that there is no such file. Being offline is an error."""
+    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError
+
+    if try_to_load_from_cache(repository, file) is _CACHED_NO_EXIST:
+        return None
+    try:
+        return Path(_download(repository, file))
+    except (RemoteEntryNotFoundError, RepositoryNotFoundError):
+        return None
 
 
 def _download(repository: str, file: str) -> str:
@@ -90,8 +132,23 @@ class Embedder:
         options.intra_op_num_threads = 1  # One short text gains nothing from more.
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._inputs = [node.name for node in self._session.get_inputs()]
+        if len(self._session.get_outputs()[0].shape) == 2:
+            raise UsageError("gives no vector for each token")
+        self._files = [Path(tokenizer), *sorted(Path(weights).parent.glob(f"{Path(weights).name}*"))]
         # Pairing the items of two lists compares each text many times.
         self._cached_embed = lru_cache(maxsize=_REMEMBERED_TEXTS)(self.embed)
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Of all that decides a vector but the text. A large model has its weights in several files."""
+        import onnxruntime
+        import tokenizers
+
+        whole = hashlib.sha256(f"{onnxruntime.__version__} {tokenizers.__version__} {MAX_TOKENS}".encode())
+        for path in self._files:
+            with path.open("rb") as file:
+                whole.update(hashlib.file_digest(file, "sha256").digest())
+        return whole.digest()
 
     def embed(self, text: str) -> Any:
         """The text as a vector of length 1: the mean of its tokens' vectors, rescaled.
