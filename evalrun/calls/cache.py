@@ -33,7 +33,7 @@ class Cache:
     def __init__(self, *, durable: bool, ttl: float, warn: Callable[[str], None]) -> None:
         self.run = ""  # the same for each try at one run, so that a later try can finish it
         self.fault: str | None = None
-        self._durable = durable
+        self.durable = durable
         self._ttl = ttl
         self._warn = warn
         self._db: sqlite3.Connection | None = None
@@ -46,7 +46,7 @@ class Cache:
     def open(self) -> sqlite3.Connection:
         if self._db is None:
             try:
-                self._db = cache_file.open_to_write() if self._durable else cache_file.in_memory()
+                self._db = cache_file.open_to_write() if self.durable else cache_file.in_memory()
             except FAULTS as error:
                 self._note_fault(error)
                 self._db = cache_file.open_to_read()
@@ -138,7 +138,7 @@ class Cache:
 
     def note_finished(self) -> None:
         """From now on this run's replies age like any others."""
-        if self._durable and self._first_row is not None and not self.fault:
+        if self.durable and self._first_row is not None and not self.fault:
             with suppress(sqlite3.Error):
                 self.open().execute("DELETE FROM unfinished WHERE run = ?", (self.run,))
             self.close()

@@ -15,6 +15,7 @@ from evalrun.config.reference import config_schema
 from evalrun.core.files import shown
 from evalrun.data.guessing.roles import Roles
 from evalrun.engine.options import RunOptions
+from evalrun.providers import embedding_store
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.reports import console, streams
 from evalrun.workflows.check import check_config
@@ -85,10 +86,10 @@ cache = Typer(no_args_is_help=True, help="Manage cached replies.")
 
 @cache.command()
 def clear() -> None:
-    """Delete the cached replies. Saved runs and the holdout record stay."""
+    """Delete the cached replies and embeddings. Saved runs and the holdout record stay."""
     with refusals():
-        freed = cache_file.clear()
-    console.say(f"Cleared {freed / 1e6:.1f} MB of cached replies.")
+        freed = cache_file.clear() + embedding_store.clear()
+    console.say(f"Cleared {freed / 1e6:.1f} MB of cached replies and embeddings.")
 
 
 @cache.command()
