@@ -64,23 +64,35 @@ def check_judges(config: Config, dataset: Dataset, models: EvaluatorModels, prob
                 models.check_files(files_in(*example.input.values()))
 
 
-def check_shots(dataset: Dataset, shots: Dataset, problems: Problems) -> set[int]:
-    """A few-shot example in the holdout is a problem. Returns the rows that are also few-shot examples."""
+def check_shots(
+    dataset: Dataset, shots: list[Dataset], provider: AnyProvider | None, problems: Problems
+) -> set[int]:
+    """`shots` holds each stage's few-shot examples. Returns the rows whose answers any stage is shown."""
+    given_away = set()
+    for stage, own in enumerate(shots):
+        also_examples = _rows_among(own, dataset, problems)
+        if provider is None or not provider.stages[stage].withholds_examples:
+            given_away |= also_examples
+    return given_away
+
+
+def _rows_among(shots: Dataset, dataset: Dataset, problems: Problems) -> set[int]:
+    """One in the holdout is a problem even if it is withheld from itself, since other rows would show it."""
     if not shots.examples:
         return set()
     by_input = {same_input_key(shot.input): shot for shot in shots.examples}
-    given_away = set()
+    rows = set()
     for example in dataset.examples:
         shot = by_input.get(same_input_key(example.input))
         if shot is None:
             continue
-        given_away.add(example.row)
+        rows.add(example.row)
         if dataset.holdout[example.row]:
             problems.append(
                 f"{shots.where(shot)}: this few-shot example is in the holdout, "
                 f"at {dataset.where(example)}. Use another."
             )
-    return given_away
+    return rows
 
 
 def check_mix(config: Config, task: Task, rows: list[Example], split: str | None) -> None:

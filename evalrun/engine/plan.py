@@ -83,7 +83,7 @@ def make_plan(
         problems.extend(f"{source.name}: {reason}" for reason in caller.missing_credentials)
     unasked = checks.check_rows(config, rows.dataset, provider, scorer, problems)
     checks.check_judges(config, rows.dataset, models, problems)
-    given_away = {row for own in shots for row in checks.check_shots(rows.dataset, own, problems)}
+    given_away = checks.check_shots(rows.dataset, shots, provider, problems)
     problems.check()
     assert provider is not None  # or a missing key would have been a problem
 
@@ -118,7 +118,7 @@ def make_plan(
         judged=models.has_judge,
         caller=caller,
         reference=reference,
-        notes=[*rows.dataset.notes, *rows.shots.notes, *selection.notes, *wanted.notes],
+        notes=[*rows.dataset.notes, *rows.shots.notes, *provider.notes(), *selection.notes, *wanted.notes],
         inputs=[*own_files, *reference_files],
     )
 

@@ -1,5 +1,6 @@
 """Two providers as one: the second is asked where the first is unsure."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from evalrun.config.settings import ProviderOptions
@@ -30,6 +31,10 @@ class Cascade(Provider[ProviderOptions]):
 
     def has_confidence(self) -> bool:
         return self._first.has_confidence()
+
+    def notes(self) -> Iterator[str]:
+        for stage in self.stages:
+            yield from stage.notes()
 
     def prepare(self, problems: Problems) -> None:
         for stage in self.stages:

@@ -1,23 +1,30 @@
-"""The `local` provider: the label whose name or description, and few-shot examples, lie nearest the input."""
+"""The `local` provider: labels an input by its embedding, from the labels' names and any examples."""
 
+import asyncio
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property, partial
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrun.config.kinds import key
 from evalrun.config.load import needs_reject_label
 from evalrun.config.settings import KeyRules
-from evalrun.core.errors import Problems, UsageError
+from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.jsontext import as_text
-from evalrun.providers import embedding
+from evalrun.core.threads import in_thread
+from evalrun.providers import embedding, label_scores
+from evalrun.providers.folds import Folds
+from evalrun.providers.label_scores import LabelScores
+from evalrun.providers.overlap import Overlap, Withheld
 from evalrun.providers.provider import Capabilities, FewShotOptions, Provider, rejection
+from evalrun.providers.vectors import Vectors, text_of
 from evalrun.records import Example, Json, Prediction, Price
-from evalrun.records.attachments import attachments_in
 from evalrun.records.prices import FREE
 
-# Turns cosines into a confidence. It is the scale that sentence-transformers models are trained with.
-SHARPNESS = 20
+ENOUGH_TO_FIT = 5  # examples of each label
 _WORD_BREAK = re.compile(r"[_-]+|(?<=[a-z])(?=[A-Z])")
 
 
@@ -31,21 +38,68 @@ class LocalOptions(FewShotOptions):
     )
 
 
+class _Learnt(NamedTuple):
+    means: Any  # a row for each label, which `min_similarity` goes by
+    scores: LabelScores
+
+
 class Local(Provider[LocalOptions]):
     Options = LocalOptions
     capabilities = Capabilities(confidence=True, spending="none")
     # Set by `load`.
-    _embedder: embedding.Embedder
-    _labels: list[Any]
-    _vectors: Any  # a row for each label
+    _vectors: Vectors
+    _positions: list[int]  # of the few-shot examples that it learns from
+    _known: Any  # a vector for each label's name, and then for each of those examples
+    _numbers: Any  # the label of each of those vectors. The reject label is numbered last.
+    _folds: Folds | None
+    _learnt: dict[Withheld, _Learnt]
+    _learning: asyncio.Lock  # One fold at a time, since each takes a copy of the vectors.
 
     @property
     def price(self) -> Price:
         return FREE
 
+    @cached_property
+    def _labels(self) -> list[Any]:
+        return [label for label in self.output.options if as_text(label) != self.output.reject_label]
+
+    @cached_property
+    def _shot_labels(self) -> list[str]:
+        field = self.output.label_field or ""
+        return [as_text(shot.expected.get(field)) for shot in self.context.shots]
+
+    @cached_property
+    def _thin_labels(self) -> list[str]:
+        counts = Counter(self._shot_labels)
+        return [name for name in map(as_text, self._labels) if counts[name] < ENOUGH_TO_FIT]
+
+    @property
+    def _fits(self) -> bool:
+        """Otherwise it averages."""
+        return bool(self._labels) and not self._thin_labels
+
+    @cached_property
+    def _overlap(self) -> Overlap:
+        return Overlap(self.context)
+
+    @property
+    def withholds_examples(self) -> bool:
+        return self._fits
+
     def identity(self) -> Json:
         model = self.options.model or embedding.DEFAULT_MODEL
-        return {"min_similarity": self.options.min_similarity, "model": model}
+        identity = {"min_similarity": self.options.min_similarity, "model": model}
+        if self._fits:
+            return {**identity, "fit": "logistic regression", **self._overlap.identity()}
+        return identity
+
+    def notes(self) -> Iterator[str]:
+        """One rare label decides how all are learnt, which a user with many examples would not expect."""
+        if self._thin_labels and len(self.context.shots) >= ENOUGH_TO_FIT * len(self._labels):
+            yield (
+                f"`local` only averages its examples. With {ENOUGH_TO_FIT} of each label it would fit a "
+                f"classifier to them. Add some of: {listing(self._thin_labels)}."
+            )
 
     def prepare(self, problems: Problems) -> None:
         output = self.output
@@ -59,51 +113,71 @@ class Local(Provider[LocalOptions]):
                     "`local` gives only a label and a confidence. Use `labels:`, or another provider."
                 )
             embedding.require_extra()
+            if self._fits:
+                label_scores.require_the_fitter()
 
     def load(self) -> None:
         import numpy
 
-        self._embedder = embedding.load(self.options.model, self.config.source.folder)
-        self._labels = [label for label in self.output.options if as_text(label) != self.output.reject_label]
-        vectors = []
-        for label in self._labels:
-            vector = numpy.mean([self._embedder.embed(text) for text in self._texts_of(label)], axis=0)
-            vectors.append(vector / numpy.linalg.norm(vector))
-        self._vectors = numpy.array(vectors)
+        shots = self.context.shots
+        names = [as_text(label) for label in self._labels]
+        number_of = {name: number for number, name in enumerate(names)}
+        # What is out of scope has no one meaning, so it has examples in a fit, but never a name or a mean.
+        if self._fits and self.output.reject_label is not None:
+            number_of[self.output.reject_label] = len(names)
+        self._positions = [position for position, name in enumerate(self._shot_labels) if name in number_of]
+        texts = [self.output.meanings.get(name) or _WORD_BREAK.sub(" ", name) for name in names]
+        texts += [text_of(shots[position].input) for position in self._positions]
+        names += [self._shot_labels[position] for position in self._positions]
 
-    def _texts_of(self, label: Any) -> list[str]:
-        name = as_text(label)
-        description = self.output.meanings.get(name) or _WORD_BREAK.sub(" ", name)
-        field = self.output.label_field or ""
-        examples = [_text(shot) for shot in self.context.shots if shot.expected.get(field) == label]
-        return [description, *examples]
+        self._vectors = Vectors(self.options.model, self.context)
+        self._known = self._vectors.matrix(texts)
+        self._numbers = numpy.array([number_of[name] for name in names])
+        self._folds = Folds(self._overlap, shots, self._shot_labels) if self._fits else None
+        self._learnt = {}
+        self._learning = asyncio.Lock()
+
+    def _learn(self, withheld: Withheld) -> _Learnt:
+        """A label always has its name, so it can still be chosen where all its examples are withheld."""
+        kept = [True] * len(self._labels) + [position not in withheld for position in self._positions]
+        vectors = self._known[kept]
+        numbers = self._numbers[kept]
+        means = label_scores.means(vectors, numbers, len(self._labels))
+        if self._fits and len(set(numbers)) > 1:
+            return _Learnt(means, label_scores.fitted(vectors, numbers))
+        return _Learnt(means, label_scores.by_similarity(means))
+
+    async def _learnt_for(self, example: Example) -> _Learnt:
+        """A fold is fitted when its first row comes, on a thread, so that no call in flight waits for it."""
+        withheld = self._folds.of(example) if self._folds else frozenset()
+        if withheld not in self._learnt:
+            async with self._learning:
+                if withheld not in self._learnt:
+                    learning = in_thread(partial(self._learn, withheld))
+                    self._learnt[withheld] = await asyncio.wrap_future(learning)
+        return self._learnt[withheld]
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
-        started = monotonic()
+        learnt = await self._learnt_for(example)
         self.context.caller.traffic.calls += 1
-        prediction = self._nearest(_text(example))
-        return replace(prediction, latency=monotonic() - started, cost=0.0)
+        embedded = self._vectors.of(text_of(example.input))
+        started = monotonic()
+        prediction = self._answer(learnt, embedded.vector)
+        # An embedding that was kept counts for the time that it took, or a rerun could pass on latency.
+        return replace(prediction, latency=embedded.seconds + monotonic() - started, cost=0.0)
 
-    def _nearest(self, text: str) -> Prediction:
-        import numpy
-
+    def _answer(self, learnt: _Learnt, vector: Any) -> Prediction:
         output = self.output
-        similarities = self._vectors @ self._embedder.embed(text)
-        best = int(similarities.argmax())
         floor = self.options.min_similarity
-        if floor is not None and similarities[best] < floor:
+        if floor is not None and (learnt.means @ vector).max() < floor:
             return rejection(output)
-        odds = numpy.exp(SHARPNESS * (similarities - similarities[best]))
-        confidence = round(float(1 / odds.sum()), 4)
-        answer = {output.label_field or "": self._labels[best]}
+        number, probability = learnt.scores.best(vector)
+        confidence = round(probability, 4)
+        rejected = number == len(self._labels)
+        answer = {output.label_field or "": output.reject_label if rejected else self._labels[number]}
         if output.confidence_field:
             answer[output.confidence_field] = confidence * output.confidence_scale
-        return Prediction(answer, confidence=confidence)
-
-
-def _text(example: Example) -> str:
-    """Where another variant takes files, their names are no part of it."""
-    return "\n".join(as_text(cell) for cell in example.input.values() if not attachments_in(cell))
+        return Prediction(answer, rejected=rejected, confidence=confidence)
 
 
 PROVIDER = Local

@@ -91,6 +91,18 @@ class Provider(ABC, Generic[O]):
     def has_confidence(self) -> bool:
         return self.capabilities.confidence or self.output.confidence_field in self.output.shape.names
 
+    @property
+    def withholds_examples(self) -> bool:
+        """Whether a row that is also a few-shot example is answered without it, and so can be scored.
+
+        One that does must say so in its identity too, under `withholds`, for a later comparison to read.
+        """
+        return False
+
+    def notes(self) -> Iterable[str]:
+        """For the report, on how it answers, where the config does not show that."""
+        return ()
+
     def prepare(self, problems: Problems) -> None:
         """Checks and sets up all that needs no key and no download. `check` and a dry run stop after this."""
 
