@@ -1,8 +1,10 @@
 """The provider for any wire: a prompt, few-shot examples and a model."""
 
+import asyncio
 import re
 from collections.abc import Callable
 from functools import cached_property
+from itertools import chain
 from typing import ClassVar
 
 from evalrun.calls.request import Request
@@ -13,6 +15,7 @@ from evalrun.providers import answer_forms, price_list
 from evalrun.providers.chat_options import ChatOptions, LogprobOptions
 from evalrun.providers.model import BYTES_PER_TOKEN, GUESSED_OUTPUT, Model
 from evalrun.providers.model_options import KEYS_OF_SOME_WIRES
+from evalrun.providers.nearest import Nearest
 from evalrun.providers.prompting import Prompter
 from evalrun.providers.provider import Asks, Capabilities, Forecast, Provider
 from evalrun.providers.wires.wire import AnswerFormat, Wire
@@ -26,6 +29,15 @@ class Chat(Provider[ChatOptions]):
     _prompter: Prompter | None = None
     _model: Model
     _common_turns = 0  # at the start of every row's conversation, which the model holds as shared
+    _examples: list[list[Message]]  # the turns of each few-shot example
+
+    @cached_property
+    def _nearest(self) -> Nearest | None:
+        return Nearest(self.context, self.options.nearest) if self.options.nearest else None
+
+    @property
+    def withholds_examples(self) -> bool:
+        return self.options.nearest is not None
 
     @cached_property
     def _system(self) -> str | None:
@@ -62,6 +74,7 @@ class Chat(Provider[ChatOptions]):
             "system": self._system,
             "prompt": self._prompt,
             **options.model_dump(include={"answer", *KEYS_OF_SOME_WIRES}, exclude_defaults=True),
+            **(self._nearest.identity() if self._nearest else {}),
         }
 
     def has_confidence(self) -> bool:
@@ -85,6 +98,17 @@ class Chat(Provider[ChatOptions]):
             self._model = Model(wire, shared, self.output, self.context.caller)
             wire.check_messages(shared)
             self._prompter = prompter
+            if prompter and self._nearest:
+                for turns in self._examples:
+                    self._model.check(turns)
+        if self._nearest:
+            with problems.gather(self.config.source.where("classifier", "nearest")):
+                self._nearest.check()
+
+    def load(self) -> None:
+        if self._nearest:
+            assert self._prompter is not None
+            self._nearest.load(self._prompter)
 
     def _answer_format(self) -> AnswerFormat:
         kind = self.options.answer
@@ -99,17 +123,31 @@ class Chat(Provider[ChatOptions]):
         return form
 
     def _shared_turns(self, prompter: Prompter, form: AnswerFormat) -> list[Message]:
-        """The system turns that all the rows have, and then the few-shot examples without their own."""
+        """The system turns that all the rows have, and then the few-shot examples, if all are sent those."""
         shared = prompter.common_opening(example.input for example in self.context.dataset.examples)
         self._common_turns = len(shared)
-        for shot in self.context.shots:
-            _, turns = split_opening(prompter.turns(shot.input))
-            shared += [*turns, *answer_forms.as_an_example(shot.expected, form, self.output)]
-        return shared
+        self._examples = [self._as_an_example(shot, prompter, form) for shot in self.context.shots]
+        if self._nearest:
+            return shared
+        return [*shared, *chain.from_iterable(self._examples)]
 
-    def _turns(self, example: Example) -> list[Message]:
+    def _as_an_example(self, shot: Example, prompter: Prompter, form: AnswerFormat) -> list[Message]:
+        """Without its own system turns."""
+        _, turns = split_opening(prompter.turns(shot.input))
+        return [*turns, *answer_forms.as_an_example(shot.expected, form, self.output)]
+
+    def _own_turns(self, example: Example) -> list[Message]:
         assert self._prompter is not None
         return self._prompter.turns(example.input)[self._common_turns :]
+
+    def _turns(self, example: Example) -> list[Message]:
+        """All that is not shared, and so is never marked for the prompt cache."""
+        own = self._own_turns(example)
+        if self._nearest is None:
+            return own
+        system, rest = split_opening(own)
+        chosen = (self._examples[position] for position in self._nearest.choose(example))
+        return [*system, *chain.from_iterable(chosen), *rest]
 
     def _check_system(self, system: str) -> None:
         for column in self.config.dataset.input:
@@ -119,11 +157,14 @@ class Chat(Provider[ChatOptions]):
 
     def check_input(self, example: Example) -> None:
         if self._prompter and not self._prompter.is_plain:
-            self._model.check(self._turns(example))
+            self._model.check(self._own_turns(example))
         elif self._prompter and self._prompt:
-            self._turns(example)  # one text can fail only by not filling the prompt in
+            self._own_turns(example)  # one text can fail only by not filling the prompt in
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
+        if self._nearest:
+            # On the event loop, embedding this row would count as the latency of the calls in flight.
+            await asyncio.to_thread(self._nearest.choose, example)
         return await self._model.ask(self._turns(example), repeat)
 
     @property
@@ -145,6 +186,7 @@ class Chat(Provider[ChatOptions]):
     def forecast(self, asks: Asks, *, batch: bool) -> Forecast:
         from evalrun.calls.batch_journal import open_jobs
 
+        self.load()  # a dry run has not, and the requests depend on it
         service = self._model.service
         asks = list(asks)
         first = self._model.request(self._turns(asks[0][0]), 0).body if asks else None

@@ -12,6 +12,9 @@ _PROMPT_KEYS = ("system", "system_file", "prompt", "prompt_file")
 
 
 class ChatOptions(FewShotOptions, ModelOptions):
+    nearest: int | None = key(
+        None, "Send each row only this many of `examples`: the most similar. Needs the `local` extra.", gt=0
+    )
     system: str | None = key(None, "The system prompt, sent as written.")
     system_file: str | None = key(None, "A file that holds the system prompt.")
     prompt: str | None = key(None, "A Jinja template over the input columns. Default: the one column, as is.")
