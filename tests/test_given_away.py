@@ -64,3 +64,10 @@ def test_rows_that_an_old_reference_scored_though_given_away_are_no_news(project
     assert project.run("--against", "old.json").code == 0
     rescored = project.json("rescore", "old.json")
     assert (rescored.code, rescored.data["metrics"]["accuracy"]["n"]) == (0, 188)
+
+
+def test_rows_that_a_reference_scored_with_their_examples_withheld_are_news(project, embeddings):
+    project.setup(rows(60), "openai", classifier=shots(rows(12)) | {"nearest": 2})
+    assert project.run(to="reference.json").data["counts"]["examples"] == 60
+    ran = project.run("--against", "reference.json", "--set", "classifier.nearest=null")
+    assert (ran.code, "newly give away 12 rows" in ran.last) == (3, True)

@@ -145,7 +145,9 @@ def _with_clusters(run: Candidate) -> list[Result]:
 
 def _newly_given_away(before: Run, left_out: list[Result]) -> PairedRows:
     # The first edition scored a row that was a few-shot example, and that row is no news.
-    shots = before.setup.config.settings.classifier.get("examples", [])
+    # One that was scored with its example withheld is, since that was a fair test.
+    classifier = before.setup.config.settings.classifier
+    shots = [] if "withholds" in classifier else classifier.get("examples", [])
     given_already = {same_input_key(given) for given, _ in shots}
     rows = []
     for was in left_out:
