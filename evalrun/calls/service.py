@@ -66,6 +66,7 @@ class Service(Generic[T]):
 
     async def fetch(self, request: Request) -> Answer[T] | NoAnswer:
         """The reply from the cache, or else from the server. Identical requests share one call."""
+        self.traffic.account.count_a_request()
         key = request.key
         while key in self._pending:
             await self._pending[key].wait()

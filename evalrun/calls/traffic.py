@@ -25,7 +25,7 @@ class Traffic:
         self.budget = account.budget
         self.notify = notify
         self.retry_errors = retry_errors  # ask again for a cached reply that is of no use
-        self._account = account
+        self.account = account
         self._pacers: dict[str, Pacer] = {}
 
         self.started = time.time()
@@ -45,7 +45,7 @@ class Traffic:
     def pacer(self, server: str) -> Pacer:
         """The classifier and a judge keep one pace if they call one server."""
         if server not in self._pacers:
-            patience = Patience(server, self.settings, self._account.answered, self.notify)
+            patience = Patience(server, self.settings, self.account.answered, self.notify)
             self._pacers[server] = Pacer(self.settings.requests_per_minute, patience)
         return self._pacers[server]
 

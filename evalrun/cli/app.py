@@ -13,6 +13,7 @@ from evalrun.core.secrets import redact, remember_environment
 COMMANDS = {
     "run": "run",
     "sweep": "sweep",
+    "improve": "improve",
     "runs": "history",
     "show": "history",
     "compare": "history",

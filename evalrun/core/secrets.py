@@ -149,3 +149,15 @@ def redact(message: str) -> str:
 def redact_reply(body: str) -> str:
     """Masks only credentials, since any other remembered value could be part of a real answer."""
     return mask(body, _credentials)
+
+
+def remember_written(config: object) -> None:
+    """Remembers the credentials that a config spells out, in a header or a URL, in place of a variable."""
+    if isinstance(config, dict):
+        for key, value in config.items():
+            if isinstance(value, str) and not VARIABLE.search(value):
+                if key in ("url", "base_url") and _is_web_url(value):
+                    expand_url(value)
+                elif ONLY_CREDENTIAL.search(key) and key != "api_key_env" and value.strip():
+                    remember(value.split()[-1], credential=True)
+            remember_written(value)

@@ -1,8 +1,12 @@
-"""Writes text, lists and mappings as YAML, a line at a time, so that comments can go between them."""
+"""Writes YAML: a whole document, or a line at a time so that comments can go between them."""
 
 import json
 import re
 from typing import Any
+
+import yaml
+
+from evalrun.core.yamltext import Plain, typed
 
 _NOT_TEXT_IN_YAML = {"true", "false", "yes", "no", "on", "off", "y", "n", "null", ".nan", ".inf"}
 
@@ -33,3 +37,37 @@ def quoted(text: str) -> str:
     if is_simple and text.lower() not in _NOT_TEXT_IN_YAML:
         return text
     return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def document(tree: Any) -> str:
+    """Text that `yamltext.parse` reads back with the same meaning, and an unquoted scalar's spelling."""
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_data(self, data: Any) -> yaml.Node:
+        if isinstance(data, dict):
+            return self.represent_mapping("tag:yaml.org,2002:map", dict(data))
+        if isinstance(data, list):
+            is_short = len(str(data)) < 60 and all(isinstance(item, str) and item.isalnum() for item in data)
+            return self.represent_sequence("tag:yaml.org,2002:seq", list(data), flow_style=is_short)
+        if isinstance(data, str):
+            return self._text(data)
+        return super().represent_data(data)
+
+    def _text(self, text: str) -> yaml.Node:
+        tag = "tag:yaml.org,2002:str"
+        style = None
+        if not text.replace("\n", "").isprintable():
+            style = '"'
+        elif "\n" in text:
+            style = "|"
+        elif isinstance(text, Plain):
+            # With the tag that a reader would give it anyway, it is written bare.
+            tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+        elif typed(Plain(text)) != text:
+            style = "'"
+        return self.represent_scalar(tag, str(text), style)

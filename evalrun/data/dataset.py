@@ -1,5 +1,7 @@
 """A config's dataset and few-shot examples, loaded once for all the variants that read them alike."""
 
+from typing import Any
+
 from evalrun.config.kinds import AnswerColumns
 from evalrun.config.load import Config, columns_of
 from evalrun.config.output import match
@@ -34,7 +36,9 @@ class DatasetLoader:
         output = config.output
         roles = [output.label_field, output.confidence_field, output.reject_label]
         columns = [answer_columns, config.classifier.column_of_costs()]
-        reading = dumps([output.schema, bool(output.tools), roles, config.input_schema, columns])
+        reading = dumps(
+            [_undescribed(output.schema), bool(output.tools), roles, config.input_schema, columns]
+        )
         if reading not in self._datasets:
             self._datasets[reading] = self._read(config, answer_columns)
         return self._datasets[reading]
@@ -61,6 +65,16 @@ class DatasetLoader:
         if config.settings.variants:  # without any, the bytes would only take up memory
             self._fetched = fetched
         return fetched
+
+
+def _undescribed(schema: Any) -> Any:
+    """No description changes how a cell is read."""
+    if isinstance(schema, list):
+        return list(map(_undescribed, schema))
+    if not isinstance(schema, dict):
+        return schema
+    is_prose = isinstance(schema.get("description"), str)
+    return {key: _undescribed(value) for key, value in schema.items() if key != "description" or not is_prose}
 
 
 def load_shots(config: Config) -> Dataset:

@@ -137,6 +137,11 @@ def _check_budget(setup: Setup, provider: AnyProvider, caller: Caller) -> None:
     file = setup.config.file
     if provider.capabilities.spending == "unseen":
         raise UsageError(f"{file}: --max-cost cannot see what {provider.noun} spends. Drop it.")
+    check_prices(file, caller)
+
+
+def check_prices(file: str, caller: Caller) -> None:
+    """`--max-cost` must know the most that any call can cost."""
     for service in caller.services:
         if service.api.price is None:
             raise UsageError(

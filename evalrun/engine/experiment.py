@@ -36,6 +36,10 @@ class Experiment:
         source = overridden(self._source, options.overrides, options.variant, PROVIDER_KEYS)
         return make_plan(source, options, purpose, self._datasets, self._account)
 
+    def plan_of(self, source: Source, purpose: Purpose = "run", split: str = "dev") -> Plan:
+        """For the same config with another classifier. It is taken as it is, with no override."""
+        return make_plan(source, self._options._replace(split=split), purpose, self._datasets, self._account)
+
     def plan_variants(self, purpose: Purpose = "run") -> list[Plan]:
         """The base, then each variant. Overrides change the base, which the variants build on."""
         base = self.plan(purpose)

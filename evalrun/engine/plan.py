@@ -64,7 +64,7 @@ def make_plan(
     problems = Problems()
     config = load_config(source, PROVIDER_KEYS, problems)
     rows = _read_rows(config, datasets, problems)
-    caller = _caller(config, options, account)
+    caller = caller_for(config, options, account)
     provider = _provider(config, rows, caller, options)
     shots = [rows.shots]
     if fallback := fallback_config(config, options.variant, problems):
@@ -143,7 +143,7 @@ def _attached(config: Config, files: list[Dataset]) -> set[Path]:
     return {file.path for example in examples for file in files_in(*example.input.values())}
 
 
-def _caller(config: Config, options: RunOptions, account: Account) -> Caller:
+def caller_for(config: Config, options: RunOptions, account: Account) -> Caller:
     cache = Cache(durable=options.cache, ttl=config.run.cache_ttl, warn=options.notify)
     return Caller(Traffic(config.run, cache, account, options.notify, retry_errors=options.retry_errors))
 

@@ -13,6 +13,7 @@ from evalrun.core.errors import Problems, UsageError, count
 from evalrun.core.files import home, read_text
 from evalrun.providers import answer_forms, price_list
 from evalrun.providers.chat_options import ChatOptions, LogprobOptions
+from evalrun.providers.example_uses import ExampleUse, up_to_half
 from evalrun.providers.model import BYTES_PER_TOKEN, GUESSED_OUTPUT, Model
 from evalrun.providers.model_options import KEYS_OF_SOME_WIRES
 from evalrun.providers.nearest import Nearest
@@ -21,6 +22,11 @@ from evalrun.providers.provider import Asks, Capabilities, Forecast, Provider
 from evalrun.providers.wires.wire import AnswerFormat, Wire
 from evalrun.records import Example, Json, Prediction, Price
 from evalrun.records.messages import Message, split_opening
+
+# The numbers of examples that `evalrun improve` tries.
+FEW_EXAMPLES = 8
+MANY_EXAMPLES = 32
+NEAREST = 10
 
 
 class Chat(Provider[ChatOptions]):
@@ -76,6 +82,19 @@ class Chat(Provider[ChatOptions]):
             **options.model_dump(include={"answer", *KEYS_OF_SOME_WIRES}, exclude_defaults=True),
             **(self._nearest.identity() if self._nearest else {}),
         }
+
+    def example_uses(self) -> list[ExampleUse]:
+        def fixed(size: int) -> ExampleUse:
+            field = self.output.label_field
+            return ExampleUse(f"up to {size} examples", lambda rows: up_to_half(rows, field)[:size], {})
+
+        size = self.options.nearest or NEAREST
+        nearest = ExampleUse(f"the nearest {size} examples", list, {"nearest": size})
+        if self.options.nearest:  # its own examples may be far too many to send them all
+            return [nearest]
+        if self.config.classifier.attachments:
+            return [fixed(FEW_EXAMPLES)]
+        return [fixed(FEW_EXAMPLES), nearest, fixed(MANY_EXAMPLES)]
 
     def has_confidence(self) -> bool:
         return self.options.confidence_source() is not None or super().has_confidence()
@@ -236,6 +255,11 @@ def chat_provider(spoken: type[Wire]) -> type[Chat]:
     class WireChat(Chat):
         wire = spoken
         Options = LogprobOptions if spoken.gives_logprobs else ChatOptions
-        capabilities = Capabilities(batch=spoken.batches is not None, spending="metered", takes=spoken.takes)
+        capabilities = Capabilities(
+            batch=spoken.batches is not None,
+            spending="metered",
+            takes=spoken.takes,
+            reads=("system", "labels", "schema", "tools"),
+        )
 
     return WireChat

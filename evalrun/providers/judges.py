@@ -1,4 +1,4 @@
-"""Models for judges, which any wire can serve."""
+"""Models for judges and for rewriting a prompt, which any wire can serve."""
 
 from typing import Any, Literal, TypeVar, cast
 
@@ -24,6 +24,14 @@ def with_model_keys(section: type[K]) -> type[K]:
     """The section, with the keys that choose a model added to its own."""
     provider: Any = (Literal[*WIRES], key(..., "Who grades."))
     return cast(type[K], create_model(section.__name__, __base__=(section, _ChosenModel), provider=provider))
+
+
+def model_keys_of(classifier: Keys, *, keep_cap: bool) -> Keys | None:
+    """The keys that choose a classifier's model, as `open_model` takes them. None if it has no wire."""
+    if not isinstance(classifier, ModelOptions):
+        return None
+    wanted = set(_ChosenModel.model_fields) - ({"show_schema"} if keep_cap else {"show_schema", "max_tokens"})
+    return _ChosenModel(**classifier.model_dump(include=wanted, exclude_unset=True))
 
 
 def open_model(options: Keys, system: str, output: Output, caller: Caller) -> Model:

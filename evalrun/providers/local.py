@@ -15,7 +15,9 @@ from evalrun.config.settings import KeyRules
 from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.jsontext import as_text
 from evalrun.core.threads import in_thread
+from evalrun.data.selection import same_input_key
 from evalrun.providers import embedding, label_scores
+from evalrun.providers.example_uses import ExampleUse, label_by_label, up_to_half
 from evalrun.providers.folds import Folds
 from evalrun.providers.label_scores import LabelScores
 from evalrun.providers.overlap import Overlap, Withheld
@@ -25,6 +27,7 @@ from evalrun.records import Example, Json, Prediction, Price
 from evalrun.records.prices import FREE
 
 ENOUGH_TO_FIT = 5  # examples of each label
+BALANCED = 10  # examples of each label, which `evalrun improve` tries beside taking them all
 _WORD_BREAK = re.compile(r"[_-]+|(?<=[a-z])(?=[A-Z])")
 
 
@@ -45,7 +48,7 @@ class _Learnt(NamedTuple):
 
 class Local(Provider[LocalOptions]):
     Options = LocalOptions
-    capabilities = Capabilities(confidence=True, spending="none")
+    capabilities = Capabilities(confidence=True, spending="none", reads=("labels",))
     # Set by `load`.
     _vectors: Vectors
     _positions: list[int]  # of the few-shot examples that it learns from
@@ -92,6 +95,26 @@ class Local(Provider[LocalOptions]):
         if self._fits:
             return {**identity, "fit": "logistic regression", **self._overlap.identity()}
         return identity
+
+    def example_uses(self) -> list[ExampleUse]:
+        field = self.output.label_field
+
+        def balanced(rows: list[Example]) -> list[Example]:
+            by_label = label_by_label(self._as_many_as_it_can_take(rows), field)
+            return [row for own in by_label for row in own[:BALANCED]]
+
+        return [
+            ExampleUse("as many examples as it can take", self._as_many_as_it_can_take, {}),
+            ExampleUse(f"{BALANCED} examples of each label", balanced, {}),
+        ]
+
+    def _as_many_as_it_can_take(self, rows: list[Example]) -> list[Example]:
+        """All of them if it would then fit, since only a fit keeps its examples scored."""
+        field = self.output.label_field or ""
+        distinct = {same_input_key(one.input): one for one in (*rows, *self.context.shots)}
+        counts = Counter(as_text(one.expected.get(field)) for one in distinct.values())
+        would_fit = all(counts[as_text(label)] >= ENOUGH_TO_FIT for label in self._labels)
+        return rows if would_fit else up_to_half(rows, field)
 
     def notes(self) -> Iterator[str]:
         """One rare label decides how all are learnt, which a user with many examples would not expect."""

@@ -12,6 +12,7 @@ from evalrun.config.settings import ProviderOptions
 from evalrun.core import secrets
 from evalrun.core.errors import Problems, Unusable
 from evalrun.data.examples import Dataset
+from evalrun.providers.example_uses import ExampleUse
 from evalrun.records import Example, Failure, Json, Prediction, Price
 
 O = TypeVar("O", bound=ProviderOptions)  # noqa: E741
@@ -29,6 +30,8 @@ class Capabilities(NamedTuple):
     spending: Literal["none", "metered", "unseen"] = "unseen"
     opaque: bool = False  # its answers may depend on more than its identity, such as a file that it reads
     takes: tuple[str, ...] = ()  # of the FEATURES
+    # The keys whose prose it reads, and which are worth rewriting: system, labels, schema or tools.
+    reads: tuple[str, ...] = ()
 
 
 class Context(NamedTuple):
@@ -98,6 +101,9 @@ class Provider(ABC, Generic[O]):
         One that does must say so in its identity too, under `withholds`, for a later comparison to read.
         """
         return False
+
+    def example_uses(self) -> list[ExampleUse]:
+        return []
 
     def notes(self) -> Iterable[str]:
         """For the report, on how it answers, where the config does not show that."""

@@ -99,13 +99,15 @@ def _is_in_the_store(path: Path) -> bool:
 
 def write(outputs: Outputs, report: Report) -> list[str]:
     """Writes all that it can, and returns what went wrong."""
-    faults = []
-    for kind, path in outputs.items():
-        try:
-            write_atomic(path, _render(kind, report))
-        except OSError as error:
-            faults.append(f"--{kind} {shown(path)}: could not be written ({error.strerror}).")
-    return faults
+    return [fault for kind, path in outputs.items() for fault in write_one(kind, path, _render(kind, report))]
+
+
+def write_one(kind: str, path: Path, chunks: Iterable[str]) -> list[str]:
+    try:
+        write_atomic(path, chunks)
+    except OSError as error:
+        return [f"--{kind} {shown(path)}: could not be written ({error.strerror})."]
+    return []
 
 
 def withdraw(outputs: Outputs) -> None:

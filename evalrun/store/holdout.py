@@ -21,20 +21,58 @@ class Answers(NamedTuple):
     said: str
 
 
+class _Try(NamedTuple):
+    classifier: str
+    asked: str  # both are empty where the answers were not recorded
+    said: str
+    winner: bool  # of a search
+
+
 def record_try(keys: set[str], classifier: str, answers: Answers | None) -> int:
     """Notes a classifier against the holdout with these input keys, and counts those tried on it.
 
     One that answers the same rows in several ways counts as that many.
     """
+    said: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for earlier in _record(keys, classifier, answers._asdict() if answers else {}):
+        said[earlier.classifier][earlier.asked].add(earlier.said)
+    return sum(max(map(len, by_rows.values())) for by_rows in said.values())
+
+
+def record_winner(keys: set[str], classifier: str, answers: Answers | None) -> int:
+    """Notes a search's winner, and returns its number among the different winners on this holdout.
+
+    One that comes again keeps its number only if it answers as it did, or asking again could re-roll it.
+    """
+    winners: list[tuple[str, str]] = []
+    number = 0
+    for earlier in _record(keys, classifier, {"winner": True, **(answers._asdict() if answers else {})}):
+        if earlier.winner:
+            number = _number_among(winners, earlier.classifier, earlier.said)
+    return number
+
+
+def _number_among(winners: list[tuple[str, str]], classifier: str, said: str) -> int:
+    """Adds it to `winners` if it is new. Until its answers are known, it is taken for the latest like it."""
+    for place in reversed(range(len(winners))):
+        other, its_answers = winners[place]
+        if other == classifier and (not said or not its_answers or said == its_answers):
+            winners[place] = classifier, said or its_answers
+            return place + 1
+    winners.append((classifier, said))
+    return len(winners)
+
+
+def _record(keys: set[str], classifier: str, more: dict[str, object]) -> list[_Try]:
+    """Adds a line, and returns all those on this holdout, in order."""
     entry = {
         "format": 1,
         "day": time.strftime("%F"),
         "classifier": classifier,
         "rows": heapq.nsmallest(SKETCH, keys),
+        **more,
     }
-    if answers:
-        entry |= answers._asdict()
-    said: dict[str, dict[str | None, set[str | None]]] = defaultdict(lambda: defaultdict(set))
+    tries = []
     for number, line in enumerate(_append(json.dumps(entry)), 1):
         if not line.strip():
             continue
@@ -42,10 +80,11 @@ def record_try(keys: set[str], classifier: str, answers: Answers | None) -> int:
             earlier = json.loads(line)
             shared = keys.intersection(earlier["rows"])
             if len(shared) >= SAME_HOLDOUT * min(len(keys), len(earlier["rows"])):
-                said[earlier["classifier"]][earlier.get("asked")].add(earlier.get("said"))
+                asked, said = (str(earlier.get(name, "")) for name in Answers._fields)
+                tries.append(_Try(str(earlier["classifier"]), asked, said, "winner" in earlier))
         except (ValueError, LookupError, TypeError):
             raise UsageError(f"{home() / FILE}:{number}: is damaged. Delete that line.") from None
-    return sum(max(map(len, by_rows.values())) for by_rows in said.values())
+    return tries
 
 
 def _append(line: str) -> list[bytes]:

@@ -17,19 +17,25 @@ from evalrun.verdict.history import model_changes
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.pairing import Candidate, Joined, join, obstacle
 from evalrun.verdict.relabelling import with_corrections_of
-from evalrun.verdict.requirements import HEADLINE_ALPHA, Rows, Ruling, rule, shown_early
+from evalrun.verdict.requirements import HEADLINE_ALPHA, Aim, Rows, Ruling, rule, shown_early
 from evalrun.verdict.run import Run
 from evalrun.verdict.settings_diff import config_changes
 
 
-def compare(before: Run, after: Candidate, require: str, *, means_only: bool = False) -> Comparison:
-    """`means_only` leaves out the pooled measures, which are slow and on which no verdict depends."""
+def compare(
+    before: Run, after: Candidate, require: str, *, means_only: bool = False, aim: Aim | None = None
+) -> Comparison:
+    """`means_only` leaves out the pooled measures, which are slow and on which no verdict depends.
+
+    By default the `aim` is the headline. Any other must be a guard.
+    """
     later = [result.example for result in (*after.examples, *after.set_aside)]
     before = with_corrections_of(before, after.setup, later)
     joined = join(before, after)
     pairs = joined.pairs
     sampled = bool(before.log.sample or after.log.sample)
-    headline = after.setup.task.headline
+    aim = aim or Aim(after.setup.task.headline)
+    headline = aim.measure
     shift = tested(after.setup, pairs).get(headline)
 
     if after.settled and not after.stopped:
@@ -43,6 +49,7 @@ def compare(before: Run, after: Candidate, require: str, *, means_only: bool = F
             after.setup,
             joined,
             require,
+            aim,
             Rows(sampled, grouped="group" in after.setup.config.settings.dataset),
         )
     if after.failed_early and ruling.status == "passed":
@@ -77,11 +84,14 @@ def compare(before: Run, after: Candidate, require: str, *, means_only: bool = F
     )
 
 
-def _ruling(setup: Setup, joined: Joined, require: str, rows: Rows) -> Ruling:
+def _ruling(setup: Setup, joined: Joined, require: str, aim: Aim, rows: Rows) -> Ruling:
     """It must not depend on rows whose answers are unknown, or that were taken out of the test."""
 
     def ruling_on(pairs: Pairs, side: Side | None) -> Ruling:
-        return rule(require, setup.task.headline, tested(setup, pairs, side), rows)
+        shifts = tested(setup, pairs, side)
+        if aim.measure != setup.task.headline and not catalog.spec_of(setup.task.headline).guard:
+            shifts.pop(setup.task.headline, None)  # cheaper mistakes may well be more of them
+        return rule(require, aim, shifts, rows)
 
     ruling = ruling_on(joined.pairs, None)
     unknown = joined.pairs.after.unknown

@@ -154,7 +154,8 @@ class EarlyComparison:
         headline = self._setup.task.headline
         if shifts.get(headline) is None:
             return False
-        return requirements.rule(self._requirement, headline, shifts, requirements.Rows()).status == "passed"
+        aim = requirements.Aim(headline)
+        return requirements.rule(self._requirement, aim, shifts, requirements.Rows()).status == "passed"
 
     def _has_passed(self) -> bool:
         if not self._narrowed or not all(claim.holds.won for claim in self._every_claim()):

@@ -29,6 +29,13 @@ class Rows(NamedTuple):
     grouped: bool = False  # by `dataset.group`
 
 
+class Aim(NamedTuple):
+    """The measure that a change is judged on, and the level at which a gain in it counts."""
+
+    measure: str
+    rise_alpha: float = RISE_ALPHA
+
+
 class Ruling(NamedTuple):
     status: Status
     reason: str
@@ -61,8 +68,9 @@ def shown_early(holds: bool | None, fell: Sequence[str], headline: str) -> Rulin
     )
 
 
-def rule(require: str, headline: str, shifts: Mapping[str, Shift | None], rows: Rows) -> Ruling:
-    """`shifts` holds the headline and the guards."""
+def rule(require: str, aim: Aim, shifts: Mapping[str, Shift | None], rows: Rows) -> Ruling:
+    """`shifts` holds the aim's measure and the guards."""
+    headline = aim.measure
     defined = {name: shift for name, shift in shifts.items() if shift is not None}
     if len(defined) < len(shifts):
         undefined = [name for name in shifts if name not in defined]
@@ -70,7 +78,7 @@ def rule(require: str, headline: str, shifts: Mapping[str, Shift | None], rows: 
     margin = margin_of(require)
     others = {name: shift for name, shift in defined.items() if name != headline}
     guards = Guards(others, margin or 0.0, sampled=rows.sampled)
-    change = _Change(headline, defined[headline], guards, rows)
+    change = _Change(aim, defined[headline], guards, rows)
     if margin is not None:
         ruling = change.within(margin)
     else:
@@ -81,15 +89,15 @@ def rule(require: str, headline: str, shifts: Mapping[str, Shift | None], rows: 
 
 
 class _Change:
-    def __init__(self, name: str, headline: Shift, guards: Guards, rows: Rows) -> None:
-        self.name = name
+    def __init__(self, aim: Aim, headline: Shift, guards: Guards, rows: Rows) -> None:
+        self.name = aim.measure
         self.headline = headline
         self.guards = guards
         self.rows = rows
-        self.gain = headline.steps.mean
-        self.p_drop = paired.p_drop(headline.steps.totals())
+        self.gain = headline.gains.mean
+        self.p_drop = paired.p_drop(headline.gains.totals())
         self.rose = not at_least(0, self.gain)
-        self.rose_beyond_noise = self.rose and 1 - self.p_drop <= RISE_ALPHA
+        self.rose_beyond_noise = self.rose and 1 - self.p_drop <= aim.rise_alpha
 
     def not_worse(self) -> Ruling:
         fell = [self.name] if self.p_drop <= HEADLINE_ALPHA else []
@@ -116,13 +124,14 @@ class _Change:
         not_worse = self.not_worse()
         if not_worse.status == "failed":
             return not_worse
+        rise, rose = ("fall", "fell") if self.headline.spec.better == "lower" else ("rise", "rose")
         if not self.rose:
-            return Ruling("failed", f"{self.name} did not rise")
+            return Ruling("failed", f"{self.name} did not {rise}")
         if not self.rose_beyond_noise:
-            return _cannot_tell(f"{self.name} rose by {self.gain:.3f}, which is within noise")
+            return _cannot_tell(f"{self.name} {rose} by {self.gain:.3f}, which is within noise")
         if not_worse.status != "passed":
             return not_worse
-        return Ruling("passed", f"{self.name} rose beyond noise, and no guard fell")
+        return Ruling("passed", f"{self.name} {rose} beyond noise, and no guard fell")
 
     def strict(self) -> Ruling:
         not_worse = self.not_worse()

@@ -14,6 +14,7 @@ WIDTH = 70  # characters, up to which both values are shown whole
 STRETCH = 80  # characters that are shown of one changed stretch in a longer value
 CONTEXT = 4  # words on either side of an edit
 MOST_WORDS = 5000  # in a longer text, matching the common words too would be slow
+MANY_EXAMPLES = 20  # more few-shot examples than this are only counted
 ELLIPSIS = "..."
 # In JSON text. Each character of a script that has no spaces, such as Chinese, counts as a word.
 # A very long word is taken in pieces, so that an edit within it is not cut off.
@@ -90,9 +91,16 @@ def _changes(before: Any, after: Any, path: str) -> list[str]:
         return _changes_by_key(before, after, path)
     if before == after:
         return []
+    if path.endswith(".examples") and max(map(_rows_in, (before, after))) > MANY_EXAMPLES:
+        remark = ", edited" if _rows_in(before) == _rows_in(after) else ""
+        return [f"{path}: {_rows_in(before):,} rows -> {_rows_in(after):,} rows{remark}"]
     if path in _DIGESTS:
         return [_DIGESTS[path]] if _UNSET not in (before, after) else []  # or another key has changed
     return [f"{path}: {old} -> {new}" for old, new in _edits(_shown(before), _shown(after))]
+
+
+def _rows_in(examples: Any) -> int:
+    return len(examples) if isinstance(examples, list) else 0
 
 
 def _changes_by_key(before: Json, after: Json, path: str) -> list[str]:

@@ -54,7 +54,7 @@ class Ranking(NamedTuple):
 
 def rank(runs: list[Run]) -> Ranking:
     standings = [
-        Standing(run, _cost_per_1000(run), _worst_label(run), _maybe_lucky(run, len(runs))) for run in runs
+        Standing(run, cost_per_1000(run), _worst_label(run), _maybe_lucky(run, len(runs))) for run in runs
     ]
     best = max((one for one in standings if one.run.complete), key=lambda one: one.quality, default=None)
     stops = [run.decision.stop for run in runs]
@@ -131,7 +131,7 @@ def _what_would_confirm(standing: Standing, tried: int) -> str:
     )
 
 
-def _cost_per_1000(run: Run) -> float | None:
+def cost_per_1000(run: Run) -> float | None:
     cost = run.measures.get(execution.COST).value
     if cost is None:
         return None

@@ -8,15 +8,40 @@ from evalrun.engine.plan import Plan
 from evalrun.engine.predict import asks
 from evalrun.engine.stopping import why_not_early
 from evalrun.providers.provider import Forecast
-from evalrun.reports import console
+from evalrun.records import Json
+from evalrun.records.attachments import with_names
+from evalrun.reports import console, outputs
 from evalrun.reports.blocks import Block, Code, Text, dollars
+from evalrun.reports.outputs import Outputs
 
 
-def show(plans: list[Plan]) -> None:
-    for plan in plans:
-        console.show([*opening(plan), *_calls(plan)])
+def show(plans: list[tuple[Plan, Outputs]]) -> int:
+    """Each plan comes with its files, of which only the JSON is written. Returns the exit code."""
+    faults = []
+    for plan, files in plans:
+        forecasts = [stage.forecast(asks(plan), batch=plan.options.batch) for stage in plan.provider.stages]
+        plan.caller.traffic.cache.close()
+        if "json" in files:
+            text = json.dumps(_as_json(plan, forecasts[0]), indent=2, ensure_ascii=False)
+            faults += outputs.write_one("json", files["json"], [text, "\n"])
+        console.show([*opening(plan), *_calls(plan, forecasts)])
         console.blank_line()
     console.say("DRY RUN: nothing was called, and nothing was gated")
+    console.complain(faults)
+    return 3 if faults else 0
+
+
+def _as_json(plan: Plan, forecast: Forecast | None) -> Json:
+    """With no header, since those hold the key."""
+    if forecast is None or forecast.first_body is None or _is_concealed(plan):
+        return {"dry_run": True, "request": None}
+    example, _ = next(asks(plan))
+    request = {"url": forecast.url, "body": json.loads(forecast.first_body)}
+    return {"dry_run": True, "request": request, "input": with_names(example.input)}
+
+
+def _is_concealed(plan: Plan) -> bool:
+    return plan.setup.split == "holdout" and not plan.options.reveal
 
 
 def opening(plan: Plan) -> Iterator[Block]:
@@ -31,9 +56,8 @@ def opening(plan: Plan) -> Iterator[Block]:
         yield Text(f"Before a run: {reason}", "warn")
 
 
-def _calls(plan: Plan) -> Iterator[Block]:
-    forecast, *fallback = (one.forecast(asks(plan), batch=plan.options.batch) for one in plan.provider.stages)
-    plan.caller.traffic.cache.close()
+def _calls(plan: Plan, forecasts: list[Forecast | None]) -> Iterator[Block]:
+    forecast, *fallback = forecasts
     if forecast:
         yield from _first_request(plan, forecast)
         yield from _totals(plan, forecast)
@@ -49,7 +73,7 @@ def _calls(plan: Plan) -> Iterator[Block]:
 
 
 def _first_request(plan: Plan, forecast: Forecast) -> Iterator[Block]:
-    if plan.setup.split == "holdout" and not plan.options.reveal:
+    if _is_concealed(plan):
         yield Text("The first request holds holdout text. --reveal shows it.")
     elif forecast.first_body is not None:
         body = json.dumps(json.loads(forecast.first_body), indent=2, ensure_ascii=False)

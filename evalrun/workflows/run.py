@@ -39,8 +39,7 @@ def run_configs(
     plan = experiment.plan(purpose)
     outputs.check([files], plan.inputs)
     if dry_run:
-        show_dry_run([plan])
-        return 0
+        return show_dry_run([(plan, files)])
     outputs.clear(files, plan.setup.title)
     finished = experiment.run(plan)
     code = console.publish(of_run(finished, view), files)
@@ -53,10 +52,10 @@ def signal_code(finished: Run) -> int:
     return SIGNAL_CODES.get(stop.kind, 0) if stop else 0
 
 
-def show_dry_run(plans: list[Plan]) -> None:
+def show_dry_run(plans: list[tuple[Plan, Outputs]]) -> int:
     from evalrun.workflows import dry_run  # only this needs it
 
-    dry_run.show(plans)
+    return dry_run.show(plans)
 
 
 def _run_several(
@@ -68,9 +67,9 @@ def _run_several(
     own_files = outputs.for_each(files, configs)
     _check_outputs([*own_files, files], configs, entries)
     if purpose == "preview":
-        plans = [entry.plan for entry in entries if isinstance(entry, _Ready)]
-        show_dry_run(plans)
-        return 0 if len(plans) == len(entries) else 2
+        pairs = zip(entries, own_files, strict=True)
+        plans = [(entry.plan, own) for entry, own in pairs if isinstance(entry, _Ready)]
+        return max(show_dry_run(plans), 0 if len(plans) == len(entries) else 2)
 
     for group in (*own_files, files):
         outputs.clear(group, "evalrun")

@@ -27,8 +27,7 @@ def sweep_variants(config: Path, options: RunOptions, files: Outputs, *, dry_run
         )
     outputs.check([files], [path for plan in plans for path in plan.inputs])
     if dry_run:
-        show_dry_run(plans)
-        return 0
+        return show_dry_run([(plan, {}) for plan in plans])
     name = plans[0].setup.name
     outputs.clear(files, name)
     runs = experiment.run_all(plans)

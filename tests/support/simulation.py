@@ -7,7 +7,7 @@ import numpy
 
 from evalrun.measures import labels
 from evalrun.measures.shift import Shift
-from evalrun.verdict.requirements import Rows, rule
+from evalrun.verdict.requirements import Aim, Rows, rule
 
 MOVES = [(1.0, 1.0), (1.0, 0.0), (0.0, 1.0), (0.0, 0.0)]  # kept, broken, fixed, still wrong
 
@@ -62,7 +62,7 @@ def grouped_trials(sizes, count, together, seed=0):
 
 
 def ruling(trial, require="not-worse", *, grouped=False):
-    return rule(require, "accuracy", shifts_of(trial), Rows(grouped=grouped))
+    return rule(require, Aim("accuracy"), shifts_of(trial), Rows(grouped=grouped))
 
 
 def blocked(some_trials, require="not-worse", *, grouped=False):

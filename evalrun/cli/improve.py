@@ -1,0 +1,61 @@
+"""The `improve` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from evalrun.cli import flags
+from evalrun.cli.exits import refusals
+from evalrun.cli.progress import ShownProgress
+from evalrun.engine.options import RunOptions
+from evalrun.reports import console
+from evalrun.reports.examples import View
+from evalrun.search.allowance import SEARCH_CALLS
+from evalrun.search.improvement import Choices
+from evalrun.workflows.improve import improve_config
+
+Target = Annotated[Path, Option("-o", "--output", help="The new config. Its examples go beside it.")]
+With = Annotated[str | None, Option("--with", metavar="VARIANT", help="The model that rewrites the prompt.")]
+Keep = Annotated[
+    list[str] | None,
+    Option("--keep", metavar="KEY", help="Leave as it is: examples, system, labels.NAME, schema.PATH..."),
+]
+MaxCalls = Annotated[
+    int | None,
+    Option("--max-calls", metavar="N", help=f"In all. Default: {SEARCH_CALLS:,}, and those for the holdout."),
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what would be tried, and the most calls it takes.")]
+
+
+def improve(
+    config: flags.Config = flags.DEFAULT_CONFIG,
+    target: Target = Path("improved.yaml"),
+    rewriter: With = None,
+    keep: Keep = None,
+    assignments: flags.Set = None,
+    max_calls: MaxCalls = None,
+    max_cost: flags.MaxCost = None,
+    dry_run: DryRun = False,
+    failures: flags.Failures = None,
+    everything: flags.All = False,
+    traceback: flags.Traceback = False,
+    json: flags.Json = None,
+    html: flags.Html = None,
+    markdown: flags.Markdown = None,
+) -> None:
+    """Search for a better classifier on the dev rows, and prove its gain on the holdout."""
+    files = flags.outputs(json=json, html=html, markdown=markdown)
+    options = RunOptions(
+        overrides=flags.overrides(assignments),
+        traceback=traceback,
+        max_cost=max_cost,
+        outputs=list(files.values()),
+        notify=console.notify,
+        progress=ShownProgress(),
+    )
+    choices = Choices(target, rewriter, keep or [], max_calls)
+    view = View(failures, traceback, everything)
+    with refusals(files):
+        code = improve_config(config, options, choices, view, files, dry_run=dry_run)
+    raise Exit(code)

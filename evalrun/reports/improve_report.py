@@ -1,0 +1,147 @@
+"""The report of `evalrun improve`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from evalrun.core.errors import SIGNAL_CODES, clip, count, listing
+from evalrun.core.jsontext import dumps
+from evalrun.records import Stop
+from evalrun.reports import comparison as comparisons
+from evalrun.reports.blocks import Block, Cases, Check, Either, Table, Text, dollars, interval, number
+from evalrun.reports.examples import View
+from evalrun.reports.report import Report, Section, are_crowded
+from evalrun.store.writing import comparison_json
+from evalrun.verdict.outcomes import EXIT_CODES, Comparison
+from evalrun.verdict.run import Run
+from evalrun.verdict.sweep import cost_per_1000
+
+SHORTENED_TEXT = 150  # characters
+_PROSE = ("classifier.system", "classifier.labels", "classifier.schema", "classifier.tools")
+
+
+class Tried(NamedTuple):
+    name: str
+    value: float | None
+    remark: str
+
+
+class Rewritten(NamedTuple):
+    key: str
+    old: str
+    new: str
+
+
+class Searched(NamedTuple):
+    title: str
+    subject: str
+    measure: str
+    choosing_rows: int
+    tried: list[Tried]
+    notes: list[str]
+    spending: str
+
+
+class Outcome(NamedTuple):
+    before: Run
+    after: Run
+    comparison: Comparison
+    on_holdout: bool
+    rewritten: list[Rewritten]
+    notes: list[str]
+    written: list[str]  # the new config and its examples, if it passed
+
+
+def of_improvement(searched: Searched, outcome: Outcome, view: View) -> Report:
+    compared = outcome.comparison
+    # The texts have a section of their own, where they are whole.
+    others = [line for line in compared.changes if not line.startswith(_PROSE)]
+    texts = [f"{count(len(outcome.rewritten), 'text')} rewritten"] if outcome.rewritten else []
+    shown = replace(compared, changes=[*texts, *others])
+    report = comparisons.of_comparison(shown, outcome.after, view)
+    sections = [
+        Section("overview", "", list(_overview(outcome))),
+        _search(searched, outcome.notes),
+        *report.sections,
+        Section("detail", "The text that changed", list(_rewritten(outcome.rewritten))),
+        Section("calls", "", [Text(searched.spending, "dim", gap=True)]),
+    ]
+    return report._replace(
+        title=searched.title,
+        subject=searched.subject,
+        verdict=_verdict(outcome),
+        sections=sections,
+        json=lambda: [dumps(comparison_json(compared)), "\n"],
+        brief=not view.everything and are_crowded(sections),
+    )
+
+
+def of_no_result(searched: Searched, stop: Stop) -> Report:
+    verdict = f"INCOMPLETE, no verdict: {stop.message}"
+    notes = [f"What stopped it: {stop.detail}"] if stop.detail else []
+    notes.append("Run the same command again to go on. It pays only for what is not cached.")
+    sections = [
+        _search(searched, notes),
+        Section("thresholds", "", [Check(searched.title, "the search completes", "error", verdict)]),
+        Section("calls", "", [Text(searched.spending, "dim", gap=True)]),
+    ]
+    data = {"passed": False, "status": "incomplete", "reason": stop.message}
+    code = SIGNAL_CODES.get(stop.kind, EXIT_CODES["incomplete"])
+    return Report(
+        searched.title, searched.subject, verdict, code, "warn", sections, lambda: [dumps(data), "\n"]
+    )
+
+
+def _verdict(outcome: Outcome) -> str:
+    compared = outcome.comparison
+    if compared.status == "passed":
+        return f"IMPROVED: {_gain(compared)} on the holdout. Wrote {listing(outcome.written)}"
+    word = "FAILED" if compared.status == "failed" else "NO VERDICT"
+    reason = compared.reason.partition(";")[0]
+    gain = f" ({_gain(compared)})" if compared.before != compared.after else ""
+    return f"{word}: nothing better was shown: {reason}{gain}"
+
+
+def _gain(compared: Comparison) -> str:
+    change = compared.delta.get(compared.headline)
+    if change is None:
+        return f"{compared.headline} is undefined"
+    return f"{compared.headline} {number(change.value, signed=True)}, 95%: {interval(change) or 'unknown'}"
+
+
+def _overview(outcome: Outcome) -> Iterator[Block]:
+    compared = outcome.comparison
+    change = compared.delta.get(compared.headline)
+    where = "On the holdout" if outcome.on_holdout else "On dev rows"
+    if change and compared.before != compared.after:
+        line = f"{where}: {compared.headline} {number(change.before)} -> {number(change.after)}"
+        yield Text(line, "strong", gap=True)
+        before, after = (dollars(cost_per_1000(run)) for run in (outcome.before, outcome.after))
+        yield Text(f"Cost for each 1,000 rows: {before} -> {after}")
+    missed = outcome.after.decision.missed
+    if missed and outcome.on_holdout:
+        yield Text(f"It still misses, on the holdout: {listing(missed, 3)}.", "warn")
+
+
+def _search(searched: Searched, more_notes: list[str]) -> Section:
+    rows = [[one.name, number(one.value), one.remark] for one in searched.tried]
+    title = f"Tried on {count(searched.choosing_rows, 'dev row')}, best first"
+    blocks: list[Block] = (
+        [Table(title, ["candidate", searched.measure, ""], rows, words=(0, 2))] if rows else []
+    )
+    notes = [*searched.notes, *more_notes]
+    blocks += [Text(note, "warn", gap=index == 0) for index, note in enumerate(notes)]
+    return Section("notes", "The search", blocks)
+
+
+def _rewritten(texts: list[Rewritten]) -> Iterator[Either]:
+    def cases(width: int) -> Cases:
+        def lines(when: str, text: str) -> list[str]:
+            return f"{when}: {clip(text, width) or '(none)'}".split("\n")
+
+        listed = [[one.key, *lines("was", one.old), *lines("now", one.new)] for one in texts]
+        return Cases(f"Rewritten: {count(len(texts), 'text')}", listed, way_to_more="--all shows the rest")
+
+    if texts:
+        longest = max(len(text) for one in texts for text in one)
+        yield Either.with_a_short_form([cases(longest)], brief=[cases(SHORTENED_TEXT)])

@@ -1,0 +1,85 @@
+"""The texts of a classifier that a model may rewrite. Its words only ever take the place of one of these."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import NamedTuple
+
+from evalrun.config.load import Config
+from evalrun.config.tools import ARGUMENTS
+from evalrun.core.dotted import lineage
+from evalrun.core.schemas import Schema, Shape
+from evalrun.providers.provider import AnyProvider
+from evalrun.records import Json, Task
+
+SYSTEM = "system"
+_DESCRIPTION = "description"
+
+
+class Part(NamedTuple):
+    section: str  # its key in `classifier`
+    label: str | None = None  # that it describes, or the tool whose argument it does
+    path: str | None = None  # of the field that it describes
+
+    @property
+    def key(self) -> str:
+        """As `--keep` and the report name it."""
+        return ".".join(filter(None, self))
+
+
+class _Slot(NamedTuple):
+    part: Part
+    holder: Json
+    name: str  # the key in `holder` of its text
+
+
+def texts_of(provider: AnyProvider, task: Task) -> dict[Part, str]:
+    """Those that the provider reads and the scores depend on, as they are today. Some may be empty."""
+    sections = _prose(provider.config, provider.identity().get(SYSTEM))
+    return {
+        slot.part: slot.holder.get(slot.name) or ""
+        for slot in _slots(sections)
+        if slot.part.section in provider.capabilities.reads
+        if slot.part.path is None or not set(lineage(slot.part.path)).isdisjoint(task.fields)
+    }
+
+
+def with_texts(config: Config, texts: Mapping[Part, str]) -> Json:
+    """The keys of `classifier` that hold these texts, each written out whole."""
+    sections = _prose(config, None)
+    for slot in _slots(sections):
+        if slot.part in texts:
+            slot.holder[slot.name] = texts[slot.part]
+    return {part.section: sections[part.section] for part in texts}
+
+
+def _prose(config: Config, system: str | None) -> Json:
+    """A copy of the keys that hold prose, with any file read in."""
+    output = config.output
+    if config.classifier.labels:
+        return {SYSTEM: system, "labels": dict(config.classifier.labels)}
+    if output.tools:
+        return {SYSTEM: system, "tools": deepcopy([tool._asdict() for tool in output.tools])}
+    return {SYSTEM: system, "schema": deepcopy(output.schema)}
+
+
+def _slots(sections: Json) -> Iterator[_Slot]:
+    yield _Slot(Part(SYSTEM), sections, SYSTEM)
+    for label in sections.get("labels", ()):
+        yield _Slot(Part("labels", label), sections["labels"], label)
+    for path, node in _leaves(sections.get("schema", {})):
+        yield _Slot(Part("schema", path=path), node, _DESCRIPTION)
+    for tool in sections.get("tools", ()):
+        yield _Slot(Part("tools", tool["name"]), tool, _DESCRIPTION)
+        for path, node in _leaves(tool["schema"]):
+            yield _Slot(Part("tools", tool["name"], f"{ARGUMENTS}.{path}"), node, _DESCRIPTION)
+
+
+def _leaves(schema: Schema) -> Iterator[tuple[str, Schema]]:
+    """Each field that holds plain values, with the node that describes it. Fields may share a node."""
+    seen = set()
+    for path, shape in Shape(schema).paths():
+        if shape.parts and not shape.names and not shape.item.names:
+            node = next((part for part in shape.parts if _DESCRIPTION in part), shape.parts[0])
+            if id(node) not in seen:
+                seen.add(id(node))
+                yield path, node

@@ -1,0 +1,56 @@
+"""The search: the original, then each way to use examples, and then rounds of rewriting."""
+
+from typing import NamedTuple
+
+from evalrun.core.errors import count
+from evalrun.records import Stop
+from evalrun.search.allowance import Allowance
+from evalrun.search.rewriter import Rewriter
+from evalrun.search.rows import Rows
+from evalrun.search.space import ORIGINAL, Candidate, Space
+from evalrun.search.trials import SearchEnded, Trials
+
+_LIMITS = {"max_calls": "--max-calls", "max_cost": "--max-cost"}
+
+
+class Ending(NamedTuple):
+    stop: Stop | None  # what left the search with no result
+    notes: list[str]
+    hampered: bool = False  # a limit or the rewriter kept it from trying what it would have
+
+
+def search(
+    trials: Trials, space: Space, rows: Rows, allowance: Allowance, rewriter: Rewriter | None
+) -> Ending:
+    notes = []
+    hampered = False
+    try:
+        trials.enter(ORIGINAL, "the original")
+        _try_examples(trials, space, rows)
+        if rewriter and space.texts:
+            from evalrun.search.rewriting import rewrite  # gepa is slow to import
+
+            rewrite(trials, rewriter, space.texts, rows, allowance)
+    except SearchEnded as ended:
+        limit = _LIMITS.get(ended.stop.kind)
+        if limit is None or not trials.standings:
+            return Ending(ended.stop, [])
+        notes.append(f"The search ended at {limit}, with enough kept back for the holdout.")
+        hampered = True
+    if rewriter and rewriter.faults:
+        faults = count(len(rewriter.faults), "answer")
+        notes.append(f"The rewriting model gave {faults} of no use, such as {rewriter.faults[0]}")
+        hampered |= not rewriter.usable
+    return Ending(None, notes, hampered)
+
+
+def _try_examples(trials: Trials, space: Space, rows: Rows) -> None:
+    """On few rows, two ways may come to the same."""
+    tried = []
+    for name, use in space.uses.items():
+        candidate = Candidate(name)
+        examples = space.examples_of(candidate, rows.learning)
+        alike = (sorted(map(repr, examples)), use.keys)
+        if examples and alike not in tried:
+            tried.append(alike)
+            trials.enter(candidate, name)

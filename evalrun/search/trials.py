@@ -1,0 +1,164 @@
+"""Runs candidates on dev rows, saving none, and keeps the best that breaks no guard."""
+
+from statistics import fmean
+from typing import NamedTuple
+
+from evalrun.calls.account import Account
+from evalrun.calls.caller import Caller
+from evalrun.core.errors import UsageError
+from evalrun.core.jsontext import digest
+from evalrun.engine.decide import decide
+from evalrun.engine.experiment import Experiment
+from evalrun.engine.plan import Plan, caller_for
+from evalrun.engine.predict import predict_and_score
+from evalrun.measures import catalog, mistakes
+from evalrun.measures.mean import MeanEstimator
+from evalrun.measures.mix import weights_of
+from evalrun.measures.spec import MeasureSpec
+from evalrun.records import Example, Result, Stop, Task
+from evalrun.search.allowance import Allowance
+from evalrun.search.rows import Rows
+from evalrun.search.space import ORIGINAL, Candidate, Space
+from evalrun.stats.basic import at_least
+from evalrun.verdict import pairing, requirements
+from evalrun.verdict.compare import tested
+from evalrun.verdict.guards import Guards
+from evalrun.verdict.run import Run
+
+OUT_OF_CALLS = Stop("max_calls", "--max-calls is used up. Raise it, and run the same command again.")
+
+
+class SearchEnded(BaseException):
+    """It is no Exception, since gepa would catch that and go on spending."""
+
+    def __init__(self, stop: Stop) -> None:
+        self.stop = stop
+
+
+class Unfit(Exception):
+    """A candidate that cannot win, and why."""
+
+
+class Standing(NamedTuple):
+    candidate: Candidate
+    name: str
+    run: Run | None  # on the rows to choose on
+    merit: float  # higher is better
+    fault: str | None = None  # why it cannot win
+
+
+def objective_of(task: Task) -> MeasureSpec:
+    return mistakes.MISTAKE_COST if task.costs else catalog.spec_of(task.headline)
+
+
+class Trials:
+    def __init__(
+        self, experiment: Experiment, original: Plan, space: Space, rows: Rows, allowance: Allowance
+    ) -> None:
+        self._experiment = experiment
+        self._original = original
+        self._space = space
+        self._rows = rows
+        self._allowance = allowance
+        self.task = original.setup.task
+        self.objective = objective_of(self.task)
+        self._weights = weights_of(self.task, original.selection.examples) if self.task.mix else None
+        self.standings: dict[Candidate, Standing] = {}  # in the order tried, from the original
+
+    @property
+    def best(self) -> Standing:
+        """Of equals, the first, so that a candidate must beat the original."""
+        fit = [standing for standing in self.standings.values() if not standing.fault]
+        top = max(standing.merit for standing in fit)
+        return next(standing for standing in fit if at_least(standing.merit, top))
+
+    def plan(self, candidate: Candidate) -> Plan:
+        """With any examples taken from the rows to learn from."""
+        try:
+            plan = self._experiment.plan_of(self._space.source_of(candidate, self._rows.learning))
+        except UsageError as error:
+            raise Unfit(error.problems[0]) from None
+        self.join_the_search(plan.caller)
+        return plan
+
+    def join_the_search(self, caller: Caller) -> None:
+        """The cache takes the search for one run, which a later try can finish even past the replies' ttl."""
+        caller.traffic.cache.run = digest(["improve", self._original.caller.traffic.cache.run])
+
+    def note_finished(self) -> None:
+        """From now on the search's replies age like any others."""
+        caller = caller_for(self._original.config, self._original.options, Account())
+        self.join_the_search(caller)
+        if self._allowance.asked:
+            caller.traffic.cache.open()
+            caller.traffic.cache.note_finished()
+            caller.traffic.cache.close()
+
+    def run(self, plan: Plan, rows: list[Example]) -> Run:
+        if not self._allowance.covers(len(rows)):
+            raise SearchEnded(OUT_OF_CALLS)
+        if not {row.row for row in rows} <= {example.row for example in plan.selection.examples}:
+            raise Unfit("its examples give away rows that it is to be scored on")
+        asked = self._allowance.asked
+        results = predict_and_score(
+            plan._replace(selection=plan.selection._replace(examples=rows, set_aside=[]))
+        )
+        run = decide(plan.setup, results, None, requirements.DEFAULT)
+        stop = run.decision.stop
+        if stop and stop.kind in ("max_errors", "no_answers") and self.standings:
+            error = next((result.error for result in run.examples if result.error), None)
+            raise Unfit(f"too many errors, such as {error.kind}" if error else stop.message)
+        if stop:
+            raise SearchEnded(stop)
+        self._allowance.note_trial(len(rows), self._allowance.asked - asked, _cost_of(run))
+        return run
+
+    def enter(self, candidate: Candidate, name: str) -> Standing:
+        """Tries it on the rows to choose on, once."""
+        if candidate not in self.standings:
+            self.standings[candidate] = standing = self._standing(candidate, name)
+            self._original.options.notify(f"{name}: {self._in_words(standing)}")
+        return self.standings[candidate]
+
+    def _standing(self, candidate: Candidate, name: str) -> Standing:
+        try:
+            run = self.run(self.plan(candidate), self._rows.choosing)
+        except Unfit as unfit:
+            return Standing(candidate, name, None, 0.0, str(unfit))
+        merit = fmean(map(self.merit, run.examples))
+        return Standing(candidate, name, run, merit, self._broken_guard(run) if self.standings else None)
+
+    def _in_words(self, standing: Standing) -> str:
+        words = []
+        value = standing.run.measures.get(self.objective).value if standing.run else None
+        if value is not None:
+            words.append(f"{self.objective.name} {value:.3f}")
+        if standing.fault:
+            words.append(f"ruled out: {standing.fault}")
+        return ", ".join(words) or "tried"
+
+    def merit(self, result: Result) -> float:
+        """The row's part in the objective. Higher is better."""
+        objective = self.objective
+        assert isinstance(objective.estimator, MeanEstimator)  # as every headline and guard is
+        value = sum(
+            value or 0.0 for _, value in objective.estimator.observe(objective, self.task, None, result)
+        )
+        weight = self._weights[self.task.gold(result.example)] if self._weights else 1.0
+        return weight * (-value if objective.better == "lower" else value)
+
+    def _broken_guard(self, run: Run) -> str | None:
+        """By the rules of a comparison with the original. gepa itself looks only at the mean."""
+        original = self.standings[ORIGINAL].run
+        assert original is not None
+        shifts = tested(run.setup, pairing.join(original, pairing.Candidate.of(run)).pairs)
+        guarded = {name: shift for name, shift in shifts.items() if shift and shift.spec.guard}
+        guards = Guards(guarded, margin=0.0, sampled=False)
+        broken = [*guards.fallen, *guards.collapsed]
+        return f"{broken[0]} got much worse" if broken else None
+
+
+def _cost_of(run: Run) -> float:
+    """With the answers that the cache gave, and with a judge's if they were paid for now."""
+    answers = sum(one.prediction.total_cost or 0 for result in run.examples for one in result.attempts)
+    return max(answers, run.log.spend.usd or 0)

@@ -1,0 +1,73 @@
+"""The winner as files: a config, and its examples beside it."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from evalrun.config.moving import move
+from evalrun.config.source import Source
+from evalrun.core import secrets, yamlwriting
+from evalrun.core.errors import UsageError
+from evalrun.core.files import home, home_file, shown, write_atomic
+from evalrun.core.jsontext import digest, dumps
+from evalrun.providers.registry import PROVIDER_KEYS
+from evalrun.records import Json
+from evalrun.search.space import EXAMPLES, Candidate, Space
+
+_HEADING = "# Written by `evalrun improve`.\n"
+
+
+def examples_file(config: Path) -> Path:
+    return config.with_name(f"{config.stem}.examples.jsonl")
+
+
+def check_is_free(config: Path) -> None:
+    for path in (config, examples_file(config)):
+        if os.path.lexists(path):
+            raise UsageError(
+                f"{shown(path)}: already exists, and improve never overwrites. Choose another -o."
+            )
+
+
+class Winner(NamedTuple):
+    space: Space
+    candidate: Candidate
+    examples: list[Json]  # empty if it keeps the original's
+    folder: Path  # of the original
+
+    def _text(self, config: Path, examples: str) -> str:
+        tree = self.space.tree_of(self.candidate, self.examples[:1])
+        move(tree, self.folder, config.parent, PROVIDER_KEYS)
+        if self.examples:  # their path starts at the new config already
+            tree["classifier"][EXAMPLES] = examples
+        secrets.remember_written(tree)
+        return _HEADING + yamlwriting.document(tree)
+
+    def _lines(self) -> list[str]:
+        return [f"{dumps(row)}\n" for row in self.examples]
+
+    def keep_in_the_store(self) -> Path:
+        """Returns its config there, which holds no credential that the original spells out."""
+        name = digest([self._text(home() / "any.yaml", ""), self.examples])[:8]
+        config = home() / "candidates" / f"{name}.yaml"
+        try:
+            home_file("candidates", config.name)
+            if self.examples:
+                write_atomic(examples_file(config), self._lines())
+            write_atomic(config, [secrets.redact_reply(self._text(config, examples_file(config).name))])
+        except OSError as error:
+            raise UsageError(f"{config}: cannot be written ({error.strerror}). Check EVALRUN_HOME.") from None
+        return config
+
+    def as_if_at(self, config: Path, kept: Path) -> Source:
+        """The very text that `write` gives, so that what is tested is what the user gets."""
+        return Source.parse(self._text(config, str(examples_file(kept).resolve())), config)
+
+    def write(self, config: Path) -> list[Path]:
+        """Raises `OSError`, also if a file has appeared there since the search began."""
+        files = {examples_file(config): self._lines()} if self.examples else {}
+        files[config] = [self._text(config, examples_file(config).name)]
+        for path, lines in files.items():
+            with path.open("x", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                file.writelines(lines)
+        return list(reversed(files))
