@@ -10,6 +10,7 @@ from jsonschema import Draft7Validator
 from sklearn import metrics as sk
 from support.project import EVERY_WIRE, SHARED, need
 from support.queues import ids, review
+from support.searches import REWRITING, WRITER, serve
 from support.server import Raw, calling
 
 import evalrun
@@ -313,3 +314,42 @@ def test_cebab_has_its_published_agreement(project):
         classifier={"labels": ["Positive", "Negative", "unknown"], "output": "llm_gpt-4o"},
     )
     assert project.run().values["agreement"] == pytest.approx(0.741929, abs=5e-7)
+
+
+def test_improve_lifts_banking77_with_no_key(project, embeddings):
+    keys = {"ANTHROPIC_API_KEY": None, "OPENAI_API_KEY": None}
+    project.cli("init", SHARED / "banking77.csv", **keys)
+    project.write(
+        "evalrun.yaml", project.read("evalrun.yaml").replace("dataset:", "dataset:\n  holdout: 0.25")
+    )
+    outcome = project.json("improve", **keys)
+    change = outcome.data["delta"]["accuracy"]
+    assert outcome.code == 0
+    assert change["before"] < 0.67
+    assert change["after"] >= 0.86
+    dev = project.run("improved.yaml").data["metrics"]["accuracy"]
+    noise = 1.96 * (dev["value"] * (1 - dev["value"]) * (1 / dev["n"] + 1 / change["n"])) ** 0.5
+    assert dev["n"] + change["n"] == 3080
+    assert abs(dev["value"] - change["after"]) < noise
+
+
+def test_rewriting_alone_lifts_local_on_ten_labels_of_banking77(project, api, embeddings):
+    data = read_csv("banking77-train.csv")
+    labels = list(dict.fromkeys(row["category"] for row in data))[:10]
+    project.setup(
+        [row for row in data if row["category"] in labels],
+        "local",
+        dataset={"id": None, "expected": "category", "holdout": 0.25},
+        classifier={"labels": labels},
+        variants=WRITER,
+    )
+
+    def from_the_failures(message):
+        name = message["text"] or message["part"].split()[-1].replace("_", " ")
+        return " ".join([name, *(row["input"]["text"] for row in message["failures"][:3])])[:900]
+
+    serve(api, None, from_the_failures)
+    outcome = project.json("improve", *REWRITING)
+    print(outcome.out)
+    assert outcome.code == 0, outcome.said
+    assert "examples" not in yaml.safe_load(project.read("improved.yaml"))["classifier"]
