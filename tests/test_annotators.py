@@ -135,6 +135,22 @@ def test_ties_are_queued_first_and_a_decision_settles_one_with_no_call(project, 
     assert ids(review(project, to="next.csv")) == ["4", "2"]
 
 
+def test_dropping_the_disputed_rows_passes_no_gate_on_agreement(project):
+    gate = {"thresholds": {"agreement": 0.9}}
+    before = project.setup(SMALL, dataset=ANNOTATORS, **gate).run()
+    decide(project, {line["id"]: "(drop)" for line in review(project)})
+    after = project.setup(dataset={**ANNOTATORS, "corrections": "queue.csv"}, **gate).run()
+    assert (after.code, after.values["agreement"]) == (1, pytest.approx(before.values["agreement"]))
+
+
+def test_a_tied_row_with_no_reply_is_reported_and_not_held_against_the_model(project):
+    data = [row | {"prediction": ""} if row["id"] in "56" else row for row in SMALL]
+    outcome = project.setup(data, dataset=ANNOTATORS).run()
+    people = outcome.data["details"]["annotators"]
+    assert (people["model"]["value"], people["lead"]["value"]) == pytest.approx((11 / 14, -1 / 14))
+    assert "leave out 2 rows with no reply" in outcome.said
+
+
 def test_shards_merge_to_the_whole_runs_figures(project):
     whole = project.setup(SMALL, dataset=ANNOTATORS).run()
     for number in (1, 2, 3):

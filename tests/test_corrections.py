@@ -63,7 +63,9 @@ def test_a_queue_that_excel_saved_applies_exactly(project, form):
     project.setup(data, classifier=labels).run()
     lines = review(project)
     assert (lines[0]["text"], lines[0]["suggested"]) == ('\'=SUM(A1); "café"', "'-1")
-    for line, decision in zip(lines, [lines[0]["suggested"], "", "TRUE", " (Drop) ", "-1;true"], strict=True):
+    for line, decision in zip(
+        lines, [lines[0]["suggested"], "", "TRUE", " (Drop) ", "'-1; '+1;true"], strict=True
+    ):
         line["decision"] = decision
     lines.reverse()  # as after a sort
     name = "queue.xlsx" if form == "xlsx" else "queue.csv"
@@ -77,7 +79,7 @@ def test_a_queue_that_excel_saved_applies_exactly(project, form):
         project.write(name, as_excel_saves(lines, form))
     run = project.setup(classifier=labels, dataset={"corrections": name}).json("rescore", "last").data
     gold = {row["id"]: [row["expected"]["label"], *row.get("also_accept", ())] for row in run["examples"]}
-    assert gold == {"007": ["-1"], "7": ["+1"], "1e5": ["true"], names[4]: ["-1", "true"]}
+    assert gold == {"007": ["-1"], "7": ["+1"], "1e5": ["true"], names[4]: ["-1", "+1", "true"]}
 
 
 @pytest.mark.parametrize(
@@ -205,3 +207,13 @@ def test_an_error_on_a_dropped_row_stops_nothing(project, api):
     api.answer = lambda call: failure(400) if call.text.endswith("22") else call.text[0]
     outcome = project.run("--no-cache")
     assert (outcome.code, outcome.data["counts"]["errors"]) == (0, 0)
+
+
+def test_swapping_two_inputs_is_a_change(project):
+    data = [row | {"other": "more"} for row in rows(right=20, wrong=5)]
+    dataset = {"input": ["text", "other"]}
+    project.setup(data, dataset=dataset).run()
+    decide(project, {review(project)[0]["id"]: "b"})
+    assert project.setup(dataset={"input": ["other", "text"], **CORRECTED}).run().code == 0
+    data[20] |= {"text": "more", "other": data[20]["text"]}
+    assert project.setup(data, dataset=dataset | CORRECTED).run().refused("has changed")

@@ -65,6 +65,23 @@ def test_runs_of_one_classifier_are_one_voice(project):
     assert review(project, *files, "again.json", "and_again.json") == alone
 
 
+def test_recorded_answers_stay_one_voice_as_rows_change_but_not_as_the_answers_do(project):
+    data = rows(right=60, wrong=4)
+    project.setup(data).run(to="all.json")
+    project.setup(data[1:]).run(to="fewer.json")
+    assert "1 classifier in 2 runs" in project.cli("review", "all.json", "fewer.json").said
+    project.setup([row | {"prediction": "a"} for row in data]).run(to="other.json")
+    assert "2 classifiers" in project.cli("review", "all.json", "other.json").said
+
+
+def test_an_older_run_brings_no_row_that_a_larger_holdout_has_taken(project):
+    project.setup(rows(right=40, wrong=40), dataset={"holdout": 0.1}).run(to="old.json")
+    project.setup(dataset={"holdout": 0.6})
+    dev = set(ids(project.run().data["examples"]))
+    project.run("--limit", "20", to="new.json")
+    assert set() < set(ids(review(project, "old.json", "new.json"))) <= dev
+
+
 def test_an_error_is_no_evidence_against_a_label(project):
     data = rows(right=20, wrong=1)
     data[0]["prediction"] = "nonsense"
@@ -78,6 +95,7 @@ def test_holdout_rows_appear_only_when_revealed(project):
     held = {row["id"] for row in data[40:] if row["split"] == "holdout"}
     project.setup(data).run(to="unsplit.json")
     project.setup(data, dataset={"split_column": "split"}).run(to="dev.json")
+    assert project.cli("review", "unsplit.json").refused("its holdout has changed")
     holdout = project.run("--split", "holdout", to="holdout.json").data["id"]
     assert project.cli("review", holdout, "--csv", "queue.csv").refused("--reveal")
     assert not (project.folder / "queue.csv").exists()
@@ -112,10 +130,15 @@ def test_it_skips_decided_rows_and_overwrites_only_a_blank_queue(project):
     project.setup(rows(right=20, wrong=4)).run(to="first.json")
     assert review(project) == review(project)
     decide(project, {"20": "(keep)", "21": "(drop)"})
-    for name, reason in (("queue.csv", "holds 2 decisions"), ("data.csv", "not a blank queue")):
+    for name, reason in (("queue.csv", "holds decisions"), ("data.csv", "not a blank queue")):
         before = project.read(name)
         assert project.cli("review", "last", "--csv", name).refused(name, reason)
         assert project.read(name) == before
+    for command in (["show"], ["run"], ["rescore", "last"], ["compare", "last", "last"]):
+        assert project.cli(*command, "--csv", "queue.csv").refused("holds decisions")
+    assert project.cli("show", "--csv", "data.csv").refused("is also an input")
+    project.write("noted.csv", [line | {"decision": "", "Ann": "b?"} for line in lines_of(project)])
+    assert project.cli("review", "last", "--csv", "noted.csv").refused("not a blank queue")
     project.setup(dataset={"corrections": "queue.csv"})
     assert ids(review(project, "first.json", to="second.csv")) == ["22", "23"]
     project.run(to="corrected.json")

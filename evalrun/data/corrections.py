@@ -1,5 +1,6 @@
 """Applies the decisions in `dataset.corrections` to the rows as they are read. No file is rewritten."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -14,6 +15,8 @@ from evalrun.data.cells import BadCell
 from evalrun.data.label_cells import label_list
 from evalrun.data.queues import DROP, KEEP
 from evalrun.records import Correction, Example
+
+_APOSTROPHE = re.compile(r"(?:^|(?<=[;|,]))\s*'")  # at the start of a label
 
 
 class _Decision(NamedTuple):
@@ -68,7 +71,7 @@ def _lines_by_row(config: Config, problems: Problems) -> dict[str, dict[str, _Li
 def _decision_in(cell: Any, options: list[Any]) -> _Decision:
     if isinstance(cell, str) and match(cell, options, loose=True) is None:
         # The queue puts an apostrophe before a label that starts like a formula, and it gets copied along.
-        cell = cell.strip().removeprefix("'")
+        cell = _APOSTROPHE.sub("", cell).strip()
         if fold(cell) in (KEEP, DROP):
             return _Decision([], drop=fold(cell) == DROP)
     try:
@@ -111,7 +114,7 @@ def _applied(example: Example, decision: _Decision, field: str) -> Example:
 def _why_stale(line: _Line, row: str | None) -> str:
     if not line.key:
         return f"{line.place}: has a decision, but no key. Copy the row's line from a queue."
-    fix = "Clear the decision, and review the row again if it needs it."
+    fix = "Undo any change to dataset.id or dataset.input. Or clear the decision, and review the row again."
     if row:
         return f"{line.place}: its row, at {row}, has changed since it was reviewed. {fix}"
     return f"{line.place}: no row has this key, so its row has changed or is gone. {fix}"

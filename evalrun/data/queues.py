@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evalrun.config.settings import DatasetSettings
-from evalrun.core.errors import Problems
+from evalrun.core.errors import Problems, UsageError
 from evalrun.core.jsontext import as_text, digest
 from evalrun.data.cells import is_blank
 from evalrun.data.sources import fetch, open_rows
-from evalrun.data.table import Wanted
+from evalrun.data.table import DataFile, Wanted
 from evalrun.records import Example
 from evalrun.records.attachments import content_of
 
@@ -37,18 +37,22 @@ def start_of(key: str) -> str:
 
 
 def key_of(example: Example, label_field: str) -> str:
-    """A hash of what the reviewer was shown, whatever the columns' names and order, or the line ends."""
+    """A hash of what the reviewer was shown, whatever the columns' order or the line ends."""
     row = example.uncorrected
-    texts = sorted(as_text(content_of(cell)).replace("\r\n", "\n") for cell in row.input.values())
+    texts = [as_text(content_of(row.input[column])).replace("\r\n", "\n") for column in sorted(row.input)]
     content = digest([texts, as_text(row.expected[label_field]), sorted(row.also_accept)])
     return f"{key_start(row.id)}-{content[:_DIGITS]}"
 
 
+def _opened(path: Path, wanted: Wanted, problems: Problems) -> DataFile:
+    settings = DatasetSettings(path=path.name)
+    return open_rows(fetch(settings, path.parent), settings, wanted, problems, lossy=True)
+
+
 def read_decisions(path: Path) -> list[Decided]:
     """Only two columns are read, so it does not matter what a spreadsheet has done to the rest."""
-    settings = DatasetSettings(path=path.name)
     problems = Problems()
-    file = open_rows(fetch(settings, path.parent), settings, Wanted([KEY, DECISION]), problems, lossy=True)
+    file = _opened(path, Wanted([KEY, DECISION]), problems)
     decided = [
         Decided(as_text(row.get(KEY) or "").strip().lower(), row[DECISION], file.where(number))
         for number, row in file.rows
@@ -56,3 +60,24 @@ def read_decisions(path: Path) -> list[Decided]:
     ]
     problems.check()
     return decided
+
+
+def holds_decisions(path: Path) -> bool:
+    try:
+        file = _opened(path, Wanted([KEY, DECISION]), Problems())
+        return any(not is_blank(row.get(DECISION)) for _, row in file.rows)
+    except UsageError:
+        return False
+
+
+def is_blank_queue(path: Path, header: list[str]) -> bool:
+    """Whether it has no decision, and no notes in any other column than these."""
+    problems = Problems()
+    try:
+        if read_decisions(path):
+            return False
+        file = _opened(path, Wanted([], likely=header), problems)
+        filled = {column for _, row in file.rows for column, cell in row.items() if not is_blank(cell)}
+    except UsageError:
+        return False
+    return filled <= set(header) and not file.notes and not problems

@@ -1,6 +1,7 @@
 """How far the annotators agree, and how the model stands beside them.
 
-Tied rows count here. Without them the annotators would seem to agree more than they do, and two would always.
+Tied and dropped rows count here. Without them the annotators would seem to agree more than they do, and
+dropping the disputed rows would pass any gate on their agreement.
 """
 
 from collections import Counter
@@ -28,6 +29,7 @@ class _Rated(NamedTuple):
     ratings: Ratings
     answer: str | None
     right: bool | None  # None for a row that accuracy leaves out
+    known: bool  # a reply came
 
 
 class _Trial(NamedTuple):
@@ -39,8 +41,9 @@ class _Trial(NamedTuple):
 
 
 def _rated(task: Task, example: Example, attempt: Attempt) -> _Rated:
-    counts = not example.tied and expects_an_answer(task, example)
-    return _Rated(example.ratings, task.answer(attempt), is_right(task, example, attempt) if counts else None)
+    counts = not example.set_aside and expects_an_answer(task, example)
+    right = is_right(task, example, attempt) if counts else None
+    return _Rated(example.ratings, task.answer(attempt), right, known=not attempt.unknown)
 
 
 def _trials(row: _Rated) -> Iterator[_Trial]:
@@ -50,8 +53,8 @@ def _trials(row: _Rated) -> Iterator[_Trial]:
 
 
 def _hits(row: _Rated) -> tuple[int, int, int]:
-    """Of the annotators, of the model in the place of each, and the trials that both had."""
-    trials = list(_trials(row))
+    """Of the annotators, of the model in the place of each, and the trials. A row with no reply has none."""
+    trials = list(_trials(row)) if row.known else []
     people = sum(trial.said == trial.majority for trial in trials)
     model = sum(row.answer == trial.majority for trial in trials)
     return people, model, len(trials)
@@ -68,9 +71,8 @@ def _agreement(pool: Pool, intervals: Intervals) -> Measure:
 
 
 def _human_accuracy(intervals: Intervals) -> Measure:
-    def parts(row: _Rated) -> Iterator[tuple[None, int, int]]:
-        people, _, trials = _hits(row)
-        yield None, people, trials
+    def parts(row: _Rated) -> Iterator[tuple[None, bool, int]]:
+        return ((None, trial.said == trial.majority, 1) for trial in _trials(row))
 
     return intervals.shares(parts).get(None, UNDEFINED)
 
@@ -83,19 +85,18 @@ def _no_values(task: Task, pool: Pool) -> Values:
     return {}
 
 
-def _with_tied_rows(evidence: Evidence) -> Evidence | None:
+def _with_those_set_aside(evidence: Evidence) -> Evidence | None:
     set_aside = evidence.set_aside
     if set_aside is None:
         return None
-    rows = [*evidence.results, *(result for result in set_aside if result.example.tied)]
-    return evidence.once("with tied rows", lambda: Evidence(evidence.facts, rows, ()))
+    return evidence.once("all rated", lambda: Evidence(evidence.facts, [*evidence.results, *set_aside], ()))
 
 
 class _OfTheRatings(Pooled):
     """No answer can move these measures, so they have no change to compare and no doubt from an error."""
 
     def estimate(self, spec: MeasureSpec, evidence: Evidence) -> dict[MeasureKey, Measure]:
-        rows = _with_tied_rows(evidence)
+        rows = _with_those_set_aside(evidence)
         return super().estimate(spec, rows) if rows else {spec.key: UNDEFINED}
 
     def changes(self, spec: MeasureSpec, pairs: Pairs) -> dict[MeasureKey, Change]:
@@ -117,6 +118,7 @@ SPECS = [AGREEMENT, HUMAN_ACCURACY]
 @dataclass(frozen=True)
 class BesidePeople:
     tied: int
+    unknown: int  # rows with no reply, which `model` and `lead` leave out
     model: Measure  # in the place of each annotator, so on the same trials as `human_accuracy`
     lead: Measure  # of that over `human_accuracy`
     accuracy: dict[str, Measure]  # the model's, on unanimous and on disputed rows
@@ -124,7 +126,7 @@ class BesidePeople:
 
 
 def beside_people(evidence: Evidence) -> BesidePeople | None:
-    rows = _with_tied_rows(evidence.unweighted) if evidence.task.annotators else None
+    rows = _with_those_set_aside(evidence.unweighted) if evidence.task.annotators else None
     if rows is None:
         return None
     intervals = RATINGS.intervals(rows)
@@ -137,7 +139,8 @@ def beside_people(evidence: Evidence) -> BesidePeople | None:
         return ((trial.majority, trial.said == trial.majority, 1) for trial in _trials(row))
 
     return BesidePeople(
-        tied=len(rows.results) - len(evidence.results),
+        tied=sum(result.example.tied for result in rows.results),
+        unknown=sum(result.unknown for result in rows.results),
         model=intervals.shares(in_their_place).get(None, UNDEFINED),
         lead=_lead(RATINGS.pool(rows), intervals),
         accuracy=dict(sorted(intervals.shares(_by_consensus).items(), reverse=True)),
@@ -171,7 +174,7 @@ def _lead(pool: Pool, intervals: Intervals) -> Measure:
 
 
 def of_each_annotator(evidence: Evidence) -> dict[str, Measure]:
-    """`evidence` must hold the tied rows among its results."""
+    """`evidence` must hold the rows that are set aside among its results."""
     names = evidence.task.annotators
 
     def parts(row: _Rated) -> Iterator[tuple[str, bool, int]]:

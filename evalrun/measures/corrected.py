@@ -24,7 +24,8 @@ def corrected(evidence: Evidence) -> Corrected | None:
     if not decisions:
         return None
     before = UNDEFINED
-    if evidence.set_aside is not None:
+    dropped = [result for result in evidence.set_aside or () if result.example.decision == "dropped"]
+    if evidence.set_aside is not None and not any(result.unknown for result in dropped):
         as_written = (Result(result.example.uncorrected, result.attempts) for result in results)
         rows = Evidence(evidence.facts, [result for result in as_written if not result.example.tied])
         before = ACCURACY.estimate(rows)[ACCURACY.key]

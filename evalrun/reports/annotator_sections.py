@@ -28,6 +28,10 @@ def beside_the_model(run: Run) -> Section:
     rows.append(["the model's lead", number(found.lead.value, signed=True), _signed(found.lead), ""])
     table = Table("Against the majority of the other annotators", ["who", "right", INTERVAL, "ratings"], rows)
     blocks: list[Block] = [_agreement(run.measures.get(annotators.AGREEMENT)), table]
+    if found.unknown:
+        blocks.append(
+            Text(f"The model's figures leave out {count(found.unknown, 'row')} with no reply.", "warn")
+        )
     by_consensus = Table("", ["annotators", "accuracy", INTERVAL, "rows"], _rows(found.accuracy))
     return Section("detail", "Annotators", [Either.with_a_short_form([*blocks, by_consensus], blocks)])
 
@@ -48,7 +52,7 @@ def _signed(found: Measure) -> str:
 
 
 def one_by_one(task: Task, examples: list[Example]) -> Iterator[Block]:
-    """`examples` has the tied rows too."""
+    """`examples` has the rows that are set aside, too."""
     once = replace(task, repeats=1, mix=None)
     evidence = Evidence.of(once, list(map(unanswered, examples)), set_aside=())
     agreement, together = (spec.estimate(evidence)[spec.key] for spec in annotators.SPECS)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from evalrun.core.errors import Problems
 from evalrun.core.files import home, shown, write_atomic
+from evalrun.data import queues
 from evalrun.reports import markdown, spreadsheet
 from evalrun.reports.report import Report, of_problems
 
@@ -53,7 +54,7 @@ def check(groups: Iterable[Outputs], inputs: list[Path]) -> None:
     earlier: list[Path] = []
     for outputs in groups:
         for kind, path in outputs.items():
-            fault = _clash(path, inputs, earlier) or _unwritable(path)
+            fault = _clash(path, inputs, earlier) or _unwritable(path) or _reviewed(kind, path)
             if fault:
                 problems.append(f"--{kind} {shown(path)}: {fault}. Choose another path.")
             earlier.append(path)
@@ -73,6 +74,13 @@ def _clash(path: Path, inputs: list[Path], earlier: list[Path]) -> str | None:
         return "is also an input, which it would overwrite"
     if any(_same(path, other) for other in earlier):
         return "is also another output"
+    return None
+
+
+def _reviewed(kind: str, path: Path) -> str | None:
+    """A queue is a person's work even before a config names it."""
+    if kind == "csv" and path.exists() and queues.holds_decisions(path):
+        return "holds decisions, which it would overwrite"
     return None
 
 

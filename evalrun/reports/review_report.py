@@ -24,6 +24,7 @@ _AFTER = ["expected", "suggested", "why", queues.DECISION]
 
 class Queue(NamedTuple):
     task: Task
+    inputs: list[str]  # the columns
     suspects: list[Suspect]  # likeliest first
     more: int  # rows in doubt that did not fit
     decided: int  # rows in doubt that were skipped
@@ -72,18 +73,21 @@ def _case(task: Task, suspect: Suspect) -> list[str]:
     return [heading, f'"{clip(text, SHOWN_LENGTH)}"', _why(suspect)]
 
 
+def header_of(queue: Queue) -> list[str]:
+    taken = {*_BEFORE, *_AFTER}
+    return [*_BEFORE, *(f"input.{name}" if fold(name) in taken else name for name in queue.inputs), *_AFTER]
+
+
 def _lines(queue: Queue) -> Iterator[list[Any]]:
     task = queue.task
-    inputs = list(dict.fromkeys(name for suspect in queue.suspects for name in suspect.example.input))
-    taken = {*_BEFORE, *_AFTER}
-    yield [*_BEFORE, *(f"input.{name}" if fold(name) in taken else name for name in inputs), *_AFTER]
+    yield header_of(queue)
     for suspect in queue.suspects:
         example = suspect.example
         cells = with_names(example.input)
         yield [
             queues.key_of(example, task.label_field or ""),
             example.id,
-            *(clip(as_text(cells.get(name, "")), LONGEST_CELL) for name in inputs),
+            *(clip(as_text(cells.get(name, "")), LONGEST_CELL) for name in queue.inputs),
             _expected(task, example),
             suspect.suggested,
             _why(suspect),

@@ -11,6 +11,10 @@ from evalrun.verdict.pairing import MIN_OVERLAP
 from evalrun.verdict.run import Run
 from evalrun.verdict.suspects import Voice, Vote
 
+ALIKE = 0.98  # the share of their common rows on which two sets of recorded answers are one classifier's
+
+_Votes = dict[str, list[Vote]]
+
 
 class Ballot:
     """Add the newest run first. It says what each row holds today, and which rows are gone."""
@@ -19,50 +23,64 @@ class Ballot:
         self.task = task
         self.examples: dict[str, Example] = {}
         self.held_out: set[str] = set()
-        self._voices: dict[str, dict[str, list[Vote]]] = defaultdict(lambda: defaultdict(list))
+        self._voices: dict[str, list[_Votes]] = defaultdict(list)  # by a digest of the classifier's settings
         self._whole: set[str | None] = set()  # the splits of which a run has listed every row
-        self._has_splits = False
 
     @property
     def voices(self) -> list[Voice]:
-        return list(self._voices.values())
+        return [voice for alike in self._voices.values() for voice in alike]
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Run, *, only_votes: bool) -> None:
+        """With `only_votes`, it counts just on the rows that other runs have brought."""
         if not set(run.task.all_labels) & set(self.task.all_labels):
             raise UsageError("has other labels than the newest run. Name runs on the same rows.")
         split = run.setup.split
         if split == "holdout":
             self.held_out.update(result.id for result in run.asked)
-        # A run from before there was a holdout must not bring that holdout's rows back in.
-        is_listed = split in self._whole or None in self._whole or (split is None and self._has_splits)
-        voice = self._voices[digest(run.setup.config.settings.classifier)]
+        brings_rows = not only_votes and self._whole.isdisjoint({split, None})
         labels = {label: label for label in self.task.all_labels}  # so that the votes share their strings
-        matched = 0
+        votes: _Votes = {}
         for result in run.asked:
-            if not self._admits(result.example, is_new_row_possible=not is_listed):
-                continue
-            matched += 1
-            for attempt in result.attempts:
-                label = labels.get(run.task.answer(attempt) or "")
-                if attempt.answered and label is not None:
-                    voice[result.id].append(Vote(label, attempt.prediction.confidence))
-        if matched < MIN_OVERLAP * len(run.asked):
+            if self._admits(result.example, brings_rows=brings_rows):
+                votes[result.id] = [
+                    Vote(labels[label], attempt.prediction.confidence)
+                    for attempt in result.attempts
+                    if attempt.answered and (label := run.task.answer(attempt)) in labels
+                ]
+        if not only_votes and len(votes) < MIN_OVERLAP * len(run.asked):
             raise UsageError(
-                f"only {matched:,} of its {len(run.asked):,} rows are in the newer runs. "
+                f"only {len(votes):,} of its {len(run.asked):,} rows are in the newer runs. "
                 "Name runs on the same rows."
             )
-        self._has_splits |= split is not None
-        if run.whole:
+        if run.whole and not only_votes:
             self._whole.add(split)
+        self._join_a_voice(run, votes)
 
-    def _admits(self, example: Example, *, is_new_row_possible: bool) -> bool:
+    def _admits(self, example: Example, *, brings_rows: bool) -> bool:
         """An answer holds as long as the input does, whatever has become of the label."""
         known = self.examples.get(example.id)
         if known is None:
-            is_usable = is_new_row_possible and self.task.label_field in example.expected
+            is_usable = brings_rows and self.task.label_field in example.expected
             if is_usable:
                 self.examples[example.id] = example
             return is_usable
         if example.correction and not known.correction and example.fingerprint == known.fingerprint:
             self.examples[example.id] = replace(example, row=known.row)
         return by_content(known.input) == by_content(example.input)
+
+    def _join_a_voice(self, run: Run, votes: _Votes) -> None:
+        # The digest of recorded answers changes with any row, so those are told apart by what they say.
+        settings = dict(run.setup.config.settings.classifier)
+        is_recorded = settings.pop("answers", None) is not None
+        alike = self._voices[digest(settings)]
+        voice = next((other for other in alike if not is_recorded or _agree(other, votes)), None)
+        if voice is None:
+            alike.append(votes)
+            return
+        for row_id, own in votes.items():
+            voice.setdefault(row_id, []).extend(own)
+
+
+def _agree(one: _Votes, other: _Votes) -> bool:
+    common = [row_id for row_id, votes in other.items() if votes and one.get(row_id)]
+    return sum(one[row_id][0].label == other[row_id][0].label for row_id in common) >= ALIKE * len(common)

@@ -52,8 +52,10 @@ def _on_the_gold_labels(log: RunLog, measures: Measures) -> Iterator[str]:
     if corrected:
         made = f"{corrected.relabelled:,} relabelled, {corrected.dropped:,} dropped, {corrected.kept:,} kept"
         before = corrected.accuracy_before.value
-        if before is None or not (corrected.relabelled or corrected.dropped):
+        if not (corrected.relabelled or corrected.dropped):
             yield f"Corrections: {made}."
+        elif before is None:
+            yield f"Corrections: {made}. The accuracy before them is unknown, for want of some rows' answers."
         else:
             yield (
                 f"Corrections: {made}. Before them, accuracy was {before:.3f}. "

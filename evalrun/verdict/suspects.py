@@ -75,7 +75,7 @@ class _Weighed:
         outcomes: dict[float, tuple[float, float]] = {}
         for row_id, votes in voice.items():
             example = examples[row_id]
-            if not example.set_aside:
+            if votes and not example.set_aside:
                 accepted = _accepted(task, example)
                 for vote in votes:
                     right, tries = outcomes.get(_level(vote), (0.0, 0.0))

@@ -60,7 +60,7 @@ def _gold_labels(plan: Plan) -> Iterator[Block]:
         made = ", ".join(f"{decisions[kind]:,} {kind}" for kind in ("relabelled", "dropped", "kept"))
         yield Text(f"Corrections: {made}.", gap=True)
     if plan.setup.task.annotators:
-        yield from one_by_one(plan.setup.task, [one for one in examples if one.decision != "dropped"])
+        yield from one_by_one(plan.setup.task, examples)
 
 
 def _places(dataset: Dataset, examples: list[Example]) -> str:

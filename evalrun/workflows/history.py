@@ -1,6 +1,7 @@
 """`evalrun runs`, `show` and `compare`, which only read saved runs."""
 
 from itertools import islice
+from pathlib import Path
 
 from evalrun.core.files import home
 from evalrun.reports import console, history_report, outputs
@@ -13,6 +14,7 @@ from evalrun.store.concealing import as_shown
 from evalrun.verdict import requirements
 from evalrun.verdict.compare import compare
 from evalrun.verdict.pairing import Candidate
+from evalrun.verdict.run import Run
 
 LISTED = 20  # runs in the terminal, unless the user says how many
 
@@ -36,8 +38,8 @@ def list_runs(limit: int | None, files: Outputs) -> int:
 def show_run(name: str, view: View, files: Outputs, *, reveal: bool) -> int:
     """Returns the run's exit code."""
     path = saved.locate(name)
-    outputs.check([files], [path])
     run = as_shown(reading.read(path), reveal=reveal)
+    outputs.check([files], [path, *_sources_of(run)])
     return console.publish(of_run(run, view), files)
 
 
@@ -47,7 +49,14 @@ def compare_runs(
     """Returns the exit code."""
     requirement = requirements.check_requirement(require or requirements.DEFAULT)
     paths = [saved.locate(before), saved.locate(after)]
-    outputs.check([files], paths)
     earlier, later = map(reading.read, paths)
+    outputs.check([files], [*paths, *_sources_of(earlier), *_sources_of(later)])
     comparison = compare(earlier, Candidate.of(later), requirement)
     return console.publish(of_comparison(comparison, as_shown(later, reveal=reveal), view), files)
+
+
+def _sources_of(run: Run) -> list[Path]:
+    """Its config and its dataset, if this command is given in the folder where it was run."""
+    config = Path(run.setup.config.file)
+    dataset = run.setup.config.settings.dataset.get("path")
+    return [config, config.parent / dataset] if dataset else [config]

@@ -1,58 +1,64 @@
 """`evalrun review`: queues the rows whose gold label is likeliest to be wrong, from saved runs."""
 
-from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from evalrun.config.kinds import as_list
+from evalrun.config.settings import DatasetSettings
 from evalrun.config.source import Source
+from evalrun.config.validate import validate
 from evalrun.core.errors import Problems, UsageError, count
 from evalrun.core.files import shown
 from evalrun.data import queues
 from evalrun.reports import console, outputs
 from evalrun.reports.outputs import Outputs
-from evalrun.reports.review_report import Queue, of_queue
+from evalrun.reports.review_report import Queue, header_of, of_queue
 from evalrun.store import reading, saved
 from evalrun.verdict import suspects
 from evalrun.verdict.ballot import Ballot
 from evalrun.verdict.run import Run, Summary
+
+_Split = tuple[Any, Any]  # `dataset.holdout` and `dataset.split_column`
+
+
+class _Today(NamedTuple):
+    """What the runs' configs say now, so that a run need not be redone to be reviewed again."""
+
+    decided: set[str]  # keys
+    split: _Split
 
 
 def review_runs(names: list[str], top: int, files: Outputs, *, reveal: bool) -> int:
     """Returns the exit code."""
     paths = {saved.locate(name): name for name in names}
     outputs.check([files], list(paths))
-    if "csv" in files:
-        _check_holds_no_work(files["csv"])
-    summaries = {path: reading.read_summary(path) or reading.read(path) for path in paths}
-    newest_first = sorted(paths, key=lambda path: summaries[path].id, reverse=True)
-    newest = summaries[newest_first[0]]
+    runs = {path: reading.read_summary(path) or reading.read(path) for path in paths}
+    runs = dict(sorted(runs.items(), key=lambda entry: entry[1].id, reverse=True))
+    newest = next(iter(runs.values()))
+    today = _read_configs(list(runs.values()))
 
+    def only_votes(path: Path) -> bool:
+        """A run on another split may have rows that are held out today."""
+        return not reveal and any(today.split) and _split_of(runs[path]) != today.split
+
+    if all(map(only_votes, paths)):
+        raise UsageError(
+            f"{newest.setup.config.file}: its holdout has changed since these runs. Run it again."
+        )
     ballot = Ballot(newest.task)
     problems = Problems()
-    for path in newest_first:
+    for path in sorted(runs, key=only_votes):
         with problems.gather(paths[path]):
-            ballot.add(_usable(reading.read(path), reveal=reveal))
+            ballot.add(_usable(reading.read(path), reveal=reveal), only_votes=only_votes(path))
     problems.check()
 
-    queue = _queue(ballot, _decided_since(list(summaries.values())), top, reveal=reveal)
+    queue = _queue(ballot, today.decided, top, reveal=reveal)
+    file = files.get("csv")
+    if file and file.exists() and file.stat().st_size and not queues.is_blank_queue(file, header_of(queue)):
+        raise UsageError(f"--csv {shown(file)}: exists, and is not a blank queue. Choose another path.")
     subject = f"{count(len(ballot.examples), 'row')}, {count(len(ballot.voices), 'classifier')}"
     if len(paths) > len(ballot.voices):
         subject += f" in {len(paths)} runs"
-    file = shown(files["csv"]) if files else None
-    return console.publish(of_queue(queue, newest.setup.name, subject, file), files)
-
-
-def _check_holds_no_work(path: Path) -> None:
-    """A file that cannot be read as a queue may be one that a spreadsheet damaged, or a dataset."""
-    if not path.exists() or not path.stat().st_size:
-        return
-    place = f"--csv {shown(path)}"
-    try:
-        decided = queues.read_decisions(path)
-    except UsageError:
-        raise UsageError(f"{place}: exists, and is not a blank queue. Choose another path.") from None
-    if decided:
-        raise UsageError(f"{place}: holds {count(len(decided), 'decision')}. Choose another path.")
+    return console.publish(of_queue(queue, newest.setup.name, subject, shown(file) if file else None), files)
 
 
 def _usable(run: Run, *, reveal: bool) -> Run:
@@ -63,14 +69,27 @@ def _usable(run: Run, *, reveal: bool) -> Run:
     return run
 
 
-def _decided_since(runs: list[Summary]) -> set[str]:
-    """The keys that the runs' configs decide today, so that old runs need no rescore to be reviewed again."""
-    files = set()
-    for config in {run.setup.config.file for run in runs}:
-        with suppress(UsageError, LookupError, TypeError):  # the config may have moved, or have none
+def _split_of(run: Summary) -> _Split:
+    dataset = run.setup.config.settings.dataset
+    return dataset.get("holdout"), dataset.get("split_column")
+
+
+def _read_configs(newest_first: list[Summary]) -> _Today:
+    """A config that has moved, or cannot be read, says nothing. The newest run then stands for it."""
+    decided = set()
+    splits = []
+    for config in dict.fromkeys(run.setup.config.file for run in newest_first):
+        try:
             source = Source.read(Path(config))
-            files |= {source.folder / name for name in as_list(source.tree["dataset"]["corrections"])}
-    return {line.key for path in files if path.is_file() for line in queues.read_decisions(path)}
+            dataset = validate(DatasetSettings, source.tree.get("dataset"), source, ["dataset"], Problems())
+        except UsageError:
+            continue
+        splits.append((dataset.holdout, dataset.split_column))
+        for path in (source.folder / name for name in dataset.corrections):
+            if path.is_file():
+                decided |= {line.key for line in queues.read_decisions(path)}
+    splits += map(_split_of, newest_first)
+    return _Today(decided, next(filter(any, splits), (None, None)))
 
 
 def _queue(ballot: Ballot, decided: set[str], top: int, *, reveal: bool) -> Queue:
@@ -89,4 +108,11 @@ def _queue(ballot: Ballot, decided: set[str], top: int, *, reveal: bool) -> Queu
         return bool(decided) and queues.key_of(suspect.example, task.label_field or "") in decided
 
     undecided = [suspect for suspect in in_doubt if not is_decided(suspect)]
-    return Queue(task, undecided[:top], len(undecided[top:]), len(in_doubt) - len(undecided), len(concealed))
+    return Queue(
+        task=task,
+        inputs=list(dict.fromkeys(column for one in ballot.examples.values() for column in one.input)),
+        suspects=undecided[:top],
+        more=len(undecided[top:]),
+        decided=len(in_doubt) - len(undecided),
+        concealed=len(concealed),
+    )
