@@ -20,10 +20,12 @@ ELLIPSIS = "..."
 # A very long word is taken in pieces, so that an edit within it is not cut off.
 _WORD = re.compile(r"(?:\\.|[0-9A-Za-z\u00c0-\u06ff]{1,20}|.) *")
 OTHER_ANSWERS = "classifier.output: the recorded answers differ"
-# A run records a digest for each of these, under another name than the key that it comes from.
-_DIGESTS = {
+# A run records each of these under another name than the key that it comes from.
+_DERIVED = {
     "classifier.answers": OTHER_ANSWERS,
     "classifier.address": "classifier.url: a variable in it has another value",
+    "classifier.withholds": "dataset.group: other examples are withheld from each row",
+    "classifier.nearest_by": "classifier.nearest: goes by another embedding model",
 }
 
 
@@ -94,8 +96,8 @@ def _changes(before: Any, after: Any, path: str) -> list[str]:
     if path.endswith(".examples") and max(map(_rows_in, (before, after))) > MANY_EXAMPLES:
         remark = ", edited" if _rows_in(before) == _rows_in(after) else ""
         return [f"{path}: {_rows_in(before):,} rows -> {_rows_in(after):,} rows{remark}"]
-    if path in _DIGESTS:
-        return [_DIGESTS[path]] if _UNSET not in (before, after) else []  # or another key has changed
+    if path in _DERIVED:
+        return [_DERIVED[path]] if _UNSET not in (before, after) else []  # or another key has changed
     return [f"{path}: {old} -> {new}" for old, new in _edits(_shown(before), _shown(after))]
 
 
