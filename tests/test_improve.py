@@ -322,7 +322,7 @@ def test_each_further_winner_needs_more(project, api):
     assert "This is winner 4 " in project.cli("improve", *REWRITING).said  # it answers otherwise now
 
 
-def test_when_nothing_is_truly_better_few_searches_claim_a_gain(project, api, monkeypatch, capsys):
+def test_when_nothing_is_truly_better_few_searches_claim_a_gain(project, api, monkeypatch):
     """Each prompt is right on its own random half of the rows."""
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
@@ -340,8 +340,6 @@ def test_when_nothing_is_truly_better_few_searches_claim_a_gain(project, api, mo
         codes.append(invoke(["improve", *flags, "-o", f"{seed}.yaml"]))
         api.calls.clear()
     reached = len(list(project.folder.glob("store*/holdout.jsonl")))
-    with capsys.disabled():
-        print(f"\n{reached} of 200 reached the holdout, and {codes.count(0)} claimed a gain")
     assert set(codes) <= {0, 1, 3}
     assert reached >= 100
     assert codes.count(0) <= 14
@@ -364,6 +362,7 @@ def test_the_limits_end_the_search_and_leave_enough_for_the_holdout(project, api
     by_calls = project.cli("improve", *flags, "--max-calls", "230")
     assert (by_calls.code, len(api.calls) <= 230) == (0, True), by_calls.said
     assert "The search ended at --max-calls" in by_calls.said
+    assert f"This command spent ${len(api.calls) * 0.0002:.4f}" in by_calls.said
     assert project.cli("improve", *flags, "--max-calls", "100", "-o", "x.yaml").refused(
         "holdout alone takes 80"
     )

@@ -350,6 +350,5 @@ def test_rewriting_alone_lifts_local_on_ten_labels_of_banking77(project, api, em
 
     serve(api, None, from_the_failures)
     outcome = project.json("improve", *REWRITING)
-    print(outcome.out)
     assert outcome.code == 0, outcome.said
     assert "examples" not in yaml.safe_load(project.read("improved.yaml"))["classifier"]

@@ -1,6 +1,7 @@
 """What all the runs of one command share."""
 
 import math
+from collections.abc import Callable
 
 from evalrun.calls.budget import Budget
 from evalrun.core.errors import Halt
@@ -12,6 +13,12 @@ class Account:
         self.answered: set[str] = set()  # the servers that have shown that they exist
         self.asked = 0
         self.may_ask: float = math.inf  # in all
+        self.spenders: list[Callable[[], float | None]] = []  # each says what it has paid
+
+    def spent(self) -> float | None:
+        """None if the cost of any reply is unknown."""
+        amounts = [spent() for spent in self.spenders]
+        return None if None in amounts else math.fsum(filter(None, amounts))
 
     def count_a_request(self) -> None:
         """One that the cache answers counts too, so that a resumed command ends where it would have."""

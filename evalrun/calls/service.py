@@ -47,6 +47,7 @@ class Service(Generic[T]):
         self._read = lru_cache(maxsize=64)(api.read)  # a body is read to accept it, and again to use it
         self.cache = traffic.cache if api.replies_last else Cache(durable=False, ttl=0, warn=traffic.notify)
         self.buyer = Buyer(api, endpoint, traffic, self.cache, self._read)
+        traffic.account.spenders.append(self.buyer.spent)
         self._given_up: dict[str, NoAnswer] = {}
         self._from_batch: set[str] = set()  # counted as calls, and not yet handed out
         self._pending: dict[str, asyncio.Event] = {}

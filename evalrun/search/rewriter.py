@@ -13,13 +13,13 @@ from evalrun.core.jsontext import dumps
 from evalrun.core.threads import CALLS
 from evalrun.engine import checks
 from evalrun.engine.plan import Plan, caller_for
+from evalrun.evaluators.evaluator import Ask
 from evalrun.providers import judges
-from evalrun.providers.model import Model
 from evalrun.providers.registry import PROVIDER_KEYS, WIRES
 from evalrun.records import Json, Prediction, Stop
 from evalrun.records.messages import Message
 from evalrun.search.parts import SYSTEM, Part
-from evalrun.search.trials import SearchEnded
+from evalrun.search.trials import SearchEnded, join_the_search
 
 LONGEST_DESCRIPTION = 1000  # characters, unless the text was already half as long
 LONGEST_SYSTEM = 8000
@@ -53,23 +53,25 @@ class Rewriter:
         self.usable = 0  # replies
         self.faults: list[str] = []  # of the others
 
-    def open(self) -> tuple[Model, Caller]:
+    def _open(self) -> tuple[Ask, Caller]:
         """Each round has its own, since a caller is closed when its work is done."""
         caller = caller_for(self._config, self._original.options, self._account)
-        return judges.open_model(self._keys, _INSTRUCTIONS, _OUTPUT, caller), caller
+        join_the_search(caller, self._original)
+        return judges.open_model(self._keys, _INSTRUCTIONS, _OUTPUT, caller).ask, caller
 
     def check(self, *, needs_a_key: bool) -> None:
-        _, caller = self.open()
+        _, caller = self._open()
         file = self._config.source.name
         if needs_a_key and caller.missing_credentials:
             raise UsageError(*(f"{file}: for --with: {reason}" for reason in caller.missing_credentials))
         if self._account.budget.limit is not None:
             checks.check_prices(file, caller)
 
-    def rewrite(self, model: Model, caller: Caller, messages: Mapping[Part, Json]) -> dict[Part, str]:
+    def rewrite(self, messages: Mapping[Part, Json]) -> dict[Part, str]:
         """Only the texts that are usable and new."""
+        ask, caller = self._open()
         caller.start(planned=len(messages))
-        running = CALLS.start(self._ask_all(model, caller, list(messages.values())))
+        running = CALLS.start(self._ask_all(ask, caller, list(messages.values())))
         try:
             replies = running.result()
         except Halt as halt:
@@ -83,21 +85,21 @@ class Rewriter:
                 texts[part] = text
         return texts
 
-    async def _ask_all(self, model: Model, caller: Caller, messages: list[Json]) -> list[Prediction]:
+    async def _ask_all(self, ask: Ask, caller: Caller, messages: list[Json]) -> list[Prediction]:
         slots = asyncio.Semaphore(self._config.run.concurrency)
         halts: list[Halt] = []
 
-        async def ask(message: Json) -> Prediction:
+        async def about(message: Json) -> Prediction:
             async with slots:
                 try:
                     if not halts:
-                        return await model.ask([Message("user", dumps(message))])
+                        return await ask([Message("user", dumps(message))])
                 except Halt as halt:
                     halts.append(halt)  # and the calls in flight still reach the cache
             return Prediction()
 
         try:
-            replies = await asyncio.gather(*map(ask, messages))
+            replies = await asyncio.gather(*map(about, messages))
         finally:
             await caller.close()
         if halts:

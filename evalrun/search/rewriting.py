@@ -138,9 +138,7 @@ class _Adapter:
             messages = {
                 part: feedback.about(part, texts, task, self._batch) for part in self._parts_to_rewrite()
             }
-            model, caller = self._rewriter.open()
-            self._trials.join_the_search(caller)
-            new = self._rewriter.rewrite(model, caller, messages)
+            new = self._rewriter.rewrite(messages)
         except Exception as error:
             raise _Crashed(error) from None
         return {str(number): new[part] for number, part in enumerate(texts) if part in new}

@@ -51,6 +51,11 @@ def objective_of(task: Task) -> MeasureSpec:
     return mistakes.MISTAKE_COST if task.costs else catalog.spec_of(task.headline)
 
 
+def join_the_search(caller: Caller, original: Plan) -> None:
+    """The cache takes the search for one run, which a later try can finish even past the replies' ttl."""
+    caller.traffic.cache.run = digest(["improve", original.caller.traffic.cache.run])
+
+
 class Trials:
     def __init__(
         self, experiment: Experiment, original: Plan, space: Space, rows: Rows, allowance: Allowance
@@ -78,17 +83,13 @@ class Trials:
             plan = self._experiment.plan_of(self._space.source_of(candidate, self._rows.learning))
         except UsageError as error:
             raise Unfit(error.problems[0]) from None
-        self.join_the_search(plan.caller)
+        join_the_search(plan.caller, self._original)
         return plan
-
-    def join_the_search(self, caller: Caller) -> None:
-        """The cache takes the search for one run, which a later try can finish even past the replies' ttl."""
-        caller.traffic.cache.run = digest(["improve", self._original.caller.traffic.cache.run])
 
     def note_finished(self) -> None:
         """From now on the search's replies age like any others."""
         caller = caller_for(self._original.config, self._original.options, Account())
-        self.join_the_search(caller)
+        join_the_search(caller, self._original)
         if self._allowance.asked:
             caller.traffic.cache.open()
             caller.traffic.cache.note_finished()

@@ -129,8 +129,9 @@ def _spending(job: Improvement) -> str:
     account = job.account
     if not account.asked:
         return "No call was made."
+    spent = account.spent()
     words = f"{count(account.asked, 'call')} in all, counting any that the cache answered."
-    return f"{words} This command spent {dollars(account.budget.spent)} at the prices that are known."
+    return words if spent is None else f"{words} This command spent {dollars(spent)}."
 
 
 def _rows_in_words(job: Improvement) -> str:
