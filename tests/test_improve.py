@@ -231,6 +231,14 @@ def test_a_writer_that_gives_nothing_usable_changes_nothing(project, api, reply)
     assert not any("secret" in call.text or "magic" in instructions(call) for call in api.calls)
 
 
+def test_candidates_whose_calls_all_fail_show_nothing_either_way(project, api):
+    set_up(project)
+    serve(api, lambda call: failure(400) if " row " in instructions(call) else "a")
+    outcome = project.cli("improve", *FIXED_EXAMPLES)
+    assert outcome.code == 3
+    assert "ruled out: too many errors" in outcome.said
+
+
 def test_a_refused_key_stops_the_spending_at_once(project, api):
     set_up(project)
     serve(api, right_with("magic"), lambda message: failure(401))

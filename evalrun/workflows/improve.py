@@ -92,7 +92,8 @@ def _with_no_winner(job: Improvement, ending: Ending) -> Outcome:
     reason = "no candidate beat the original on dev rows"
     if rival.fault:
         reason = f"in the best candidate, {rival.fault}"
-    if ending.hampered and not others:
+    none_could_run = ending.hampered or len(job.trials.standings) > 1
+    if none_could_run and not others:
         compared = replace(compared, status="incomplete", reason="cannot tell: no candidate could be tried")
     else:
         compared = replace(compared, status="failed", reason=reason)
