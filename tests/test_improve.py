@@ -330,6 +330,58 @@ def test_each_further_winner_needs_more(project, api):
     assert "This is winner 4 " in project.cli("improve", *REWRITING).said  # it answers otherwise now
 
 
+def test_no_change_to_the_test_keeps_a_winners_number(project, api):
+    set_up(project, [row | {"channel": "web"} for row in split_rows()])
+
+    def number(*flags, original_misses=()):
+        def classify(call):
+            *_, row = call.text.split()
+            if row == "99":
+                return failure(400)
+            is_missed = "magic" not in instructions(call) and row in original_misses
+            return "b" if is_missed else fits_only_dev(0)(call)
+
+        serve(api, classify, lambda message: "magic")
+        project.cli("cache", "clear")
+        said = project.cli("improve", *REWRITING, *flags).said
+        return int(said.partition("This is winner ")[2].split()[0])
+
+    assert [number(), number(), number(original_misses=["60"])] == [1, 1, 2]
+    assert number("--set", "costs.a=5") == 3
+    assert number("--set", "dataset.input=[text, channel]", "--set", "classifier.prompt={{ text }}") == 4
+
+
+def test_a_row_that_the_prompt_shows_as_a_holdout_row_is_no_example(project, api):
+    data = [row | {"channel": "web"} for row in split_rows()]
+    data += [row | {"id": f"twin{row['id']}", "channel": "chat", "split": "dev"} for row in data[60:]]
+    set_up(project, data, dataset={"input": ["text", "channel"]}, classifier={"prompt": "{{ text }}"})
+    serve(api, right_with(" row "))
+    assert project.cli("improve", *FIXED_EXAMPLES).code == 0
+    assert "secret" not in project.read("improved.examples.jsonl")
+    assert not any("secret" in json.dumps(call.body) for call in api.calls[:-80])
+
+
+def test_the_originals_errors_are_shown(project, api):
+    set_up(project)
+    serve(api, lambda call: failure(400, "top_k is not allowed"))
+    outcome = project.cli("improve", *FIXED_EXAMPLES)
+    assert outcome.code == 3
+    assert "top_k is not allowed" in outcome.said
+
+
+def test_fields_that_share_a_description_are_kept_together(project):
+    fields = {"x": {"type": "string"}, "y": {"$ref": "#/$defs/day"}, "z": {"$ref": "#/$defs/day"}}
+    schema = {
+        "type": "object",
+        "properties": fields,
+        "$defs": {"day": {"type": "string", "description": "A day"}},
+    }
+    expected = dict.fromkeys(fields, "label")
+    set_up(project, classifier={"schema": schema}, dataset={"expected": expected})
+    said = project.cli("improve", *REWRITING, "--keep", "schema.z", "--dry-run").said
+    assert "To rewrite: system, schema.x Calls" in said
+
+
 def test_when_nothing_is_truly_better_few_searches_claim_a_gain(project, api, monkeypatch):
     """Each prompt is right on its own random half of the rows."""
     for name, value in project.env.items():
@@ -435,6 +487,8 @@ def test_a_dry_run_calls_nothing_and_needs_no_key(project, api):
         (["--keep", "examples"], ["Add --with"]),
         ([*REWRITING, "--keep", "system", "--keep", "labels"], ["leaves nothing"]),
         (["-o", "data.csv"], ["never overwrites"]),
+        (["-o", "."], ["never overwrites"]),
+        (["--set", "classifier.headers.X-Api-Key=sk-live-0123456789"], ["holds a key"]),
         (["--json", "improved.yaml"], ["also another output"]),
         (
             ["--set", "classifier.provider=recorded", "--set", "classifier.output=label"],

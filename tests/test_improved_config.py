@@ -155,7 +155,8 @@ def test_with_a_rare_label_local_leaves_rows_of_each_label_to_score(project, emb
     data = [row | {"text": f"{topics[row['label']]}, ticket {row['id']}"} for row in data]
     labels = {"t1": topics["t2"], "t2": topics["t1"], "t3": topics["t3"]}
     set_up(project, data, "local", classifier={"labels": labels}, thresholds={"recall": 0.5})
-    assert project.cli("improve").code == 0
+    outcome = project.cli("improve")
+    assert (outcome.code, "Add some of: t3." in outcome.said) == (0, True)
     assert project.run("improved.yaml").code == 0
     assert project.cli("check", "improved.yaml").code == 0
 

@@ -64,7 +64,7 @@ def test_a_row_sees_no_example_from_its_group(nearest, project, api):
     nearest(data=data, classifier={"nearest": 4}).run()
     assert DOG in shown(api)[PUPPY]
     nearest(data=data, classifier={"nearest": 4}, dataset={"group": "owner"})
-    assert project.cli("rescore", "last").refused("classifier.withholds")
+    assert project.cli("rescore", "last").refused("dataset.group: other examples are withheld")
     project.run()
     assert (DOG in shown(api)[PUPPY], DOG in shown(api)[TRAIN]) == (False, True)
 

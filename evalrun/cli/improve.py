@@ -34,6 +34,7 @@ def improve(
     rewriter: With = None,
     keep: Keep = None,
     assignments: flags.Set = None,
+    max_errors: flags.MaxErrors = None,
     max_calls: MaxCalls = None,
     max_cost: flags.MaxCost = None,
     dry_run: DryRun = False,
@@ -47,7 +48,7 @@ def improve(
     """Search for a better classifier on the dev rows, and prove its gain on the holdout."""
     files = flags.outputs(json=json, html=html, markdown=markdown)
     options = RunOptions(
-        overrides=flags.overrides(assignments),
+        overrides=flags.overrides(assignments, max_errors=max_errors),
         traceback=traceback,
         max_cost=max_cost,
         outputs=list(files.values()),

@@ -53,20 +53,11 @@ def record_holdout_use(plan: Plan, results: list[Result] | None = None) -> Holdo
     """
     if plan.setup.split != "holdout":
         return None
-    answers = None if results is None else _answers(plan.setup.task, results)
-    tried = holdout.record_try(_holdout_keys(plan), plan.setup.config.classifier, answers)
-    return HoldoutUse(tried, _dev_score(plan.setup))
-
-
-def record_winner(plan: Plan, results: list[Result] | None = None) -> int:
-    """Returns its number among the searches' winners. As above, it is called before and after the run."""
-    answers = None if results is None else _answers(plan.setup.task, results)
-    return holdout.record_winner(_holdout_keys(plan), plan.setup.config.classifier, answers)
-
-
-def _holdout_keys(plan: Plan) -> set[str]:
     dataset = plan.dataset
-    return {input_key(example.input) for example in dataset.examples if dataset.holdout[example.row]}
+    keys = {input_key(example.input) for example in dataset.examples if dataset.holdout[example.row]}
+    answers = None if results is None else _answers(plan.setup.task, results)
+    tried = holdout.record_try(keys, plan.setup.config.classifier, answers)
+    return HoldoutUse(tried, _dev_score(plan.setup))
 
 
 def _answers(task: Task, results: list[Result]) -> holdout.Answers:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from itertools import chain
 from typing import ClassVar
@@ -82,6 +82,10 @@ class Chat(Provider[ChatOptions]):
             **options.model_dump(include={"answer", *KEYS_OF_SOME_WIRES}, exclude_defaults=True),
             **(self._nearest.identity() if self._nearest else {}),
         }
+
+    def as_shown(self, example: Example) -> Hashable:
+        assert self._prompter is not None
+        return self._prompter.as_shown(example.input)
 
     def example_uses(self) -> list[ExampleUse]:
         def fixed(size: int) -> ExampleUse:

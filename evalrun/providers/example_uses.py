@@ -14,6 +14,7 @@ class ExampleUse(NamedTuple):
     name: str
     pick: Callable[[list[Example]], list[Example]]  # the rows to add to the config's own examples
     keys: Json  # to set in `classifier`
+    caveat: Callable[[list[Example]], str | None] = lambda rows: None  # on what holds it back on these rows
 
 
 def label_by_label(rows: list[Example], field: str | None) -> list[list[Example]]:

@@ -104,25 +104,25 @@ class Local(Provider[LocalOptions]):
             return [row for own in by_label for row in own[:BALANCED]]
 
         return [
-            ExampleUse("as many examples as it can take", self._as_many_as_it_can_take, {}),
+            ExampleUse("as many examples as it can take", self._as_many_as_it_can_take, {}, self._why_no_fit),
             ExampleUse(f"{BALANCED} examples of each label", balanced, {}),
         ]
 
     def _as_many_as_it_can_take(self, rows: list[Example]) -> list[Example]:
         """All of them if it would then fit, since only a fit keeps its examples scored."""
+        return up_to_half(rows, self.output.label_field) if self._why_no_fit(rows) else rows
+
+    def _why_no_fit(self, rows: list[Example]) -> str | None:
         field = self.output.label_field or ""
         distinct = {same_input_key(one.input): one for one in (*rows, *self.context.shots)}
         counts = Counter(as_text(one.expected.get(field)) for one in distinct.values())
-        would_fit = all(counts[as_text(label)] >= ENOUGH_TO_FIT for label in self._labels)
-        return rows if would_fit else up_to_half(rows, field)
+        thin = [name for name in map(as_text, self._labels) if counts[name] < ENOUGH_TO_FIT]
+        return _only_averages(thin) if thin else None
 
     def notes(self) -> Iterator[str]:
         """One rare label decides how all are learnt, which a user with many examples would not expect."""
         if self._thin_labels and len(self.context.shots) >= ENOUGH_TO_FIT * len(self._labels):
-            yield (
-                f"`local` only averages its examples. With {ENOUGH_TO_FIT} of each label it would fit a "
-                f"classifier to them. Add some of: {listing(self._thin_labels)}."
-            )
+            yield _only_averages(self._thin_labels)
 
     def prepare(self, problems: Problems) -> None:
         output = self.output
@@ -201,6 +201,13 @@ class Local(Provider[LocalOptions]):
         if output.confidence_field:
             answer[output.confidence_field] = confidence * output.confidence_scale
         return Prediction(answer, rejected=rejected, confidence=confidence)
+
+
+def _only_averages(thin_labels: list[str]) -> str:
+    return (
+        f"`local` only averages its examples. With {ENOUGH_TO_FIT} of each label it would fit a "
+        f"classifier to them. Add some of: {listing(thin_labels)}."
+    )
 
 
 PROVIDER = Local

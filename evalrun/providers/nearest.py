@@ -5,7 +5,6 @@ from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
-from evalrun.config.output import fold
 from evalrun.core.errors import UsageError
 from evalrun.data.conversations import messages_of
 from evalrun.providers import embedding
@@ -14,7 +13,7 @@ from evalrun.providers.prompting import Prompter
 from evalrun.providers.provider import Context
 from evalrun.providers.vectors import Vectors, text_of
 from evalrun.records import Example, Json
-from evalrun.records.messages import Message, split_opening
+from evalrun.records.messages import Message
 
 _DECIMALS = 9  # of a similarity. Beyond them, equal examples may differ by how their sums were rounded.
 
@@ -57,7 +56,7 @@ class Nearest:
         import numpy
 
         withheld = self._overlap.withheld_from(example)
-        withheld = withheld.union(self._shown_alike.get(self._as_shown(example), ()))
+        withheld = withheld.union(self._shown_alike.get(self._prompter.as_shown(example.input), ()))
         similarities: Any = self._matrix @ self._vectors.of(self._text(example.input)).vector
         ranked = numpy.argsort(-similarities.round(_DECIMALS), kind="stable")
         candidates = ranked[: self._wanted + len(withheld)].tolist()
@@ -66,15 +65,11 @@ class Nearest:
 
     @cached_property
     def _shown_alike(self) -> dict[tuple[Message, ...], list[int]]:
+        """An example gives the answer away too if it differs only in what the prompt leaves out."""
         positions = defaultdict(list)
         for position, shot in enumerate(self._context.shots):
-            positions[self._as_shown(shot)].append(position)
+            positions[self._prompter.as_shown(shot.input)].append(position)
         return positions
-
-    def _as_shown(self, example: Example) -> tuple[Message, ...]:
-        """An example gives the answer away too if it differs only in what the prompt leaves out."""
-        _, turns = split_opening(self._prompter.turns(example.input))
-        return tuple(turn._replace(text=fold(turn.text)) for turn in turns)
 
     def _text(self, given: Json) -> str:
         """A conversation goes from its last turn backwards, since only the start of a long text is read."""

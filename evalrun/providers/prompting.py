@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from evalrun.config.load import Config
+from evalrun.config.output import fold
 from evalrun.config.prompt import compile_prompt, variable
 from evalrun.core.errors import UsageError
 from evalrun.data.conversations import messages_of
@@ -53,6 +54,11 @@ class Prompter:
         if last.role == "user" and not last.text.strip() and not last.files:
             raise UsageError("ends in an empty turn of the user's. Fill it in, or delete the row.")
         return turns
+
+    def as_shown(self, given: Json) -> tuple[Message, ...]:
+        """Equal for rows that differ only in what the prompt leaves out, or in letter case and spacing."""
+        _, turns = split_opening(self.turns(given))
+        return tuple(turn._replace(text=fold(turn.text)) for turn in turns)
 
     def _conversation_of(self, given: Json) -> list[Message]:
         return messages_of(given[self._conversation]) if self._conversation else []

@@ -1,7 +1,7 @@
 """What every provider is. Other layers ask these methods, and never test a provider's name or type."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast
 
 from evalrun.calls.caller import Caller
@@ -12,6 +12,7 @@ from evalrun.config.settings import ProviderOptions
 from evalrun.core import secrets
 from evalrun.core.errors import Problems, Unusable
 from evalrun.data.examples import Dataset
+from evalrun.data.selection import same_input_key
 from evalrun.providers.example_uses import ExampleUse
 from evalrun.records import Example, Failure, Json, Prediction, Price
 
@@ -101,6 +102,10 @@ class Provider(ABC, Generic[O]):
         One that does must say so in its identity too, under `withholds`, for a later comparison to read.
         """
         return False
+
+    def as_shown(self, example: Example) -> Hashable:
+        """Equal for rows that it cannot tell apart, as where a prompt omits a column. After `prepare`."""
+        return same_input_key(example.input)
 
     def example_uses(self) -> list[ExampleUse]:
         return []

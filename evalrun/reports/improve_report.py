@@ -51,6 +51,11 @@ class Outcome(NamedTuple):
     notes: list[str]
     written: list[str]  # the new config and its examples, if it passed
 
+    @property
+    def has_a_rival(self) -> bool:
+        """Otherwise the original is compared with itself."""
+        return self.before is not self.after
+
 
 def of_improvement(searched: Searched, outcome: Outcome, view: View) -> Report:
     compared = outcome.comparison
@@ -62,7 +67,7 @@ def of_improvement(searched: Searched, outcome: Outcome, view: View) -> Report:
     sections = [
         Section("overview", "", list(_overview(outcome))),
         _search(searched, outcome.notes),
-        *report.sections,
+        *(report.sections if outcome.has_a_rival else []),
         Section("detail", "The text that changed", list(_rewritten(outcome.rewritten))),
         Section("calls", "", [Text(searched.spending, "dim", gap=True)]),
     ]
@@ -71,6 +76,7 @@ def of_improvement(searched: Searched, outcome: Outcome, view: View) -> Report:
         subject=searched.subject,
         verdict=_verdict(outcome),
         sections=sections,
+        run=report.run if outcome.has_a_rival else None,
         json=lambda: [dumps(comparison_json(compared)), "\n"],
         brief=not view.everything and are_crowded(sections),
     )
@@ -79,7 +85,7 @@ def of_improvement(searched: Searched, outcome: Outcome, view: View) -> Report:
 def of_no_result(searched: Searched, stop: Stop) -> Report:
     verdict = f"INCOMPLETE, no verdict: {stop.message}"
     notes = [f"What stopped it: {stop.detail}"] if stop.detail else []
-    notes.append("Run the same command again to go on. It pays only for what is not cached.")
+    notes.append("A rerun pays only for what is not cached.")
     sections = [
         _search(searched, notes),
         Section("thresholds", "", [Check(searched.title, "the search completes", "error", verdict)]),
@@ -98,7 +104,7 @@ def _verdict(outcome: Outcome) -> str:
         return f"IMPROVED: {_gain(compared)} on the holdout. Wrote {listing(outcome.written)}"
     word = "FAILED" if compared.status == "failed" else "NO VERDICT"
     reason = compared.reason.partition(";")[0]
-    gain = f" ({_gain(compared)})" if compared.before != compared.after else ""
+    gain = f" ({_gain(compared)})" if outcome.has_a_rival else ""
     return f"{word}: nothing better was shown: {reason}{gain}"
 
 
@@ -113,7 +119,7 @@ def _overview(outcome: Outcome) -> Iterator[Block]:
     compared = outcome.comparison
     change = compared.delta.get(compared.headline)
     where = "On the holdout" if outcome.on_holdout else "On dev rows"
-    if change and compared.before != compared.after:
+    if change and outcome.has_a_rival:
         line = f"{where}: {compared.headline} {number(change.before)} -> {number(change.after)}"
         yield Text(line, "strong", gap=True)
         before, after = (dollars(cost_per_1000(run)) for run in (outcome.before, outcome.after))

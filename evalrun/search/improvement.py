@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from evalrun.calls.account import Account
 from evalrun.config.source import Source
+from evalrun.core import secrets
 from evalrun.core.errors import UsageError
 from evalrun.core.files import shown
 from evalrun.engine.experiment import Experiment
@@ -45,6 +46,7 @@ def set_up(config: Path, options: RunOptions, choices: Choices, purpose: Purpose
     experiment = Experiment(Source.read(config), options._replace(reveal=True), account)  # see `prove`
     original = experiment.plan(purpose)
     source = original.config.source
+    _check_sets_no_key(source, options)
     if original.setup.split is None:
         raise UsageError(
             f"{source.where('dataset')}: improve needs a holdout, to prove its gain on rows that the search "
@@ -62,6 +64,12 @@ def set_up(config: Path, options: RunOptions, choices: Choices, purpose: Purpose
     rows = divide(original, allowance.choosing_rows)
     trials = Trials(experiment, original, space, rows, allowance)
     return Improvement(experiment, account, original, on_holdout, space, rows, allowance, rewriter, trials)
+
+
+def _check_sets_no_key(source: Source, options: RunOptions) -> None:
+    secrets.remember_written(source.tree)
+    if any(secrets.redact_reply(str(override)) != str(override) for override in options.overrides):
+        raise UsageError("--set: holds a key, which would go into the new config. Write it as ${NAME}.")
 
 
 def check_can_be_written(improvement: Improvement, target: Path) -> None:

@@ -32,15 +32,20 @@ class _Slot(NamedTuple):
     name: str  # the key in `holder` of its text
 
 
-def texts_of(provider: AnyProvider, task: Task) -> dict[Part, str]:
-    """Those that the provider reads and the scores depend on, as they are today. Some may be empty."""
+class Text(NamedTuple):
+    text: str  # as it is today, perhaps empty
+    parts: list[Part]  # several, where fields share it by a `$ref`
+
+
+def texts_of(provider: AnyProvider, task: Task) -> list[Text]:
+    """Those that the provider reads and the scores depend on."""
+    texts: dict[tuple[int, str], Text] = {}
     sections = _prose(provider.config, provider.identity().get(SYSTEM))
-    return {
-        slot.part: slot.holder.get(slot.name) or ""
-        for slot in _slots(sections)
-        if slot.part.section in provider.capabilities.reads
-        if slot.part.path is None or not set(lineage(slot.part.path)).isdisjoint(task.fields)
-    }
+    for part, holder, name in _slots(sections):
+        is_scored = part.path is None or not set(lineage(part.path)).isdisjoint(task.fields)
+        if is_scored and part.section in provider.capabilities.reads:
+            texts.setdefault((id(holder), name), Text(holder.get(name) or "", [])).parts.append(part)
+    return list(texts.values())
 
 
 def with_texts(config: Config, texts: Mapping[Part, str]) -> Json:
@@ -75,11 +80,7 @@ def _slots(sections: Json) -> Iterator[_Slot]:
 
 
 def _leaves(schema: Schema) -> Iterator[tuple[str, Schema]]:
-    """Each field that holds plain values, with the node that describes it. Fields may share a node."""
-    seen = set()
+    """Each field that holds plain values, with the node that describes it."""
     for path, shape in Shape(schema).paths():
         if shape.parts and not shape.names and not shape.item.names:
-            node = next((part for part in shape.parts if _DESCRIPTION in part), shape.parts[0])
-            if id(node) not in seen:
-                seen.add(id(node))
-                yield path, node
+            yield path, next((part for part in shape.parts if _DESCRIPTION in part), shape.parts[0])

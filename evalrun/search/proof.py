@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from evalrun.core.jsontext import digest
+from evalrun.data.selection import input_key
 from evalrun.engine.experiment import Experiment
-from evalrun.engine.logbook import record_winner
 from evalrun.engine.plan import Plan
 from evalrun.search.trials import SearchEnded, objective_of
+from evalrun.store import holdout
 from evalrun.store.concealing import conceal
 from evalrun.verdict.compare import compare
 from evalrun.verdict.outcomes import Comparison
@@ -32,17 +34,36 @@ def prove(experiment: Experiment, original: Plan, winner: Plan) -> Proof:
 
     The experiment must reveal the rows, which a guard may read. Nothing that leaves here does.
     """
-    number = record_winner(winner)  # first, so that a try that is abandoned counts too
+    _record(winner, test="")  # first, so that a try that is abandoned counts too
     before = _whole(experiment.run(original))
     after = _whole(experiment.run(winner))
-    if not any(result.unknown for result in after.examples):  # or a rerun that only fills gaps would count
-        number = record_winner(winner, after.examples)
+    number = _record(winner, digest([_evidence(before), _evidence(after)]))
     aim = Aim(objective_of(winner.setup.task).name, level_for(number))
     comparison = compare(before, Candidate.of(after), "better", aim=aim)
     return Proof(conceal(before), conceal(after), comparison, number)
 
 
+def _record(winner: Plan, test: str) -> int:
+    """The holdout is known by each of its cells, so that another input column does not make it new."""
+    rows = (example.input for example in winner.selection.examples)
+    keys = {input_key({column: cell}) for given in rows for column, cell in given.items()}
+    return holdout.record_winner(keys, winner.setup.config.classifier, test)
+
+
+def _evidence(run: Run) -> list[object]:
+    """All of a run that could move the comparison."""
+    task = run.task
+    rows = []
+    for result in run.examples:
+        outcomes = [(task.describe(attempt), attempt.score.value) for attempt in result.attempts]
+        rows.append([result.id, task.gold(result.example), outcomes])
+    dataset = run.setup.config.settings.dataset
+    guards = [dataset.get("slices"), dataset.get("group"), task.metrics]
+    return [sorted(rows, key=repr), task.mix, task.costs.as_written() if task.costs else None, guards]
+
+
 def _whole(run: Run) -> Run:
     if run.decision.stop:
-        raise SearchEnded(replace(run.decision.stop, detail=""))
+        detail = f"the holdout run {run.id}. `evalrun show --reveal` has its errors, with the rows' text."
+        raise SearchEnded(replace(run.decision.stop, detail="" if run.decision.stop.by_signal else detail))
     return run

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from concurrent import futures
 
 from evalrun.calls.account import Account
 from evalrun.calls.caller import Caller
@@ -50,6 +51,7 @@ class Rewriter:
         if keys is None:
             raise UsageError(f"--with {variant}: cannot write text. Name a variant of {listing(WIRES)}.")
         self._keys = keys
+        self.proposals = 0  # rounds that gave a new text
         self.usable = 0  # replies
         self.faults: list[str] = []  # of the others
 
@@ -71,18 +73,23 @@ class Rewriter:
         """Only the texts that are usable and new."""
         ask, caller = self._open()
         caller.start(planned=len(messages))
+        progress = self._original.options.progress
         running = CALLS.start(self._ask_all(ask, caller, list(messages.values())))
         try:
+            while not futures.wait([running], timeout=0.1).done:
+                progress.update("texts", caller.traffic.calls + caller.traffic.cached, len(messages))
             replies = running.result()
         except Halt as halt:
             raise SearchEnded(Stop(halt.kind, f"for --with: {halt.message}", halt.detail)) from None
         finally:
             caller.traffic.closing = True
+            progress.stop()
         texts = {}
         for (part, message), reply in zip(messages.items(), replies, strict=True):
             text = self._text_in(reply, part, message["text"])
             if text and text != message["text"]:
                 texts[part] = text
+        self.proposals += bool(texts)
         return texts
 
     async def _ask_all(self, ask: Ask, caller: Caller, messages: list[Json]) -> list[Prediction]:

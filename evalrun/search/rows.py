@@ -1,6 +1,7 @@
 """Divides the dev rows: a search learns from one part, and chooses on the other."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from evalrun.core.errors import UsageError
@@ -19,21 +20,31 @@ class Rows(NamedTuple):
 
 def divide(original: Plan, most_to_choose_on: int) -> Rows:
     dataset = original.dataset
-    # A split column may put one text on both sides.
-    held = {same_input_key(example.input) for example in dataset.examples if dataset.holdout[example.row]}
-    dev = [example for example in original.selection.examples if same_input_key(example.input) not in held]
+    held = [example for example in dataset.examples if dataset.holdout[example.row]]
+    dev = _unlike(held, original.selection.examples, original)
     share = min(1 / 3, most_to_choose_on / max(1, len(dev)))
     chosen = _a_share_of(dev, share, original.setup.task)
     choosing = [example for example in dev if example.row in chosen]
     # A row that the input schema turns away is never asked, and so has nothing to teach.
     dev = [example for example in dev if example.row not in original.unasked]
-    learning = [example for example in dev if example.row not in chosen]
+    learning = _unlike(choosing, dev, original)
     if min(len(learning), len(choosing)) < FEWEST:
         raise UsageError(
             f"{dataset.name}: its {len(dev):,} dev rows are too few to learn from some and choose on others. "
             f"Add rows, so that there are {3 * FEWEST} or more that do not move together."
         )
     return Rows(dev, learning, choosing)
+
+
+def _unlike(others: list[Example], examples: list[Example], plan: Plan) -> list[Example]:
+    """Those examples that would give none of the others away. A split column or a prompt can make twins."""
+
+    def looks(example: Example) -> list[Hashable]:
+        stages = [] if example.row in plan.unasked else plan.provider.stages
+        return [same_input_key(example.input), *(stage.as_shown(example) for stage in stages)]
+
+    taken = {look for example in others for look in looks(example)}
+    return [example for example in examples if taken.isdisjoint(looks(example))]
 
 
 def _a_share_of(examples: list[Example], share: float, task: Task) -> set[int]:

@@ -16,14 +16,14 @@ _LIMITS = {"max_calls": "--max-calls", "max_cost": "--max-cost"}
 class Ending(NamedTuple):
     stop: Stop | None  # what left the search with no result
     notes: list[str]
-    hampered: bool = False  # a limit or the rewriter kept it from trying what it would have
+    untried: bool = False  # it got to no candidate, or to no rewriting, through no fault of theirs
 
 
 def search(
     trials: Trials, space: Space, rows: Rows, allowance: Allowance, rewriter: Rewriter | None
 ) -> Ending:
     notes = []
-    hampered = False
+    untried = False
     try:
         trials.enter(ORIGINAL, "the original")
         _try_examples(trials, space, rows)
@@ -36,12 +36,16 @@ def search(
         if limit is None or not trials.standings:
             return Ending(ended.stop, [])
         notes.append(f"The search ended at {limit}, with enough kept back for the holdout.")
-        hampered = True
+        untried = not rewriter.usable if rewriter else len(trials.standings) == 1
+    if rewriter and rewriter.proposals:
+        entered = sum(bool(candidate.texts) for candidate in trials.standings)
+        rounds = count(rewriter.proposals, "round")
+        notes.append(f"Of {rounds} of rewriting, {entered:,} did better on the rows that it learnt from.")
     if rewriter and rewriter.faults:
         faults = count(len(rewriter.faults), "answer")
         notes.append(f"The rewriting model gave {faults} of no use, such as {rewriter.faults[0]}")
-        hampered |= not rewriter.usable
-    return Ending(None, notes, hampered)
+        untried |= not rewriter.usable
+    return Ending(None, notes, untried)
 
 
 def _try_examples(trials: Trials, space: Space, rows: Rows) -> None:

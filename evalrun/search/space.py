@@ -35,9 +35,7 @@ class Space:
         kept = _kept_keys(keep, texts, self._config.source)
         uses = [] if EXAMPLES in kept else self._provider.example_uses()
         self.uses = {use.name: use for use in uses if not self._changed_by(use) & kept}
-        self.texts = {
-            part: text for part, text in texts.items() if rewriting and kept.isdisjoint(lineage(part.key))
-        }
+        self.texts = {own[0]: text for text, own in texts if rewriting and kept.isdisjoint(_keys_of(own))}
         if not self.uses and not self.texts:
             raise UsageError(
                 f"{self._config.source.where('classifier')}: {self._why_nothing(texts, rewriting)}"
@@ -46,13 +44,16 @@ class Space:
     def _changed_by(self, use: ExampleUse) -> set[str]:
         return {key for key, value in use.keys.items() if getattr(self._config.classifier, key) != value}
 
-    def _why_nothing(self, texts: dict[Part, str], rewriting: bool) -> str:
+    def _why_nothing(self, texts: list[parts.Text], rewriting: bool) -> str:
         if not texts and not self._provider.example_uses():
             name = self._config.classifier.provider
             return f"the {name} provider has no examples or prompt that evalrun could change."
         if texts and not rewriting:
             return "with its examples kept, nothing is left to change. Add --with VARIANT."
         return "--keep leaves nothing to change. Keep less."
+
+    def caveats(self, pool: list[Example]) -> list[str]:
+        return [caveat for use in self.uses.values() if (caveat := use.caveat(pool))]
 
     def examples_of(self, candidate: Candidate, pool: list[Example]) -> list[Json]:
         """The config's own, and then those that it takes from `pool`. Empty if it leaves them as they are."""
@@ -92,10 +93,15 @@ def _keep_examples_from_other_providers(tree: Json, provider: str, changes: Json
                 variant.setdefault(key, tree["classifier"].get(key))
 
 
-def _kept_keys(keep: list[str], texts: dict[Part, str], source: Source) -> set[str]:
+def _keys_of(sharing: list[Part]) -> list[str]:
+    """Each that `--keep` could freeze them by."""
+    return [key for part in sharing for key in lineage(part.key)]
+
+
+def _kept_keys(keep: list[str], texts: list[parts.Text], source: Source) -> set[str]:
     """A key that no search changes may be named too, to no effect."""
     known = [*_EXAMPLE_KEYS, parts.SYSTEM, *source.tree, *source.tree["classifier"]]
-    known += [key for part in texts for key in lineage(part.key)]
+    known += [key for text in texts for key in _keys_of(text.parts)]
     known.remove("classifier")
     keys = {key.removeprefix("classifier.") for key in keep}
     for key in sorted(keys - set(known)):

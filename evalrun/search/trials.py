@@ -1,17 +1,19 @@
 """Runs candidates on dev rows, saving none, and keeps the best that breaks no guard."""
 
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
 from evalrun.calls.account import Account
 from evalrun.calls.caller import Caller
-from evalrun.core.errors import UsageError
+from evalrun.core.errors import UsageError, clip
 from evalrun.core.jsontext import digest
 from evalrun.engine.decide import decide
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.plan import Plan, caller_for
 from evalrun.engine.predict import predict_and_score
 from evalrun.measures import catalog, mistakes
+from evalrun.measures.evidence import Evidence
 from evalrun.measures.mean import MeanEstimator
 from evalrun.measures.mix import weights_of
 from evalrun.measures.spec import MeasureSpec
@@ -26,6 +28,8 @@ from evalrun.verdict.guards import Guards
 from evalrun.verdict.run import Run
 
 OUT_OF_CALLS = Stop("max_calls", "--max-calls is used up. Raise it, and run the same command again.")
+TOO_MANY_ERRORS = ("max_errors", "no_answers")
+SHOWN_ERROR = 100  # characters
 
 
 class SearchEnded(BaseException):
@@ -44,7 +48,8 @@ class Standing(NamedTuple):
     name: str
     run: Run | None  # on the rows to choose on
     merit: float  # higher is better
-    fault: str | None = None  # why it cannot win
+    value: float | None  # of the objective
+    fault: str | None  # why it cannot win
 
 
 def objective_of(task: Task) -> MeasureSpec:
@@ -106,9 +111,11 @@ class Trials:
         )
         run = decide(plan.setup, results, None, requirements.DEFAULT)
         stop = run.decision.stop
-        if stop and stop.kind in ("max_errors", "no_answers") and self.standings:
-            error = next((result.error for result in run.examples if result.error), None)
-            raise Unfit(f"too many errors, such as {error.kind}" if error else stop.message)
+        if stop and stop.kind in TOO_MANY_ERRORS:
+            errors = (f"{one.error.kind}: {one.error.message}" for one in run.examples if one.error)
+            stop = replace(stop, detail=next(errors, ""))
+            if self.standings:
+                raise Unfit(f"too many errors, such as {clip(stop.detail, SHOWN_ERROR)}")
         if stop:
             raise SearchEnded(stop)
         self._allowance.note_trial(len(rows), self._allowance.asked - asked, _cost_of(run))
@@ -125,15 +132,18 @@ class Trials:
         try:
             run = self.run(self.plan(candidate), self._rows.choosing)
         except Unfit as unfit:
-            return Standing(candidate, name, None, 0.0, str(unfit))
+            return Standing(candidate, name, None, 0.0, None, str(unfit))
         merit = fmean(map(self.merit, run.examples))
-        return Standing(candidate, name, run, merit, self._broken_guard(run) if self.standings else None)
+        # A few rows may lack a label of the mix, which leaves the weighted measure undefined.
+        evidence = Evidence.of(self.task, run.examples)
+        value = self.objective.estimate(evidence if evidence.weights else evidence.unweighted)
+        fault = self._broken_guard(run) if self.standings else None
+        return Standing(candidate, name, run, merit, value[self.objective.key].value, fault)
 
     def _in_words(self, standing: Standing) -> str:
         words = []
-        value = standing.run.measures.get(self.objective).value if standing.run else None
-        if value is not None:
-            words.append(f"{self.objective.name} {value:.3f}")
+        if standing.value is not None:
+            words.append(f"{self.objective.name} {standing.value:.3f}")
         if standing.fault:
             words.append(f"ruled out: {standing.fault}")
         return ", ".join(words) or "tried"

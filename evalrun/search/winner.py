@@ -18,7 +18,7 @@ _HEADING = "# Written by `evalrun improve`.\n"
 
 
 def examples_file(config: Path) -> Path:
-    return config.with_name(f"{config.stem}.examples.jsonl")
+    return config.parent / f"{config.stem}.examples.jsonl"
 
 
 def check_is_free(config: Path) -> None:

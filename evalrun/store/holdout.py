@@ -25,7 +25,7 @@ class _Try(NamedTuple):
     classifier: str
     asked: str  # both are empty where the answers were not recorded
     said: str
-    winner: bool  # of a search
+    test: str | None  # None unless it is a search's winner
 
 
 def record_try(keys: set[str], classifier: str, answers: Answers | None) -> int:
@@ -39,27 +39,28 @@ def record_try(keys: set[str], classifier: str, answers: Answers | None) -> int:
     return sum(max(map(len, by_rows.values())) for by_rows in said.values())
 
 
-def record_winner(keys: set[str], classifier: str, answers: Answers | None) -> int:
+def record_winner(keys: set[str], classifier: str, test: str) -> int:
     """Notes a search's winner, and returns its number among the different winners on this holdout.
 
-    One that comes again keeps its number only if it answers as it did, or asking again could re-roll it.
+    `test` is a digest of all that its verdict came from, or empty while that is not yet known. A winner that
+    comes again keeps its number only with the same digest, or asking again could re-roll it.
     """
     winners: list[tuple[str, str]] = []
     number = 0
-    for earlier in _record(keys, classifier, {"winner": True, **(answers._asdict() if answers else {})}):
-        if earlier.winner:
-            number = _number_among(winners, earlier.classifier, earlier.said)
+    for earlier in _record(keys, classifier, {"winner": test}):
+        if earlier.test is not None:
+            number = _number_among(winners, earlier.classifier, earlier.test)
     return number
 
 
-def _number_among(winners: list[tuple[str, str]], classifier: str, said: str) -> int:
-    """Adds it to `winners` if it is new. Until its answers are known, it is taken for the latest like it."""
+def _number_among(winners: list[tuple[str, str]], classifier: str, test: str) -> int:
+    """Adds it to `winners` if it is new. Until its test is known, it is taken for the latest like it."""
     for place in reversed(range(len(winners))):
-        other, its_answers = winners[place]
-        if other == classifier and (not said or not its_answers or said == its_answers):
-            winners[place] = classifier, said or its_answers
+        other, its_test = winners[place]
+        if other == classifier and (not test or not its_test or test == its_test):
+            winners[place] = classifier, test or its_test
             return place + 1
-    winners.append((classifier, said))
+    winners.append((classifier, test))
     return len(winners)
 
 
@@ -81,7 +82,7 @@ def _record(keys: set[str], classifier: str, more: dict[str, object]) -> list[_T
             shared = keys.intersection(earlier["rows"])
             if len(shared) >= SAME_HOLDOUT * min(len(keys), len(earlier["rows"])):
                 asked, said = (str(earlier.get(name, "")) for name in Answers._fields)
-                tries.append(_Try(str(earlier["classifier"]), asked, said, "winner" in earlier))
+                tries.append(_Try(str(earlier["classifier"]), asked, said, earlier.get("winner")))
         except (ValueError, LookupError, TypeError):
             raise UsageError(f"{home() / FILE}:{number}: is damaged. Delete that line.") from None
     return tries

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from evalrun.config.output import meanings_in
-from evalrun.core.errors import clip
+from evalrun.core.errors import clip, count
 from evalrun.core.jsontext import dumps
 from evalrun.records import Json, Setup
 
@@ -15,6 +15,7 @@ STRETCH = 80  # characters that are shown of one changed stretch in a longer val
 CONTEXT = 4  # words on either side of an edit
 MOST_WORDS = 5000  # in a longer text, matching the common words too would be slow
 MANY_EXAMPLES = 20  # more few-shot examples than this are only counted
+_EXAMPLES = ("classifier.examples", "classifier.fallback.examples")
 ELLIPSIS = "..."
 # In JSON text. Each character of a script that has no spaces, such as Chinese, counts as a word.
 # A very long word is taken in pieces, so that an edit within it is not cut off.
@@ -93,16 +94,19 @@ def _changes(before: Any, after: Any, path: str) -> list[str]:
         return _changes_by_key(before, after, path)
     if before == after:
         return []
-    if path.endswith(".examples") and max(map(_rows_in, (before, after))) > MANY_EXAMPLES:
-        remark = ", edited" if _rows_in(before) == _rows_in(after) else ""
-        return [f"{path}: {_rows_in(before):,} rows -> {_rows_in(after):,} rows{remark}"]
+    if path in _EXAMPLES and (counted := _counted(before, after)):
+        return [f"{path}: {counted}"]
     if path in _DERIVED:
         return [_DERIVED[path]] if _UNSET not in (before, after) else []  # or another key has changed
     return [f"{path}: {old} -> {new}" for old, new in _edits(_shown(before), _shown(after))]
 
 
-def _rows_in(examples: Any) -> int:
-    return len(examples) if isinstance(examples, list) else 0
+def _counted(before: Any, after: Any) -> str | None:
+    """For few-shot examples. None where an edit among a few can be shown."""
+    old, new = (len(examples) if isinstance(examples, list) else 0 for examples in (before, after))
+    if old and new and max(old, new) <= MANY_EXAMPLES:
+        return None
+    return f"{count(old, 'row')} -> {count(new, 'row')}{', edited' if old == new else ''}"
 
 
 def _changes_by_key(before: Json, after: Json, path: str) -> list[str]:

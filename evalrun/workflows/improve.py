@@ -33,11 +33,11 @@ def improve_config(
         outputs.withdraw(files)
     job = set_up(config, options, choices, "preview" if dry_run else "run")
     target = choices.target
-    outputs.check([{"output": target}, {"output": examples_file(target)}, files], job.original.inputs)
-    check_can_be_written(job, target)
     if dry_run:
         _show_dry_run(job)
         return 0
+    outputs.check([{"output": target}, {"output": examples_file(target)}, files], job.original.inputs)
+    check_can_be_written(job, target)
     outputs.clear(files, job.original.setup.title)
     ending = search(job.trials, job.space, job.rows, job.allowance, job.rewriter)
     return console.publish(_report(job, ending, target, view), files)
@@ -67,6 +67,11 @@ def _with_a_winner(job: Improvement, target: Path) -> Outcome:
 
     level = level_for(proof.number)
     notes = [f"This is winner {proof.number} on this holdout, so its gain needs p <= {level:.2g}, one-sided."]
+    change = proof.comparison.delta.get(proof.comparison.headline)
+    if proof.comparison.status == "passed" and change and (change.low or 0) < 0 < (change.high or 0):
+        notes.append(
+            "That is easier to meet than a 95% interval that leaves out 0, so this is a narrow pass."
+        )
     written = []
     if proof.comparison.status != "passed":
         notes.append(f"The candidate is kept in {shown(kept)}.")
@@ -90,11 +95,13 @@ def _with_no_winner(job: Improvement, ending: Ending) -> Outcome:
     aim = Aim(job.trials.objective.name)
     compared = compare(original.run, pairing.Candidate.of(rival.run), "better", aim=aim)
     reason = "no candidate beat the original on dev rows"
-    if rival.fault:
+    if rival is original:
+        reason = "it found no candidate worth trying"
+    elif rival.fault:
         reason = f"in the best candidate, {rival.fault}"
-    none_could_run = ending.hampered or len(job.trials.standings) > 1
-    if none_could_run and not others:
-        compared = replace(compared, status="incomplete", reason="cannot tell: no candidate could be tried")
+    if ending.untried or (len(job.trials.standings) > 1 and not others):
+        reason = "cannot tell: the search could not try what it was to"
+        compared = replace(compared, status="incomplete", reason=reason)
     else:
         compared = replace(compared, status="failed", reason=reason)
     notes = ["The holdout was not used."]
@@ -111,8 +118,7 @@ def _searched(job: Improvement, ending: Ending) -> Searched:
     setup = job.original.setup
 
     def tried(standing: Standing) -> Tried:
-        value = standing.run.measures.get(trials.objective).value if standing.run else None
-        return Tried(standing.name, value, f"ruled out: {standing.fault}" if standing.fault else "")
+        return Tried(standing.name, standing.value, f"ruled out: {standing.fault}" if standing.fault else "")
 
     ranked = sorted(trials.standings.values(), key=lambda standing: (bool(standing.fault), -standing.merit))
     return Searched(
@@ -121,7 +127,7 @@ def _searched(job: Improvement, ending: Ending) -> Searched:
         measure=trials.objective.name,
         choosing_rows=len(job.rows.choosing),
         tried=list(map(tried, ranked)),
-        notes=ending.notes,
+        notes=[*job.space.caveats(job.rows.dev), *ending.notes],
         spending=_spending(job),
     )
 
@@ -151,6 +157,7 @@ def _show_dry_run(job: Improvement) -> None:
         lines.append(f"To rewrite: {listing(part.key for part in job.space.texts)}")
     lines += _calls_and_cost(job)
     blocks = [Text(f"{plan.setup.title}: {_rows_in_words(job)}", "strong"), *map(Text, lines)]
+    blocks += [Text(caveat, "warn") for caveat in job.space.caveats(job.rows.dev)]
     blocks += [Text(f"Before a run: {reason}", "warn") for reason in plan.caller.missing_credentials]
     console.show(blocks)
     console.say("DRY RUN: nothing was called, and nothing was written")
