@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from evalrun.core.dotted import lineage
 from evalrun.core.errors import clip
-from evalrun.core.jsontext import as_text
+from evalrun.core.jsontext import as_text, is_number
 from evalrun.records import FieldScore, Json, Result, Task
 from evalrun.records.attachments import spelling_files
 from evalrun.search.parts import SYSTEM, Part
@@ -98,5 +98,7 @@ def _row(part: Part, task: Task, result: Result) -> Json:
 
 
 def _answer(task: Task, answer: Json) -> str:
-    is_bare = list(answer) == [task.label_field]
-    return clip(as_text(answer[task.label_field or ""] if is_bare else answer), TEXT_LENGTH)
+    """A label goes bare, unless the model gave its reasons beside it."""
+    others = [value for name, value in answer.items() if name != task.label_field]
+    is_bare = task.label_only and all(map(is_number, others))
+    return clip(as_text(answer.get(task.label_field or "") if is_bare else answer), TEXT_LENGTH)
