@@ -71,3 +71,10 @@ def test_rows_that_a_reference_scored_with_their_examples_withheld_are_news(proj
     assert project.run(to="reference.json").data["counts"]["examples"] == 60
     ran = project.run("--against", "reference.json", "--set", "classifier.nearest=null")
     assert (ran.code, "newly give away 12 rows" in ran.last) == (3, True)
+
+
+def test_a_row_that_an_edit_brings_back_cannot_be_rescored(project):
+    data = rows(right=10)
+    project.setup(data, "openai", classifier={"examples": [{"text": data[0]["text"], "label": "a"}]}).run()
+    project.write("data.csv", [data[0] | {"text": "a edited"}, *data[1:]])
+    assert project.cli("rescore", "last").refused("no answer for: 0")

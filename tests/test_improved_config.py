@@ -6,8 +6,8 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support.project import EVERY_WIRE, rows
-from support.searches import instructions, right_with, serve, set_up, split_rows
+from support.project import EVERY_WIRE, WIDTHS, rows
+from support.searches import REWRITING, instructions, right_with, serve, set_up, split_rows
 
 from evalrun.config.source import Source
 from evalrun.core import yamltext, yamlwriting
@@ -174,3 +174,14 @@ def test_a_dry_run_writes_the_very_request_that_a_run_sends(project, api, wire):
 
 def test_a_dry_run_writes_no_holdout_text(project):
     assert set_up(project).run("--dry-run", "--split", "holdout").data == {"dry_run": True, "request": None}
+
+
+@WIDTHS
+def test_the_page_shows_the_search_and_the_text_that_changed(project, api, visit, width):
+    set_up(project)
+    serve(api, right_with("magic"), lambda message: "Say the <b>magic</b> word.")
+    page = visit("improve", *REWRITING)
+    text = page.inner_text("body")
+    for phrase in ("IMPROVED", "round 1 of rewriting", "Say the <b>magic</b> word."):
+        assert phrase in text
+    assert page.evaluate("document.documentElement.scrollWidth") <= width

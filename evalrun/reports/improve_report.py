@@ -150,4 +150,5 @@ def _rewritten(texts: list[Rewritten]) -> Iterator[Either]:
 
     if texts:
         longest = max(len(text) for one in texts for text in one)
-        yield Either.with_a_short_form([cases(longest)], brief=[cases(SHORTENED_TEXT)])
+        side_by_side = Table("", ["key", "was", "now"], list(map(list, texts)), words=(0, 1, 2))
+        yield Either(page=[side_by_side], text=[cases(longest)], brief=[cases(SHORTENED_TEXT)])

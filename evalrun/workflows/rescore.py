@@ -99,4 +99,8 @@ def _input_changes(old: Run, plan: Plan) -> list[str]:
     then = old.log.counts.rows
     if now != then:
         return [f"{plan.dataset.name}: has {now:,} inputs, but had {then:,} in the run."]
+    # An edit can bring back a row that the examples gave away.
+    unanswered = inputs.keys() - {result.id for result in old.asked}
+    if unanswered and not old.log.sample and not old.decision.stop:
+        return [f"{plan.dataset.name}: the run has no answer for: {listing(sorted(unanswered), 5)}."]
     return []
