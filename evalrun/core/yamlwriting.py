@@ -67,7 +67,8 @@ class _Dumper(yaml.SafeDumper):
             style = "|"
         elif isinstance(text, Plain):
             # With the tag that a reader would give it anyway, it is written bare.
-            tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+            resolve: Any = self.resolve  # only the newer stubs give it types
+            tag = resolve(yaml.ScalarNode, text, (True, False))
         elif typed(Plain(text)) != text:
             style = "'"
         return self.represent_scalar(tag, str(text), style)
