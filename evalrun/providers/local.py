@@ -157,7 +157,8 @@ class Local(Provider[LocalOptions]):
         self._known = self._vectors.matrix(texts)
         self._numbers = numpy.array([number_of[name] for name in names])
         self._folds = Folds(self._overlap, shots, self._shot_labels) if self._fits else None
-        self._learnt = {}
+        # Averaging is quick. Done now, no row waits for it, so an early stop asks no row beyond its last.
+        self._learnt = {} if self._fits else {frozenset(): self._learn(frozenset())}
         self._learning = asyncio.Lock()
 
     def _learn(self, withheld: Withheld) -> _Learnt:
