@@ -5,6 +5,9 @@ from collections.abc import Callable
 
 from evalrun.calls.budget import Budget
 from evalrun.core.errors import Halt
+from evalrun.records import Stop
+
+OUT_OF_CALLS = Stop("max_calls", "--max-calls is used up. Raise it, and run the same command again.")
 
 
 class Account:
@@ -23,5 +26,5 @@ class Account:
     def count_a_request(self) -> None:
         """One that the cache answers counts too, so that a resumed command ends where it would have."""
         if self.asked >= self.may_ask:
-            raise Halt("max_calls", "--max-calls is used up. Raise it, and run the same command again.")
+            raise Halt(OUT_OF_CALLS.kind, OUT_OF_CALLS.message)
         self.asked += 1

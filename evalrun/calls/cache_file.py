@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalrun.core.errors import UsageError
-from evalrun.core.files import home, home_file
+from evalrun.core.files import delete_from_home, home, home_file
 
 FILE = "cache.sqlite"
 FAULTS = (sqlite3.Error, OSError)
@@ -161,13 +161,4 @@ def repair() -> int:
 
 def clear() -> int:
     """Deletes the cached replies, even from a damaged file, and returns the bytes freed."""
-    freed = 0
-    try:
-        for suffix in ("", "-wal", "-shm"):
-            path = home() / (FILE + suffix)
-            if path.exists():
-                freed += path.stat().st_size
-                path.unlink()
-    except OSError as error:
-        raise UsageError(f"{home() / FILE}: cannot be deleted ({error.strerror}). Check it.") from None
-    return freed
+    return delete_from_home(FILE, "-wal", "-shm")

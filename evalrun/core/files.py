@@ -93,3 +93,17 @@ def home_file(*parts: str) -> Path:
     if not gitignore.exists():
         write_atomic(gitignore, ["*\n"])
     return path
+
+
+def delete_from_home(name: str, *side_files: str) -> int:
+    """Deletes a database, and those of its side files that end so. Returns the bytes freed."""
+    freed = 0
+    try:
+        for suffix in ("", *side_files):
+            path = home() / (name + suffix)
+            if path.exists():
+                freed += path.stat().st_size
+                path.unlink()
+    except OSError as error:
+        raise UsageError(f"{home() / name}: cannot be deleted ({error.strerror}). Check it.") from None
+    return freed

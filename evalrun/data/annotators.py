@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from evalrun.config.output import Output
 from evalrun.core.jsontext import as_text
-from evalrun.data.cells import BadCell, is_blank
-from evalrun.data.label_cells import label
+from evalrun.data.cells import BadCell
+from evalrun.data.label_cells import is_unanswered, label
 from evalrun.records import Json
 from evalrun.records.ratings import Ratings, leaders
 
@@ -29,7 +29,7 @@ class AnnotatorCells:
         return self._rated(tuple(self._rating(row.get(column), column) for column in self._columns))
 
     def _rating(self, cell: Any, column: str) -> str | None:
-        if is_blank(cell) and (cell is None or str(cell) not in self._options):
+        if is_unanswered(cell, self._options):
             return None
         try:
             return as_text(label(cell, self._options))

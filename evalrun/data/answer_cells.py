@@ -11,7 +11,7 @@ from evalrun.core.schemas import Shape
 from evalrun.core.yamltext import typed
 from evalrun.data.cells import BadCell, is_blank, parse_structure
 from evalrun.data.conforming import conform
-from evalrun.data.label_cells import holds_scores, label
+from evalrun.data.label_cells import holds_scores, is_unanswered, label
 from evalrun.data.table import find
 from evalrun.records import Json
 
@@ -87,7 +87,7 @@ class AnswerCells:
     def _whole(self, cell: Any, column: str) -> Json:
         """The answer in a lone column, whose cells hold either whole objects or one field's values."""
         output = self._output
-        if self._is_unanswered(cell):
+        if is_unanswered(cell, output.options):
             noun = "label" if output.label_field else f"'{column}'"
             raise BadCell(f"has no {noun}. Fill it in, or delete the row.")
         if isinstance(cell, str) and cell.lstrip().startswith("{") and cell not in output.options:
@@ -135,10 +135,6 @@ class AnswerCells:
             return Shape(_NUMBER)
         return shape
 
-    def _is_unanswered(self, cell: Any) -> bool:
-        """Blank, unless it spells a label, as an unquoted `null` may."""
-        return is_blank(cell) and (cell is None or str(cell) not in self._output.options)
-
     def _fields(self, cells: dict[str, _Cell]) -> Json:
         output = self._output
         if output.tools and TOOL in cells:  # the types of the arguments depend on the tool
@@ -160,7 +156,7 @@ class AnswerCells:
         if shape is None:
             raise BadCell(f"the schema has no field '{name}'. {suggest(name, output.shape.names)}")
         if name == output.label_field:
-            return None if self._is_unanswered(cell) else label(cell, output.options)
+            return None if is_unanswered(cell, self._output.options) else label(cell, output.options)
         if column and self._textual and is_blank(cell):
             return _blank_value(cell, shape, required=name in output.shape.required)
         return conform(cell, shape, self._marks.get(column, set()), f"{name}.")

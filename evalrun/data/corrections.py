@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from evalrun.config.load import Config
 from evalrun.config.output import fold, match
-from evalrun.core.errors import Problems, UsageError, listing, suggest
+from evalrun.core.errors import Problems, UsageError, clip, suggest
 from evalrun.core.jsontext import as_text
 from evalrun.data import queues
 from evalrun.data.cells import BadCell
@@ -16,6 +16,7 @@ from evalrun.data.label_cells import label_list
 from evalrun.data.queues import DROP, KEEP
 from evalrun.records import Correction, Example
 
+SHOWN_LENGTH = 60  # characters of a bad decision
 _APOSTROPHE = re.compile(r"(?:^|(?<=[;|,]))\s*'")  # at the start of a label
 
 
@@ -87,7 +88,7 @@ def _unknown_label(text: str, options: list[Any]) -> str:
     if "\ufffd" in text:
         return "the decision is not UTF-8 text. Save the file as CSV UTF-8, or as a workbook."
     fix = suggest(text, [KEEP, DROP, *map(as_text, options)])
-    return f"the decision '{listing([text])}' is not one of the labels, {KEEP} or {DROP}. {fix}"
+    return f"the decision '{clip(text, SHOWN_LENGTH)}' is not one of the labels, {KEEP} or {DROP}. {fix}"
 
 
 def _applied(example: Example, decision: _Decision, field: str) -> Example:
@@ -98,10 +99,8 @@ def _applied(example: Example, decision: _Decision, field: str) -> Example:
         return replace(example, correction=correction)
     gold, *others = decision.labels
     also_accept = tuple(map(as_text, others))
-    is_as_it_was = as_text(gold) == as_text(example.expected[field]) and {*also_accept} == {
-        *example.also_accept
-    }
-    if is_as_it_was and not example.tied:
+    same_gold = as_text(gold) == as_text(example.expected[field])
+    if same_gold and set(also_accept) == set(example.also_accept) and not example.tied:
         return replace(example, correction=correction)
     return replace(
         example,

@@ -40,6 +40,11 @@ def _structure_in(value: Any, options: list[Any]) -> Any:
     return value
 
 
+def is_unanswered(cell: Any, options: list[Any]) -> bool:
+    """Blank, unless it spells a label, as an unquoted `null` may."""
+    return is_blank(cell) and (cell is None or str(cell) not in options)
+
+
 def label(value: Any, options: list[Any]) -> Any:
     """The option that a cell spells, or that it scores highest."""
     value = unwrapped(_structure_in(value, options))

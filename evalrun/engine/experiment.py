@@ -102,4 +102,4 @@ def _is_finished(run: Run) -> bool:
     if stop is None:
         return True
     models_own = any(result.error and not result.unknown for result in run.examples)
-    return stop.kind in ("max_errors", "no_answers") and models_own
+    return stop.by_errors and models_own

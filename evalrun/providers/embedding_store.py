@@ -9,8 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from evalrun.core.errors import UsageError
-from evalrun.core.files import home, home_file
+from evalrun.core.files import delete_from_home, home, home_file
 
 FILE = "embeddings.sqlite"
 KEEP = 30 * 86400  # seconds until an embedding is deleted, so that the file cannot grow for ever
@@ -99,13 +98,4 @@ def _checksum(key: bytes, seconds: object, vector: bytes) -> int:
 
 def clear() -> int:
     """Deletes the embeddings, even from a damaged file, and returns the bytes freed."""
-    freed = 0
-    try:
-        for suffix in ("", "-journal"):
-            path = home() / (FILE + suffix)
-            if path.exists():
-                freed += path.stat().st_size
-                path.unlink()
-    except OSError as error:
-        raise UsageError(f"{home() / FILE}: cannot be deleted ({error.strerror}). Check it.") from None
-    return freed
+    return delete_from_home(FILE, "-journal")

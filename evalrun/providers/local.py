@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from time import monotonic
@@ -73,7 +73,11 @@ class Local(Provider[LocalOptions]):
 
     @cached_property
     def _thin_labels(self) -> list[str]:
-        counts = Counter(self._shot_labels)
+        return self._thin_among(self.context.shots)
+
+    def _thin_among(self, examples: Iterable[Example]) -> list[str]:
+        field = self.output.label_field or ""
+        counts = Counter(as_text(example.expected.get(field)) for example in examples)
         return [name for name in map(as_text, self._labels) if counts[name] < ENOUGH_TO_FIT]
 
     @property
@@ -113,10 +117,8 @@ class Local(Provider[LocalOptions]):
         return up_to_half(rows, self.output.label_field) if self._why_no_fit(rows) else rows
 
     def _why_no_fit(self, rows: list[Example]) -> str | None:
-        field = self.output.label_field or ""
         distinct = {same_input_key(one.input): one for one in (*rows, *self.context.shots)}
-        counts = Counter(as_text(one.expected.get(field)) for one in distinct.values())
-        thin = [name for name in map(as_text, self._labels) if counts[name] < ENOUGH_TO_FIT]
+        thin = self._thin_among(distinct.values())
         return _only_averages(thin) if thin else None
 
     def notes(self) -> Iterator[str]:

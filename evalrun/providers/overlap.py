@@ -24,11 +24,13 @@ class Overlap:
         in_cluster: dict[int, set[int]] = defaultdict(set)
         for row in rows:
             if positions := equal_to.get(same_input_key(row.input)):
-                in_cluster[_cluster(row)].update(positions)
+                in_cluster[row.cluster_or_row].update(positions)
         withheld = {cluster: frozenset(positions) for cluster, positions in in_cluster.items()}
         self.sets: list[Withheld] = list(withheld.values())  # no example is in two of them
         self._by_input = {
-            same_input_key(row.input): withheld[_cluster(row)] for row in rows if _cluster(row) in withheld
+            same_input_key(row.input): withheld[row.cluster_or_row]
+            for row in rows
+            if row.cluster_or_row in withheld
         }
 
     def withheld_from(self, example: Example) -> Withheld:
@@ -39,8 +41,3 @@ class Overlap:
         if self._group and self.sets:
             return {"withholds": f"equal inputs, and their groups by {self._group}"}
         return {"withholds": "equal inputs"}
-
-
-def _cluster(row: Example) -> int:
-    """A cluster is numbered by its first row, so a row that is alone can go by its own number."""
-    return row.row if row.cluster is None else row.cluster

@@ -22,6 +22,10 @@ class Stop:
         return self.kind in SIGNAL_CODES
 
     @property
+    def by_errors(self) -> bool:
+        return self.kind in ("max_errors", "no_answers")
+
+    @property
     def for_want_of_means(self) -> bool:
         """The budget or the cache stopped it, which is no fault of the classifier."""
         return self.kind in ("max_cost", "cache")

@@ -47,6 +47,11 @@ class Example:
         return digest([list(map(content_of, row.input.values())), row.expected, sorted(row.also_accept)])
 
     @property
+    def cluster_or_row(self) -> int:
+        """A cluster is numbered by its first row, so a row that is alone can go by its own number."""
+        return self.row if self.cluster is None else self.cluster
+
+    @property
     def uncorrected(self) -> "Example":
         correction = self.correction
         if correction is None:
@@ -66,6 +71,8 @@ class Example:
     @property
     def set_aside(self) -> bool:
         """It has no gold label, so it is asked but counts in no measure of quality."""
+        if not self.ratings and not self.correction:  # as for most rows, each of which is asked several times
+            return False
         return self.tied or self.decision == "dropped"
 
 

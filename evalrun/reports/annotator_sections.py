@@ -25,7 +25,8 @@ def beside_the_model(run: Run) -> Section:
         "the model in their place": found.model,
     }
     rows = _rows(same_footing)
-    rows.append(["the model's lead", number(found.lead.value, signed=True), _signed(found.lead), ""])
+    lead = found.lead
+    rows.append(["the model's lead", number(lead.value, signed=True), interval(lead, signed=True), ""])
     table = Table("Against the majority of the other annotators", ["who", "right", INTERVAL, "ratings"], rows)
     blocks: list[Block] = [_agreement(run.measures.get(annotators.AGREEMENT)), table]
     if found.unknown:
@@ -45,10 +46,6 @@ def _agreement(found: Measure) -> Text:
 
 def _rows(measures: dict[str, Measure]) -> list[list[str]]:
     return [[name, number(one.value), interval(one), f"{one.n:,}"] for name, one in measures.items()]
-
-
-def _signed(found: Measure) -> str:
-    return "" if found.low is None else f"{found.low:+.3f} to {found.high:+.3f}"
 
 
 def one_by_one(task: Task, examples: list[Example]) -> Iterator[Block]:

@@ -154,10 +154,10 @@ def number(value: float | None, measure: str | None = None, *, signed: bool = Fa
     return f"{value:+.{digits}f}" if signed else f"{value:.{digits}f}"
 
 
-def interval(found: Measure | Change, measure: str | None = None) -> str:
+def interval(found: Measure | Change, measure: str | None = None, *, signed: bool = False) -> str:
     if found.low is None:
         return ""
-    signed = isinstance(found, Change)
+    signed = signed or isinstance(found, Change)
     return f"{number(found.low, measure, signed=signed)} to {number(found.high, measure, signed=signed)}"
 
 

@@ -38,12 +38,11 @@ def of_queue(queue: Queue, title: str, subject: str, file: str | None) -> Report
         contents.append(Cases("Likeliest to be wrong", cases).cut(SHOWN if file else len(cases)))
     contents += [Text(note, "dim", gap=index == 0) for index, note in enumerate(_notes(queue, file))]
     rows = count(len(queue.suspects), "row")
+    verdict = f"QUEUED: {rows} in {file}" if file else f"DONE: {rows} to review. --csv FILE writes the queue"
     return Report(
         title=title,
         subject=subject,
-        verdict=f"QUEUED: {rows} in {file}"
-        if file
-        else f"DONE: {rows} to review. --csv FILE writes the queue",
+        verdict=verdict,
         code=0,
         tone="strong",
         sections=[Section("examples", "Queue", contents)],

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from evalrun.core.dotted import lineage
 from evalrun.core.errors import clip
 from evalrun.core.jsontext import as_text, is_number
+from evalrun.measures.labels import is_right
 from evalrun.records import FieldScore, Json, Result, Task
 from evalrun.records.attachments import spelling_files
 from evalrun.search.parts import SYSTEM, Part
@@ -32,7 +33,7 @@ def _fails(part: Part, task: Task, result: Result) -> bool:
     if part.path:
         return not result.error and not all(field.passed for field in _fields(part, result))
     if part.label:
-        return task.credited(result.example, result.worst) != part.label
+        return not is_right(task, result.example, result.worst)
     return not result.passed
 
 
@@ -69,7 +70,7 @@ def about(part: Part, texts: Mapping[Part, str], task: Task, results: list[Resul
 
 
 def _is_mislabelled(task: Task, result: Result) -> bool:
-    return not result.error and task.credited(result.example, result.worst) != task.gold(result.example)
+    return not result.error and not is_right(task, result.example, result.worst)
 
 
 def _in_words(part: Part) -> str:

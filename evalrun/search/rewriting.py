@@ -10,6 +10,7 @@ from typing import Any
 from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 
+from evalrun.calls.account import OUT_OF_CALLS
 from evalrun.records import Example, Json, Result
 from evalrun.search import feedback
 from evalrun.search.allowance import Allowance
@@ -17,7 +18,7 @@ from evalrun.search.parts import SYSTEM, Part
 from evalrun.search.rewriter import Rewriter
 from evalrun.search.rows import Rows
 from evalrun.search.space import Candidate
-from evalrun.search.trials import OUT_OF_CALLS, SearchEnded, Trials, Unfit
+from evalrun.search.trials import SearchEnded, Trials, Unfit
 
 BATCH = 100  # rows. gepa's default of 3 shows nothing of most labels.
 MOST_ROUNDS = 20

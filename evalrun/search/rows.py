@@ -51,7 +51,7 @@ def _a_share_of(examples: list[Example], share: float, task: Task) -> set[int]:
     """That share of each label, in whole clusters, so that no row is chosen on after its twin was learnt."""
     clusters = defaultdict(list)
     for example in shuffled(examples, seed="choosing"):
-        clusters[example.row if example.cluster is None else example.cluster].append(example)
+        clusters[example.cluster_or_row].append(example)
     chosen: set[int] = set()
     owed = 0.0
     for cluster in sorted(clusters.values(), key=lambda cluster: task.gold(cluster[0]) or ""):

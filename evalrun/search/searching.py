@@ -27,7 +27,7 @@ def search(
     try:
         trials.enter(ORIGINAL, "the original")
         _try_examples(trials, space, rows)
-        if rewriter and space.texts:
+        if rewriter:
             from evalrun.search.rewriting import rewrite  # gepa is slow to import
 
             rewrite(trials, rewriter, space.texts, rows, allowance)

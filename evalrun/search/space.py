@@ -5,6 +5,7 @@ from typing import NamedTuple
 from evalrun.config.source import Source, editable
 from evalrun.core.dotted import lineage
 from evalrun.core.errors import UsageError, suggest
+from evalrun.core.yamltext import YamlMap
 from evalrun.data.example_rows import row_of
 from evalrun.data.selection import same_input_key
 from evalrun.engine.plan import Plan
@@ -67,8 +68,8 @@ class Space:
         added = self.uses[candidate.use].pick([row for key, row in fresh.items() if key not in known])
         return [row_of(example, self._config) for example in (*own, *added)] if added else []
 
-    def tree_of(self, candidate: Candidate, examples: list[Json]) -> Json:
-        tree: Json = editable(self._config.source.tree)
+    def tree_of(self, candidate: Candidate, examples: list[Json]) -> YamlMap:
+        tree: YamlMap = editable(self._config.source.tree)
         changes = parts.with_texts(self._config, dict(candidate.texts))
         if candidate.use and examples:
             changes |= {EXAMPLES: examples, **self.uses[candidate.use].keys}
@@ -81,7 +82,7 @@ class Space:
 
     def source_of(self, candidate: Candidate, pool: list[Example]) -> Source:
         tree = self.tree_of(candidate, self.examples_of(candidate, pool))
-        return self._config.source._replace(tree=editable(tree))
+        return self._config.source._replace(tree=tree)
 
 
 def _keep_examples_from_other_providers(tree: Json, provider: str, changes: Json) -> None:
@@ -104,6 +105,7 @@ def _kept_keys(keep: list[str], texts: list[parts.Text], source: Source) -> set[
     known += [key for text in texts for key in _keys_of(text.parts)]
     known.remove("classifier")
     keys = {key.removeprefix("classifier.") for key in keep}
-    for key in sorted(keys - set(known)):
+    if unknown := keys - set(known):
+        key = min(unknown)
         raise UsageError(f"--keep {key}: no such key. {suggest(key, dict.fromkeys(known))}")
     return {key.removesuffix("_file") if key in source.tree["classifier"] else key for key in keys}

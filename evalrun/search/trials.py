@@ -4,7 +4,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
-from evalrun.calls.account import Account
+from evalrun.calls.account import OUT_OF_CALLS, Account
 from evalrun.calls.caller import Caller
 from evalrun.core.errors import UsageError, clip
 from evalrun.core.jsontext import digest
@@ -27,8 +27,6 @@ from evalrun.verdict.compare import tested
 from evalrun.verdict.guards import Guards
 from evalrun.verdict.run import Run
 
-OUT_OF_CALLS = Stop("max_calls", "--max-calls is used up. Raise it, and run the same command again.")
-TOO_MANY_ERRORS = ("max_errors", "no_answers")
 SHOWN_ERROR = 100  # characters
 
 
@@ -111,7 +109,7 @@ class Trials:
         )
         run = decide(plan.setup, results, None, requirements.DEFAULT)
         stop = run.decision.stop
-        if stop and stop.kind in TOO_MANY_ERRORS:
+        if stop and stop.by_errors:
             errors = (f"{one.error.kind}: {one.error.message}" for one in run.examples if one.error)
             stop = replace(stop, detail=next(errors, ""))
             if self.standings:

@@ -40,14 +40,13 @@ class Winner(NamedTuple):
         move(tree, self.folder, config.parent, PROVIDER_KEYS)
         if self.examples:  # their path starts at the new config already
             tree["classifier"][EXAMPLES] = examples
-        secrets.remember_written(tree)
         return _HEADING + yamlwriting.document(tree)
 
     def _lines(self) -> list[str]:
         return [f"{dumps(row)}\n" for row in self.examples]
 
     def keep_in_the_store(self) -> Path:
-        """Returns its config there, which holds no credential that the original spells out."""
+        """Returns its config there, which masks the credentials that `set_up` found in the original."""
         name = digest([self._text(home() / "any.yaml", ""), self.examples])[:8]
         config = home() / "candidates" / f"{name}.yaml"
         try:

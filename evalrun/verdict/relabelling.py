@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from evalrun.measures.labels import is_right
 from evalrun.records import Attempt, Example, FieldScore, Prediction, Result, Score, Setup, Task
 from evalrun.verdict.pairing import Matcher
 from evalrun.verdict.run import Run
@@ -53,6 +54,6 @@ def _relabelled(setup: Setup, result: Result, now: Example, score: ScoreAgain | 
 
 
 def _by_its_label(task: Task, example: Example, attempt: Attempt) -> Attempt:
-    right = task.credited(example, attempt) == task.gold(example)
+    right = is_right(task, example, attempt)
     field = FieldScore(task.label_field or "", float(right), right)
     return attempt._replace(score=Score(float(right), right, (field,)))
