@@ -78,3 +78,46 @@ def test_a_row_that_an_edit_brings_back_cannot_be_rescored(project):
     project.setup(data, "openai", classifier={"examples": [{"text": data[0]["text"], "label": "a"}]}).run()
     project.write("data.csv", [data[0] | {"text": "a edited"}, *data[1:]])
     assert project.cli("rescore", "last").refused("no answer for: 0")
+
+
+def by_channel(project, data, examples, **sections):
+    """The rows came by the web and the examples by chat, which the default prompt here does not show."""
+    dataset = {"input": ["text", "channel"], **sections.pop("dataset", {})}
+    examples = [example | {"channel": "chat"} for example in shots(examples)["examples"]]
+    return project.setup(
+        [row | {"channel": "web"} for row in data],
+        "openai",
+        dataset=dataset,
+        classifier={"prompt": "{{ text }}", "examples": examples, **sections.pop("classifier", {})},
+        **sections,
+    )
+
+
+def test_an_example_that_differs_only_in_what_the_prompt_leaves_out_gives_its_row_away(project):
+    data = rows(15, 5)
+    ran = by_channel(project, data, data[:10], thresholds={"accuracy": 0.7}).run()
+    assert (ran.code, ran.values["accuracy"], ran.data["counts"]["given_away"]) == (1, 0.5, 10)
+    assert project.json("rescore", "last").data["metrics"] == ran.data["metrics"]
+    shown = project.run("--set", "classifier.prompt='{{ text }} by {{ channel }}'")
+    assert (shown.code, shown.values["accuracy"]) == (0, 0.75)
+
+
+def test_such_an_example_may_not_be_of_a_holdout_row(project):
+    data = [row | {"split": "dev" if int(row["id"]) < 10 else "holdout"} for row in rows(20)]
+    by_channel(project, data, data[15:16], dataset={"split_column": "split"})
+    assert project.run().refused("is in the holdout", "data.csv:17")
+
+
+def test_such_an_example_leaves_in_a_row_that_the_input_schema_turns_away(project):
+    schema = {"type": "object", "properties": {"channel": {"const": "chat"}}}
+    classifier = {"input_schema": schema, "reject_label": "none"}
+    ran = by_channel(project, rows(4), rows(2), classifier=classifier).run()
+    assert ran.data["counts"]["examples"] == 4
+
+
+@pytest.mark.parametrize("command", [["run"], ["rescore", "last"]])
+@pytest.mark.parametrize("prompt", ["{{ txet }}", "{{ text.nothing }}"])
+def test_a_broken_prompt_beside_examples_is_still_a_plain_refusal(project, command, prompt):
+    by_channel(project, rows(6), rows(2)).run()
+    by_channel(project, rows(6), rows(2), classifier={"prompt": prompt})
+    assert project.cli(*command).refused("prompt")

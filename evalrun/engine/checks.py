@@ -65,25 +65,35 @@ def check_judges(config: Config, dataset: Dataset, models: EvaluatorModels, prob
 
 
 def check_shots(
-    dataset: Dataset, shots: list[Dataset], provider: AnyProvider | None, problems: Problems
+    dataset: Dataset,
+    shots: list[Dataset],
+    provider: AnyProvider | None,
+    unasked: set[int],
+    problems: Problems,
 ) -> set[int]:
     """`shots` holds each stage's few-shot examples. Returns the rows whose answers any stage is shown."""
     given_away = set()
-    for stage, own in enumerate(shots):
-        also_examples = _rows_among(own, dataset, problems)
-        if provider is None or not provider.stages[stage].withholds_examples:
+    for number, own in enumerate(shots):
+        stage = provider.stages[number] if provider else None
+        also_examples = _rows_among(own, dataset, stage, unasked, problems)
+        if stage is None or not stage.withholds_examples:
             given_away |= also_examples
     return given_away
 
 
-def _rows_among(shots: Dataset, dataset: Dataset, problems: Problems) -> set[int]:
+def _rows_among(
+    shots: Dataset, dataset: Dataset, stage: AnyProvider | None, unasked: set[int], problems: Problems
+) -> set[int]:
     """One in the holdout is a problem even if it is withheld from itself, since other rows would show it."""
     if not shots.examples:
         return set()
     by_input = {same_input_key(shot.input): shot for shot in shots.examples}
+    as_shown = {stage.as_shown(shot): shot for shot in shots.examples} if stage else {}
     rows = set()
     for example in dataset.examples:
         shot = by_input.get(same_input_key(example.input))
+        if shot is None and stage and example.row not in unasked:
+            shot = as_shown.get(stage.as_shown(example))
         if shot is None:
             continue
         rows.add(example.row)

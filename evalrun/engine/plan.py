@@ -83,7 +83,7 @@ def make_plan(
         problems.extend(f"{source.name}: {reason}" for reason in caller.missing_credentials)
     unasked = checks.check_rows(config, rows.dataset, provider, scorer, problems)
     checks.check_judges(config, rows.dataset, models, problems)
-    given_away = checks.check_shots(rows.dataset, shots, provider, problems)
+    given_away = checks.check_shots(rows.dataset, shots, provider, unasked, problems)
     problems.check()
     assert provider is not None  # or a missing key would have been a problem
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from typing import ClassVar
@@ -83,9 +84,18 @@ class Chat(Provider[ChatOptions]):
             **(self._nearest.identity() if self._nearest else {}),
         }
 
+    @cached_property
+    def _unchecked_prompter(self) -> Prompter | None:
+        """None if the prompt has a fault, which is for `prepare` to report."""
+        with suppress(UsageError):
+            return self._prompter or Prompter(self.config, self._prompt)
+        return None
+
     def as_shown(self, example: Example) -> Hashable:
-        assert self._prompter is not None
-        return self._prompter.as_shown(example.input)
+        if self._unchecked_prompter:
+            with suppress(UsageError):  # `check_input` reports a row that cannot fill the prompt in
+                return self._unchecked_prompter.as_shown(example.input)
+        return super().as_shown(example)
 
     def example_uses(self) -> list[ExampleUse]:
         def fixed(size: int) -> ExampleUse:

@@ -104,7 +104,10 @@ class Provider(ABC, Generic[O]):
         return False
 
     def as_shown(self, example: Example) -> Hashable:
-        """Equal for rows that it cannot tell apart, as where a prompt omits a column. After `prepare`."""
+        """Equal for rows that it cannot tell apart, as where a prompt omits a column.
+
+        A rescore asks this too, so it cannot count on `prepare`.
+        """
         return same_input_key(example.input)
 
     def example_uses(self) -> list[ExampleUse]:
