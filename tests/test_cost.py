@@ -160,6 +160,13 @@ def test_a_failure_that_counts_tokens_is_paid_for_and_not_waited_out(project, ap
     assert (len(api.calls), ran.data["spend"]["usd"]) == (4, pytest.approx(EACH + 3 * 0.04))
 
 
+def test_a_waiting_call_goes_once_a_reply_shows_that_there_is_no_dearer_tier(project, api):
+    # At the dearest tier a call could cost $0.033, which is more than is left after the first few.
+    project.setup(rows(20), "openai", classifier={"max_tokens": 1000})
+    ran = project.run("--max-cost", 0.034)
+    assert (ran.code, len(api.calls)) == (0, 20), ran.said
+
+
 def test_a_cached_reply_with_no_tier_does_not_lower_the_worst_case(project, api):
     project.setup(rows(1), "openai", classifier={"max_tokens": 1000}).run()
     api.answer = lambda call: servers.reply(call, 1000, service_tier="priority")

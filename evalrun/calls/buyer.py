@@ -120,10 +120,13 @@ class Buyer(Generic[T]):
 
     async def _reserve(self, request: Request) -> float:
         await self._cache.check_before_paying()
-        worst = self.worst_cost([request], batch=False)
-        if not await self._budget.reserve(worst):
-            raise self.over_budget([request], batch=False)
-        return worst
+        while True:
+            worst = self.worst_cost([request], batch=False)
+            if await self._budget.reserve(worst):
+                return worst
+            # A reply that came during the wait may have shown that the server has no dearer tier.
+            if self.worst_cost([request], batch=False) >= worst:
+                raise self.over_budget([request], batch=False)
 
     def worst_cost(self, requests: list[Request], *, batch: bool) -> float:
         """0 with no limit to keep to."""
