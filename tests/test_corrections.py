@@ -111,6 +111,48 @@ def test_bad_queues_are_refused_with_their_line(project):
     assert lines_of(project) == lines
 
 
+def sorted_with_its_header(text):
+    header, *lines = text.splitlines()
+    return "\n".join([*lines[:2], header, *lines[2:]])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "phrases"),
+    [
+        (sorted_with_its_header, ["queue.csv:1", "above the header"]),
+        (lambda text: text.replace("decision", "decision,").replace(",(drop)", ",,(drop)"), ["no heading"]),
+        (lambda text: text.replace("b; a", "b, a"), ["queue.csv:3", "double quotes"]),
+        (lambda text: text.replace("decision", "decision (Ann)"), ["no column 'decision'"]),
+        (lambda text: text.replace("(drop)", "(drop); a"), ["(drop) is a whole decision"]),
+    ],
+)
+def test_a_decision_that_cannot_be_read_is_neither_passed_over_nor_overwritten(project, spoil, phrases):
+    reviewed(project)
+    spoilt = spoil(project.read("queue.csv"))
+    project.write("queue.csv", spoilt)
+    assert project.run().refused(*phrases)
+    project.setup()
+    for option in ("--csv", "--html"):
+        assert project.cli("run", option, "queue.csv").refused("may hold decisions")
+    assert project.read("queue.csv") == spoilt
+
+
+def test_a_comparison_and_a_sweep_give_the_accuracy_before_the_corrections(project):
+    data = [row | {"other": "a"} for row in rows(right=20, wrong=6)]
+    variants = {"other": {"output": "other"}}
+    project.setup(data, variants=variants).run(to="first.json")
+    project.run("--variant", "other")
+    queued = review(project)
+    decide(project, {line["id"]: "(drop)" for line in queued})
+    project.setup(dataset=CORRECTED, variants=variants)
+    later = project.run("--variant", "other", "--against", "first.json", to="second.json")
+    assert (len(queued), later.values["accuracy"]) == (13, 1)
+    for outcome in (later, project.cli("compare", "first.json", "second.json")):
+        assert "to the labels: 0 relabelled, 13 dropped, 0 kept." in outcome.said
+        assert "Before the corrections, accuracy went from 0.769 to 0.500." in outcome.said
+    assert "Accuracy before them: base 0.769, other 0.500." in project.cli("sweep").said
+
+
 def test_a_list_of_queues_applies_and_rows_that_where_leaves_out_can_wait(project):
     reviewed(project, decisions={"20": "b"}).run()
     review(project, to="second.csv")

@@ -95,7 +95,7 @@ def test_holdout_rows_appear_only_when_revealed(project):
     held = {row["id"] for row in data[40:] if row["split"] == "holdout"}
     project.setup(data).run(to="unsplit.json")
     project.setup(data, dataset={"split_column": "split"}).run(to="dev.json")
-    assert project.cli("review", "unsplit.json").refused("its holdout has changed")
+    assert project.cli("review", "unsplit.json").refused("sets another holdout")
     holdout = project.run("--split", "holdout", to="holdout.json").data["id"]
     assert project.cli("review", holdout, "--csv", "queue.csv").refused("--reveal")
     assert not (project.folder / "queue.csv").exists()
@@ -130,12 +130,13 @@ def test_it_skips_decided_rows_and_overwrites_only_a_blank_queue(project):
     project.setup(rows(right=20, wrong=4)).run(to="first.json")
     assert review(project) == review(project)
     decide(project, {"20": "(keep)", "21": "(drop)"})
-    for name, reason in (("queue.csv", "holds decisions"), ("data.csv", "not a blank queue")):
+    for name, reason in (("queue.csv", "may hold decisions"), ("data.csv", "not a blank queue")):
         before = project.read(name)
         assert project.cli("review", "last", "--csv", name).refused(name, reason)
         assert project.read(name) == before
     for command in (["show"], ["run"], ["rescore", "last"], ["compare", "last", "last"]):
-        assert project.cli(*command, "--csv", "queue.csv").refused("holds decisions")
+        assert project.cli(*command, "--csv", "queue.csv").refused("may hold decisions")
+    assert project.cli("review", "last", "--csv", "queue.xlsx").refused("would hold CSV")
     assert project.cli("show", "--csv", "data.csv").refused("is also an input")
     project.write("noted.csv", [line | {"decision": "", "Ann": "b?"} for line in lines_of(project)])
     assert project.cli("review", "last", "--csv", "noted.csv").refused("not a blank queue")

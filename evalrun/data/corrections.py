@@ -87,6 +87,8 @@ def _decision_in(cell: Any, options: list[Any]) -> _Decision:
 def _unknown_label(text: str, options: list[Any]) -> str:
     if "\ufffd" in text:
         return "the decision is not UTF-8 text. Save the file as CSV UTF-8, or as a workbook."
+    if fold(text) in (KEEP, DROP):
+        return f"{fold(text)} is a whole decision. Clear the rest of the cell."
     fix = suggest(text, [KEEP, DROP, *map(as_text, options)])
     return f"the decision '{clip(text, SHOWN_LENGTH)}' is not one of the labels, {KEEP} or {DROP}. {fix}"
 

@@ -155,7 +155,6 @@ class _RowReader:
 
     def read(self, lines: Iterator[Line]) -> Iterator[Row]:
         numbers_by_size: dict[int, list[int]] = defaultdict(list)
-        spilt = []
         for number, cells in lines:
             if self.is_blank(cells):
                 continue
@@ -169,14 +168,14 @@ class _RowReader:
                     self.report(number, error.problem)
                 continue
             if self.unnamed and any(cells[index].strip() for index in self.unnamed if index < len(cells)):
-                spilt.append(number)
+                self.file.unheaded.append(number)
             numbers_by_size[len(cells)].append(number)
             yield number, row
         self.report_shifted(numbers_by_size)
-        if spilt:
+        if self.file.unheaded:
             self.file.notes.append(
                 f"Text in a column with no heading is not read, and may have spilt out of the cell "
-                f"before it: {self.file.place}{listing(spilt)}."
+                f"before it: {self.file.place}{listing(self.file.unheaded)}."
             )
 
     def is_blank(self, cells: list[str]) -> bool:

@@ -1,14 +1,17 @@
 """The file that `evalrun review` writes and a person fills in: how it names a row, and how it is read."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from evalrun.config.settings import DatasetSettings
-from evalrun.core.errors import Problems, UsageError
+from evalrun.core.errors import Problems, UsageError, listing
+from evalrun.core.files import MAX_DATASET_BYTES, decode, read_bytes
 from evalrun.core.jsontext import as_text, digest
 from evalrun.data.cells import is_blank
-from evalrun.data.sources import fetch, open_rows
-from evalrun.data.table import DataFile, Wanted
+from evalrun.data.sources import ZIP_SIGNATURE, fetch, open_rows
+from evalrun.data.table import ABOVE_THE_HEADER, DataFile, Wanted
 from evalrun.records import Example
 from evalrun.records.attachments import content_of
 
@@ -17,6 +20,7 @@ DECISION = "decision"
 KEEP = "(keep)"
 DROP = "(drop)"
 _DIGITS = 10  # of each half of a key
+_A_KEY = re.compile(f"k[0-9a-f]{{{_DIGITS}}}-[0-9a-f]{{{_DIGITS}}}", re.IGNORECASE)
 
 
 class Decided(NamedTuple):
@@ -58,16 +62,27 @@ def read_decisions(path: Path) -> list[Decided]:
         for number, row in file.rows
         if not is_blank(row.get(DECISION))
     ]
+    # A decision that went unread could leave a wrong label in place, and so pass a gate.
+    above = [number for number, row in file.above if _A_KEY.search(row[KEY])]
+    if above:
+        problems.append(f"{file.place}{listing(above, 3)}: {ABOVE_THE_HEADER}")
+    if file.unheaded:
+        problems.append(
+            f"{file.place}{listing(file.unheaded, 3)}: text in a column with no heading. "
+            f"Move it under '{DECISION}', or give its column a heading."
+        )
     problems.check()
     return decided
 
 
-def holds_decisions(path: Path) -> bool:
-    try:
-        file = _opened(path, Wanted([KEY, DECISION]), Problems())
-        return any(not is_blank(row.get(DECISION)) for _, row in file.rows)
-    except UsageError:
-        return False
+def may_hold_decisions(path: Path) -> bool:
+    """A queue that cannot be read is still a person's work, and any workbook could be one."""
+    with suppress(UsageError):
+        return bool(read_decisions(path))
+    with suppress(UsageError):
+        data = read_bytes(path, MAX_DATASET_BYTES)
+        return data.startswith(ZIP_SIGNATURE) or bool(_A_KEY.search(decode(data, errors="replace")))
+    return False
 
 
 def is_blank_queue(path: Path, header: list[str]) -> bool:

@@ -15,7 +15,7 @@ from evalrun.data.table import DataFile, Wanted
 from evalrun.data.text import dataset_text
 
 DOWNLOAD_SECONDS = 600
-_ZIP_SIGNATURE = b"PK\x03\x04"
+ZIP_SIGNATURE = b"PK\x03\x04"
 _GZIP_SIGNATURE = b"\x1f\x8b"
 _PARQUET_SIGNATURE = b"PAR1"
 # By a suffix, or by a word in a content type.
@@ -76,7 +76,7 @@ def open_rows(
         from evalrun.data import parquet
 
         file = parquet.read_parquet(data, name, wanted, problems)
-    elif _format(fetched) == "workbook" or data.startswith(_ZIP_SIGNATURE):
+    elif _format(fetched) == "workbook" or data.startswith(ZIP_SIGNATURE):
         from evalrun.data import workbooks
 
         file = workbooks.read_workbook(data, name, settings.sheet, wanted, problems)

@@ -40,6 +40,7 @@ class DataFile:
     textual: bool = False  # every cell is text, so a blank cannot be told from a missing value
     notes: list[str] = field(default_factory=list)  # what the reader assumed, to be told to the user
     above: list[Row] = field(default_factory=list)  # the lines above the header, read as if they were rows
+    unheaded: list[int] = field(default_factory=list)  # rows with text under no heading, as rows are read
     nested: set[str] = field(default_factory=set)  # the columns that were found by a path, as rows are read
 
     def where(self, number: int) -> str:

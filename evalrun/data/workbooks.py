@@ -88,7 +88,7 @@ def _choose_sheet(headers: dict[str, Header], name: str, wanted: Wanted) -> str:
     if len(fitting) > 1:
         raise UsageError(
             f"{name}: several sheets could hold the rows: {listing(fitting)}. "
-            "Name one with dataset.sheet (--sheet for init)."
+            "Hide all but one, or name a dataset's with dataset.sheet (--sheet for init)."
         )
     return max(headers, key=lambda title: headers[title].fit)
 

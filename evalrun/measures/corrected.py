@@ -16,6 +16,14 @@ class Corrected:
     kept: int
     accuracy_before: Measure  # by the dataset's own labels, with the dropped rows
 
+    @property
+    def made(self) -> str:
+        return f"{self.relabelled:,} relabelled, {self.dropped:,} dropped, {self.kept:,} kept"
+
+    @property
+    def changes_a_row(self) -> bool:
+        return bool(self.relabelled or self.dropped)
+
 
 def corrected(evidence: Evidence) -> Corrected | None:
     """None if no row has a decision."""

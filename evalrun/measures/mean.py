@@ -39,6 +39,10 @@ class Assumption(NamedTuple):
     side: Side
     members: Collection[Member] = ()  # those in which a bad answer could invent a value
 
+    @property
+    def opposite(self) -> "Assumption":
+        return self._replace(side="best" if self.side == "worst" else "worst")
+
 
 class _Seen(NamedTuple):
     """One run's side of a paired row."""
@@ -151,7 +155,7 @@ class MeanEstimator(ABC):
     ) -> dict[MeasureKey, Shift | None]:
         """How the rows that count in both runs moved, or None where an error left a value undefined.
 
-        `side` takes the later run's unknown rows at their worst or best.
+        `side` takes the later run's unknown rows at their worst or best, and the earlier's the other way.
         """
         assume = None
         if side:
@@ -163,11 +167,12 @@ class MeanEstimator(ABC):
     ) -> dict[MeasureKey, Shift | None]:
         if not spec.needs.met(pairs.before.facts):
             return {}
+        earlier = assume.opposite if assume else None
 
         def observe(row: tuple[Result, Result]) -> tuple[_Seen, _Seen]:
             was, now = row
             return (
-                _Seen(self.observe(spec, pairs.before.task, None, was), self.otherwise(None, was)),
+                _Seen(self.observe(spec, pairs.before.task, earlier, was), self.otherwise(earlier, was)),
                 _Seen(self.observe(spec, pairs.after.task, assume, now), self.otherwise(assume, now)),
             )
 

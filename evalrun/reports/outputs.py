@@ -54,7 +54,8 @@ def check(groups: Iterable[Outputs], inputs: list[Path]) -> None:
     earlier: list[Path] = []
     for outputs in groups:
         for kind, path in outputs.items():
-            fault = _clash(path, inputs, earlier) or _unwritable(path) or _reviewed(kind, path)
+            fault = _clash(path, inputs, earlier) or _unwritable(path)
+            fault = fault or _reviewed(kind, path) or _misnamed(kind, path)
             if fault:
                 problems.append(f"--{kind} {shown(path)}: {fault}. Choose another path.")
             earlier.append(path)
@@ -79,8 +80,15 @@ def _clash(path: Path, inputs: list[Path], earlier: list[Path]) -> str | None:
 
 def _reviewed(kind: str, path: Path) -> str | None:
     """A queue is a person's work even before a config names it."""
-    if kind == "csv" and path.exists() and queues.holds_decisions(path):
-        return "holds decisions, which it would overwrite"
+    is_a_sheet = kind == "csv" or path.suffix.lower() in (".csv", ".tsv", ".xlsx")
+    if is_a_sheet and path.exists() and queues.may_hold_decisions(path):
+        return "may hold decisions, which it would overwrite"
+    return None
+
+
+def _misnamed(kind: str, path: Path) -> str | None:
+    if kind == "csv" and path.suffix.lower() == ".xlsx":
+        return "would hold CSV, which Excel does not open under that name"
     return None
 
 

@@ -15,7 +15,7 @@ from evalrun.reports.blocks import TONES, Block, Check, Either, Table, Text, dol
 from evalrun.reports.report import Report, Section
 from evalrun.reports.spreadsheet import sheet_of
 from evalrun.reports.subject import subject
-from evalrun.verdict.findings import holdout_tries, weighted_to
+from evalrun.verdict.findings import ONLY_RAISES, holdout_tries, weighted_to
 from evalrun.verdict.outcomes import EXIT_CODES
 from evalrun.verdict.run import Run
 from evalrun.verdict.sweep import Ranking, Standing
@@ -124,11 +124,21 @@ def _advice(ranking: Ranking) -> Iterator[Block]:
     mix = ranking.standings[0].run.task.mix
     if mix:
         lines.append(weighted_to(mix) + ".")
+    lines += _on_corrections(ranking.standings)
     holdout = ranking.standings[-1].run.log.holdout
     if holdout:
         lines.append(holdout_tries(holdout))
     for index, line in enumerate(lines):
         yield Text(line, "strong", gap=index == 0)
+
+
+def _on_corrections(standings: list[Standing]) -> Iterator[str]:
+    """Every variant has the config's corrections."""
+    each = {one.name: made for one in standings if (made := one.run.measures.details.corrections)}
+    first = next(iter(each.values()), None)
+    if first and first.changes_a_row:
+        before = ", ".join(f"{name} {number(one.accuracy_before.value)}" for name, one in each.items())
+        yield f"Corrections: {first.made}. Accuracy before them: {before}. {ONLY_RAISES}"
 
 
 def _checks(ranking: Ranking) -> Iterator[Check]:

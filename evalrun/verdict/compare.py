@@ -16,22 +16,29 @@ from evalrun.verdict.guards import GUARDS_ALPHA
 from evalrun.verdict.history import model_changes
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.pairing import Candidate, Joined, join, obstacle
-from evalrun.verdict.relabelling import with_corrections_of
+from evalrun.verdict.relabelling import note_on_corrections, with_corrections_of
 from evalrun.verdict.requirements import HEADLINE_ALPHA, Aim, Rows, Ruling, rule, shown_early
 from evalrun.verdict.run import Run
 from evalrun.verdict.settings_diff import config_changes
 
 
 def compare(
-    before: Run, after: Candidate, require: str, *, means_only: bool = False, aim: Aim | None = None
+    before: Run,
+    after: Candidate,
+    require: str,
+    *,
+    means_only: bool = False,
+    aim: Aim | None = None,
+    with_unknown: bool = False,
 ) -> Comparison:
     """`means_only` leaves out the pooled measures, which are slow and on which no verdict depends.
 
     By default the `aim` is the headline. Any other must be a guard.
+    `with_unknown` pairs the rows that the earlier run left unknown, and the verdict must not depend on them.
     """
     later = [result.example for result in (*after.examples, *after.set_aside)]
     before = with_corrections_of(before, after.setup, later)
-    joined = join(before, after)
+    joined = join(before, after, with_unknown=with_unknown)
     pairs = joined.pairs
     sampled = bool(before.log.sample or after.log.sample)
     aim = aim or Aim(after.setup.task.headline)
@@ -56,7 +63,11 @@ def compare(
         ruling = Ruling("incomplete", "the later run failed early, and its sample may lack the rows at fault")
 
     delta = _changes(pairs, after.measured, means_only=means_only)
-    notes = [*_notes_on_the_runs(before, after), *_notes_on_the_rows(joined)]
+    notes = [
+        *_notes_on_the_runs(before, after),
+        *note_on_corrections(before, after, pairs),
+        *_notes_on_the_rows(joined),
+    ]
     if shift and _spans_zero(delta[headline]):
         smallest = paired.detectable(shift.steps.totals(), shift.steps.n, HEADLINE_ALPHA)
         notes.append(
@@ -94,7 +105,7 @@ def _ruling(setup: Setup, joined: Joined, require: str, aim: Aim, rows: Rows) ->
         return rule(require, aim, shifts, rows)
 
     ruling = ruling_on(joined.pairs, None)
-    unknown = joined.pairs.after.unknown
+    unknown = joined.pairs.before.unknown + joined.pairs.after.unknown
     if unknown and any(ruling_on(joined.pairs, side).status != ruling.status for side in SIDES):
         return Ruling("incomplete", f"cannot tell: {unknown_rows_decide(unknown)}", level=ruling.level)
     if joined.given_away and ruling.status == "passed":
@@ -158,8 +169,6 @@ def _notes_on_the_runs(before: Run, after: Candidate) -> Iterator[str]:
     task = after.setup.task
     if (task.mix, task.costs) != (before.task.mix, before.task.costs):
         yield "Both runs are measured with the later one's costs and mix."
-    if any("corrections" in setup.config.settings.dataset for setup in (before.setup, after.setup)):
-        yield "Both runs are measured with the later one's corrections to the labels."
     own = before.decision.comparison
     if own and own.status != "passed":
         yield f"The earlier run did not pass its own comparison with {own.before}."

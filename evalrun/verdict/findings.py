@@ -15,6 +15,7 @@ from evalrun.verdict.outcomes import ThresholdOutcome
 
 NAMED = 3  # thresholds that lie inside their intervals
 MOST_ROWS = 10_000_000  # that anyone might label
+ONLY_RAISES = "Reviewing only a model's mistakes can only raise its score."
 
 
 def findings(
@@ -50,17 +51,14 @@ def _on_the_mix(task: Task, measures: Measures) -> str:
 def _on_the_gold_labels(log: RunLog, measures: Measures) -> Iterator[str]:
     corrected = measures.details.corrections
     if corrected:
-        made = f"{corrected.relabelled:,} relabelled, {corrected.dropped:,} dropped, {corrected.kept:,} kept"
+        made = corrected.made
         before = corrected.accuracy_before.value
-        if not (corrected.relabelled or corrected.dropped):
+        if not corrected.changes_a_row:
             yield f"Corrections: {made}."
         elif before is None:
             yield f"Corrections: {made}. The accuracy before them is unknown, for want of some rows' answers."
         else:
-            yield (
-                f"Corrections: {made}. Before them, accuracy was {before:.3f}. "
-                "Reviewing only a model's mistakes can only raise its score."
-            )
+            yield f"Corrections: {made}. Before them, accuracy was {before:.3f}. {ONLY_RAISES}"
     people = measures.details.annotators
     unasked = log.counts.set_aside - (people.tied if people else 0) - (corrected.dropped if corrected else 0)
     if unasked:

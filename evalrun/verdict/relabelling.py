@@ -1,11 +1,13 @@
 """Gives the earlier of two runs the later one's corrections, so that both are held to the same labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from evalrun.measures.corrected import corrected
+from evalrun.measures.evidence import Evidence, Pairs
 from evalrun.measures.labels import is_right
 from evalrun.records import Attempt, Example, FieldScore, Prediction, Result, Score, Setup, Task
-from evalrun.verdict.pairing import Matcher
+from evalrun.verdict.pairing import Candidate, Matcher
 from evalrun.verdict.run import Run
 
 ScoreAgain = Callable[[Example, Prediction], Score]
@@ -19,8 +21,8 @@ def with_corrections_of(
     More than a plain label takes the config's evaluators, in `score`. Without them such a row stays as it is,
     and `pairing.obstacle` refuses the comparison.
     """
-    corrected = {result.id for result in before.asked if result.example.correction}
-    todays = {example.id: example for example in later if example.correction or example.id in corrected}
+    decided = {result.id for result in before.asked if result.example.correction}
+    todays = {example.id: example for example in later if example.correction or example.id in decided}
     if not todays or not before.setup.evaluated_like(setup):
         return before
     matcher = Matcher(before, setup)
@@ -57,3 +59,22 @@ def _by_its_label(task: Task, example: Example, attempt: Attempt) -> Attempt:
     right = is_right(task, example, attempt)
     field = FieldScore(task.label_field or "", float(right), right)
     return attempt._replace(score=Score(float(right), right, (field,)))
+
+
+def note_on_corrections(before: Run, after: Candidate, pairs: Pairs) -> Iterator[str]:
+    """Correcting only one run's mistakes favours it, so this gives the change without the corrections too."""
+    if not any("corrections" in setup.config.settings.dataset for setup in (before.setup, after.setup)):
+        return
+    note = "Both runs are measured with the later one's corrections to the labels"
+    earlier = {result.id: result for result in before.set_aside}
+    shared = [result for result in after.set_aside if result.id in earlier]
+    was = corrected(Evidence(pairs.before.facts, pairs.before.results, [earlier[one.id] for one in shared]))
+    now = corrected(Evidence(pairs.after.facts, pairs.after.results, shared))
+    if was is None or now is None:
+        yield f"{note}."
+        return
+    yield f"{note}: {now.made}."
+    start, end = was.accuracy_before.value, now.accuracy_before.value
+    all_asked = all(len(run.set_aside) >= run.log.counts.set_aside for run in (before, after))
+    if now.changes_a_row and all_asked and start is not None and end is not None:
+        yield f"Before the corrections, accuracy went from {start:.3f} to {end:.3f}."

@@ -42,7 +42,8 @@ def review_runs(names: list[str], top: int, files: Outputs, *, reveal: bool) -> 
 
     if all(map(only_votes, paths)):
         raise UsageError(
-            f"{newest.setup.config.file}: its holdout has changed since these runs. Run it again."
+            f"{newest.setup.config.file}: sets another holdout than these runs had, so they may show "
+            "its rows. Run it again, with the holdout that the file sets."
         )
     ballot = Ballot(newest.task)
     problems = Problems()
