@@ -102,6 +102,16 @@ def test_an_example_that_differs_only_in_what_the_prompt_leaves_out_gives_its_ro
     assert (shown.code, shown.values["accuracy"]) == (0, 0.75)
 
 
+def test_rows_that_differ_only_in_what_the_prompt_leaves_out_are_one_cluster(project):
+    data = [row | {"id": f"{row['id']}{way}", "channel": way} for row in rows(8, 2) for way in "wxyz"]
+    project.setup(data, "openai", dataset={"input": ["text", "channel"]}, classifier={"prompt": "{{ text }}"})
+    omitted = project.run().data["metrics"]["accuracy"]
+    assert project.json("rescore", "last").data["metrics"]["accuracy"] == omitted
+    assert project.run("--set", "dataset.input=[text]").data["metrics"]["accuracy"] == omitted
+    shown = project.run("--set", "classifier.prompt='{{ text }} by {{ channel }}'")
+    assert shown.data["metrics"]["accuracy"]["low"] > omitted["low"]
+
+
 def test_such_an_example_may_not_be_of_a_holdout_row(project):
     data = [row | {"split": "dev" if int(row["id"]) < 10 else "holdout"} for row in rows(20)]
     by_channel(project, data, data[15:16], dataset={"split_column": "split"})

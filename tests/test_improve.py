@@ -218,7 +218,10 @@ def test_a_models_text_stays_text(project, api):
 def test_a_text_that_would_break_the_config_is_passed_over(project, api):
     set_up(project)
     serve(api, right_with("magic"), lambda message: "magic {{ text }}")
-    assert project.cli("improve", *REWRITING, "--keep", "labels").code == 1
+    outcome = project.cli("improve", *REWRITING, "--keep", "labels")
+    assert outcome.code == 3
+    assert "one that could not be run" in outcome.said
+    assert "did better" not in outcome.said
 
 
 @pytest.mark.parametrize("reply", ["", "magic " * 9000, Said(None, "refused"), Said("magic"), failure(400)])
@@ -306,6 +309,45 @@ def test_a_gain_that_the_holdout_does_not_bear_out_writes_nothing(project, api, 
     assert not list(project.folder.glob("improved*"))
     [kept] = project.folder.glob(".evalrun/candidates/*.yaml")
     assert project.run(kept).values["accuracy"] == 1
+
+
+@pytest.mark.parametrize(("winner_is_right", "fixed", "code"), [(False, 5, 3), (True, 0, 3), (False, 20, 0)])
+def test_a_gain_must_not_depend_on_the_originals_failed_calls(project, api, winner_is_right, fixed, code):
+    set_up(project, split_rows(held=80))
+    failing = ("60", "62", "64", "66", "68")
+
+    def classify(call):
+        if call.text.split()[-1] not in failing:
+            return fits_only_dev(fixed)(call)
+        if "magic" not in instructions(call):
+            return failure(500)
+        return "a" if winner_is_right else "b"
+
+    serve(api, classify, lambda message: "magic")
+    outcome = project.cli("improve", *REWRITING, "--set", "run.retries=0")
+    assert outcome.code == code, outcome.said
+    assert ("depends on 5 rows with no reply" in outcome.last) == (code == 3)
+
+
+def test_holdout_rows_that_give_one_prompt_count_as_one(project, api):
+    data = [row | {"time": "0"} for row in split_rows()]
+    data += [data[61] | {"id": f"copy{time}", "time": str(time)} for time in range(1, 8)]
+    set_up(project, data, dataset={"input": ["text", "time"]}, classifier={"prompt": "{{ text }}"})
+    serve(api, fits_only_dev(1), lambda message: "magic")
+    outcome = project.json("improve", *REWRITING)
+    assert (outcome.code, outcome.data["fixed"]) == (3, 8)
+
+
+def test_a_threshold_that_only_the_winner_misses_is_named_as_such(project, api):
+    set_up(project, thresholds={"accuracy": 0.99, "recall.a": 1})
+
+    def classify(call):
+        return "b" if "magic" in instructions(call) and call.text.endswith(" 60") else fits_only_dev(20)(call)
+
+    serve(api, classify, lambda message: "magic")
+    said = project.cli("improve", *REWRITING).said
+    assert "Unlike the original, it misses on the holdout: recall.a" in said
+    assert "It still misses, on the holdout: accuracy" in said
 
 
 def test_each_further_winner_needs_more(project, api):

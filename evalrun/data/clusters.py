@@ -11,7 +11,16 @@ def clustered(examples: Sequence[Example], groups: Sequence[str | None] = ()) ->
     """Numbers each cluster of several rows by the first of them. `groups` is empty, or one for each row."""
     # A hash stands in for each input, so that a large file's text is not held twice.
     inputs = (hash(same_input_key(example.input)) for example in examples)
-    firsts = _first_linked(len(examples), [inputs, groups])
+    return _numbered(examples, [inputs, groups])
+
+
+def joined_further(examples: Sequence[Example], keys: Iterable[Hashable]) -> list[Example]:
+    """Keeps their clusters, and joins the rows that share a key too. None is no key."""
+    return _numbered(examples, [(example.cluster for example in examples), keys])
+
+
+def _numbered(examples: Sequence[Example], links: list[Iterable[Hashable]]) -> list[Example]:
+    firsts = _first_linked(len(examples), links)
     joined = {first for index, first in enumerate(firsts) if first != index}
     return [
         replace(example, cluster=examples[first].row) if first in joined else example

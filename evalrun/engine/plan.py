@@ -10,8 +10,10 @@ from evalrun.calls.traffic import Traffic
 from evalrun.config.load import Config, load_config
 from evalrun.config.source import Source
 from evalrun.core.errors import Problems
+from evalrun.data.clusters import joined_further
 from evalrun.data.dataset import DatasetLoader, load_shots
 from evalrun.data.examples import Dataset
+from evalrun.data.selection import same_input_key
 from evalrun.data.survey import Survey, assume, survey
 from evalrun.engine import checks, identity
 from evalrun.engine.checkout import checkout_of
@@ -25,7 +27,7 @@ from evalrun.evaluators.scorer import Scorer
 from evalrun.providers.cascade import Cascade
 from evalrun.providers.provider import AnyProvider, Context
 from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
-from evalrun.records import Setup
+from evalrun.records import Example, Setup
 from evalrun.records.attachments import files_in
 from evalrun.verdict.run import Run
 
@@ -88,7 +90,8 @@ def make_plan(
     assert provider is not None  # or a missing key would have been a problem
 
     # Then, what this run will do.
-    selection = select(config, rows.dataset, rows.survey.task, options, given_away)
+    dataset = _with_alike_rows_joined(rows.dataset, provider.stages[0], unasked)
+    selection = select(config, dataset, rows.survey.task, options, given_away)
     own_files = [path for stage in provider.stages for path in identity.input_files(stage.config)]
     own_files += _attached(config, [rows.dataset, *shots])
     setup = Setup(
@@ -113,7 +116,7 @@ def make_plan(
         setup=setup,
         config=config,
         options=options,
-        dataset=rows.dataset,
+        dataset=dataset,
         selection=selection,
         unasked=unasked,
         provider=provider,
@@ -136,6 +139,22 @@ def _read_rows(config: Config, datasets: DatasetLoader, problems: Problems) -> _
     with problems.gather():
         shots = load_shots(config)
     return _Rows(dataset, shots, found)
+
+
+def _with_alike_rows_joined(dataset: Dataset, provider: AnyProvider, unasked: set[int]) -> Dataset:
+    """Rows that differ only in a column that the prompt leaves out share a reply, so they move together."""
+    config = provider.config
+    if len(config.dataset.input) == 1:
+        return dataset
+
+    def key(example: Example) -> int | None:
+        if example.row in unasked:
+            return None
+        # These go in whole, since `as_shown` passes over their system turns.
+        conversations = {column: example.input[column] for column in config.conversation_columns}
+        return hash((provider.as_shown(example), same_input_key(conversations)))
+
+    return dataset._replace(examples=joined_further(dataset.examples, map(key, dataset.examples)))
 
 
 def _attached(config: Config, files: list[Dataset]) -> set[Path]:

@@ -124,9 +124,18 @@ def _overview(outcome: Outcome) -> Iterator[Block]:
         yield Text(line, "strong", gap=True)
         before, after = (dollars(cost_per_1000(run)) for run in (outcome.before, outcome.after))
         yield Text(f"Cost for each 1,000 rows: {before} -> {after}")
-    missed = outcome.after.decision.missed
-    if missed and outcome.on_holdout:
-        yield Text(f"It still misses, on the holdout: {listing(missed, 3)}.", "warn")
+    if outcome.on_holdout:
+        yield from _missed_thresholds(outcome.before, outcome.after)
+
+
+def _missed_thresholds(original: Run, winner: Run) -> Iterator[Text]:
+    already = {outcome.metric for outcome in original.decision.missed}
+    newly = [outcome for outcome in winner.decision.missed if outcome.metric not in already]
+    still = [outcome for outcome in winner.decision.missed if outcome.metric in already]
+    if newly:
+        yield Text(f"Unlike the original, it misses on the holdout: {listing(newly, 3)}.", "warn")
+    if still:
+        yield Text(f"It still misses, on the holdout: {listing(still, 3)}.", "warn")
 
 
 def _search(searched: Searched, more_notes: list[str]) -> Section:

@@ -39,7 +39,7 @@ def prove(experiment: Experiment, original: Plan, winner: Plan) -> Proof:
     after = _whole(experiment.run(winner))
     number = _record(winner, digest([_evidence(before), _evidence(after)]))
     aim = Aim(objective_of(winner.setup.task).name, level_for(number))
-    comparison = compare(before, Candidate.of(after), "better", aim=aim)
+    comparison = compare(before, Candidate.of(after), "better", aim=aim, with_unknown=True)
     return Proof(conceal(before), conceal(after), comparison, number)
 
 

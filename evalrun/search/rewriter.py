@@ -54,6 +54,7 @@ class Rewriter:
         self.proposals = 0  # rounds that gave a new text
         self.usable = 0  # replies
         self.faults: list[str] = []  # of the others
+        self._usable_before = 0  # the latest round
 
     def _open(self) -> tuple[Ask, Caller]:
         """Each round has its own, since a caller is closed when its work is done."""
@@ -84,6 +85,7 @@ class Rewriter:
         finally:
             caller.traffic.closing = True
             progress.stop()
+        self._usable_before = self.usable
         texts = {}
         for (part, message), reply in zip(messages.items(), replies, strict=True):
             text = self._text_in(reply, part, message["text"])
@@ -91,6 +93,12 @@ class Rewriter:
                 texts[part] = text
         self.proposals += bool(texts)
         return texts
+
+    def take_back(self, reason: str) -> None:
+        """The latest round's texts could not be run, so they count as untried."""
+        self.proposals -= 1
+        self.usable = self._usable_before
+        self.faults.append(f"one that could not be run: {reason}")
 
     async def _ask_all(self, ask: Ask, caller: Caller, messages: list[Json]) -> list[Prediction]:
         slots = asyncio.Semaphore(self._config.run.concurrency)

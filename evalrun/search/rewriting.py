@@ -122,7 +122,9 @@ class _Adapter:
         distinct = {example.row: example for example in batch}  # gepa fills a last batch with repeats
         try:
             return trials.run(trials.plan(candidate), list(distinct.values())).examples
-        except Unfit:
+        except Unfit as unfit:
+            if candidate not in trials.standings:
+                self._rewriter.take_back(str(unfit))
             return []
 
     def make_reflective_dataset(
