@@ -14,6 +14,9 @@ from support.searches import REWRITING, WRITER, serve
 from support.server import Raw, calling
 
 import evalrun
+from evalrun.store import reading, saved
+from evalrun.verdict import suspects
+from evalrun.verdict.ballot import Ballot
 
 
 @pytest.fixture(autouse=True)
@@ -301,9 +304,17 @@ def test_review_finds_the_wrong_labels_that_experts_found_in_mmlu(project):
     assert (len(runs), len(wrong)) == (14, 49)
     assert len(wrong.intersection(queued[:50])) >= 16
     assert len(wrong.intersection(queued[:100])) >= 21
-    merit = {row_id: len(queued) - rank for rank, row_id in enumerate(queued)}
+    # By weight and not by place, since the file's order among equal weights flatters the queue.
+    opened = [reading.read(saved.locate(run)) for run in runs]
+    ballot = Ballot(opened[0].task)
+    for run in opened:
+        ballot.add(run, only_votes=False)
+    ranked = suspects.ranked(ballot.task, ballot.examples, ballot.voices)
+    assert [one.example.id for one in ranked] == queued
+    weight = {one.example.id: round(one.margin, 9) for one in ranked}
     truth = [row["id"] in wrong for row in data]
-    assert sk.average_precision_score(truth, [merit.get(row["id"], 0) for row in data]) > 0.24
+    precision = sk.average_precision_score(truth, [weight.get(row["id"], -1e9) for row in data])
+    assert precision == pytest.approx(0.242, abs=0.0005)
 
 
 def test_cebab_has_its_published_agreement(project):
