@@ -46,6 +46,14 @@ def test_a_service_is_gated_like_a_model(service, api):
     assert (method, path, headers["authorization"]) == ("POST", "/classify/?v=2", f"Bearer {TOKEN}")
 
 
+def test_rows_that_give_one_body_are_one_cluster(service, api):
+    data = [row | {"id": f"{row['id']}{way}", "channel": way} for row in rows(8, 2) for way in "wxyz"]
+    project = service(data, url=api.url, sections={"dataset": {"input": ["text", "channel"]}})
+    omitted = project.run().data["metrics"]["accuracy"]
+    assert project.json("rescore", "last").data["metrics"]["accuracy"] == omitted
+    assert project.run("--set", "dataset.input=[text]").data["metrics"]["accuracy"] == omitted
+
+
 def test_a_rows_text_stays_text_and_a_lone_tag_keeps_its_type(service, api):
     turns = [{"role": "user", "content": "hi"}]
     data = [{"id": "1", "text": AWKWARD, "chat": json.dumps(turns), "count": "12", "label": "a"}]

@@ -2,12 +2,16 @@
 
 import json
 import os
+from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 from evalrun.calls import endpoint
 from evalrun.calls.request import Request
 from evalrun.calls.service import NoAnswer, Service
 from evalrun.config.kinds import Columns, Headers, JsonData, Label, key
+from evalrun.config.output import fold
 from evalrun.config.settings import KeyRules, ProviderOptions
 from evalrun.core import jsontext, secrets
 from evalrun.core.errors import Halt, Problems, UsageError
@@ -68,6 +72,19 @@ class Http(Provider[HttpOptions]):
 
     def has_confidence(self) -> bool:
         return super().has_confidence() or may_hold_a_confidence(self.options.output, self.output)
+
+    @cached_property
+    def _unchecked_fill(self) -> Fill | None:
+        """None if the body has a fault, which is for `prepare` to report."""
+        with suppress(UsageError):
+            return compile_body(self.options.body, self.config.columns_without_files)
+        return None
+
+    def as_shown(self, example: Example) -> Hashable:
+        if self._unchecked_fill:
+            with suppress(UsageError):  # `check_input` reports a row that cannot fill the body in
+                return fold(jsontext.dumps(self._unchecked_fill(example.input)))
+        return super().as_shown(example)
 
     def prepare(self, problems: Problems) -> None:
         options = self.options
