@@ -35,6 +35,7 @@ def test_from_review_to_rescore_with_no_call_and_no_file_rewritten(project, api)
     assert [row["id"] for row in rescored.data["set_aside"]] == ["22"]
     assert project.read("data.csv") == dataset
 
+    assert "Corrections: 2 relabelled, 1 dropped, 1 kept." in project.cli("check").said
     fresh = project.run()
     assert fresh.values["accuracy"] == 22 / 24
     assert fresh.data["details"]["corrections"] == rescored.data["details"]["corrections"]

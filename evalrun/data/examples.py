@@ -61,7 +61,7 @@ def read_examples(
     reader = _Reader(file, config, settings, answer_columns)
     dataset = reader.read(problems)
     _check_labels(dataset, config.output.label_field, problems)
-    check_above_the_header(file, reader.gold, columns_of(settings.gold_columns), problems)
+    check_above_the_header(file, reader.holds_an_answer, problems)
     check_nesting(file, settings, problems)
     problems.check()
     dataset.notes.extend(reader.where.notes(dataset.name))
@@ -202,6 +202,15 @@ class _Reader:
         if self.annotators:
             return self.annotators.read(row)
         return Rated(self.expected.read(row), (), ())
+
+    def holds_an_answer(self, row: Json) -> bool:
+        if not any(row[column].strip() for column in columns_of(self.settings.gold_columns)):
+            return False
+        try:
+            self.gold(row)
+        except BadCell:
+            return False
+        return True
 
     def _pass_over(self, row: Json) -> None:
         """A row that is left out still takes its number among equal inputs, so that no other id changes."""

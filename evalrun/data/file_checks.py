@@ -5,31 +5,16 @@ from collections.abc import Callable
 from evalrun.config.load import columns_of
 from evalrun.config.settings import DatasetSettings
 from evalrun.core.errors import Problems, listing
-from evalrun.data.cells import BadCell
 from evalrun.data.paths import is_beneath
 from evalrun.data.table import ABOVE_THE_HEADER, DataFile
 from evalrun.records import Json
 
 
-def check_above_the_header(
-    file: DataFile, read_gold: Callable[[Json], object], columns: list[str], problems: Problems
-) -> None:
-    """A line there is a row, and no title, if it holds an answer."""
-    numbers = [
-        number
-        for number, row in file.above
-        if any(row[column].strip() for column in columns) and _is_readable(read_gold, row)
-    ]
+def check_above_the_header(file: DataFile, is_a_row: Callable[[Json], bool], problems: Problems) -> None:
+    """`is_a_row` tells a row that a sort has moved there from a title."""
+    numbers = [number for number, line in file.above if is_a_row(line)]
     if numbers:
         problems.append(f"{file.place}{listing(numbers, 3)}: {ABOVE_THE_HEADER}")
-
-
-def _is_readable(read_gold: Callable[[Json], object], row: Json) -> bool:
-    try:
-        read_gold(row)
-    except BadCell:
-        return False
-    return True
 
 
 def check_nesting(file: DataFile, settings: DatasetSettings, problems: Problems) -> None:

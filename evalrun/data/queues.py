@@ -10,8 +10,9 @@ from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.files import MAX_DATASET_BYTES, decode, read_bytes
 from evalrun.core.jsontext import as_text, digest
 from evalrun.data.cells import is_blank
+from evalrun.data.file_checks import check_above_the_header
 from evalrun.data.sources import ZIP_SIGNATURE, fetch, open_rows
-from evalrun.data.table import ABOVE_THE_HEADER, DataFile, Wanted
+from evalrun.data.table import DataFile, Wanted
 from evalrun.records import Example
 from evalrun.records.attachments import content_of
 
@@ -63,9 +64,7 @@ def read_decisions(path: Path) -> list[Decided]:
         if not is_blank(row.get(DECISION))
     ]
     # A decision that went unread could leave a wrong label in place, and so pass a gate.
-    above = [number for number, row in file.above if _A_KEY.search(row[KEY])]
-    if above:
-        problems.append(f"{file.place}{listing(above, 3)}: {ABOVE_THE_HEADER}")
+    check_above_the_header(file, lambda line: bool(_A_KEY.search(line[KEY])), problems)
     if file.unheaded:
         problems.append(
             f"{file.place}{listing(file.unheaded, 3)}: text in a column with no heading. "

@@ -1,12 +1,13 @@
 """What the corrections did to a run's accuracy."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from evalrun.measures.evidence import Evidence
 from evalrun.measures.labels import ACCURACY
 from evalrun.measures.values import UNDEFINED, Measure
-from evalrun.records import Result
+from evalrun.records import Example, Result
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,12 @@ class Corrected:
     dropped: int
     kept: int
     accuracy_before: Measure  # by the dataset's own labels, with the dropped rows
+
+    @classmethod
+    def among(cls, examples: Iterable[Example]) -> "Corrected":
+        """The counts alone, which need no answers."""
+        decisions = Counter(example.decision for example in examples if example.correction)
+        return cls(decisions["relabelled"], decisions["dropped"], decisions["kept"], UNDEFINED)
 
     @property
     def made(self) -> str:
@@ -28,13 +35,12 @@ class Corrected:
 def corrected(evidence: Evidence) -> Corrected | None:
     """None if no row has a decision."""
     results = [*evidence.results, *(evidence.set_aside or ())]
-    decisions = Counter(result.example.decision for result in results if result.example.correction)
-    if not decisions:
+    counted = Corrected.among(result.example for result in results)
+    if not (counted.changes_a_row or counted.kept):
         return None
-    before = UNDEFINED
     dropped = [result for result in evidence.set_aside or () if result.example.decision == "dropped"]
-    if evidence.set_aside is not None and not any(result.unknown for result in dropped):
-        as_written = (Result(result.example.uncorrected, result.attempts) for result in results)
-        rows = Evidence(evidence.facts, [result for result in as_written if not result.example.tied])
-        before = ACCURACY.estimate(rows)[ACCURACY.key]
-    return Corrected(decisions["relabelled"], decisions["dropped"], decisions["kept"], before)
+    if evidence.set_aside is None or any(result.unknown for result in dropped):
+        return counted
+    as_written = (Result(result.example.uncorrected, result.attempts) for result in results)
+    rows = Evidence(evidence.facts, [result for result in as_written if not result.example.tied])
+    return replace(counted, accuracy_before=ACCURACY.estimate(rows)[ACCURACY.key])

@@ -54,7 +54,6 @@ class Http(Provider[HttpOptions]):
     capabilities = Capabilities(spending="unseen", opaque=True, takes=("messages", "tools"))
     noun = "your service"
     # Set by `prepare`.
-    _fill: Fill | None = None  # unless the body has a problem
     _api: ServiceApi
     _service: Service[ServiceReply]
 
@@ -74,16 +73,16 @@ class Http(Provider[HttpOptions]):
         return super().has_confidence() or may_hold_a_confidence(self.options.output, self.output)
 
     @cached_property
-    def _unchecked_fill(self) -> Fill | None:
-        """None if the body has a fault, which is for `prepare` to report."""
+    def _fill(self) -> Fill | None:
+        """`prepare` sets it, and reports a fault. This serves a rescore, and is None for a faulty body."""
         with suppress(UsageError):
             return compile_body(self.options.body, self.config.columns_without_files)
         return None
 
     def as_shown(self, example: Example) -> Hashable:
-        if self._unchecked_fill:
+        if self._fill:
             with suppress(UsageError):  # `check_input` reports a row that cannot fill the body in
-                return fold(jsontext.dumps(self._unchecked_fill(example.input)))
+                return fold(jsontext.dumps(self._fill(example.input)))
         return super().as_shown(example)
 
     def prepare(self, problems: Problems) -> None:

@@ -54,7 +54,7 @@ class Rewriter:
         self.proposals = 0  # rounds that gave a new text
         self.usable = 0  # replies
         self.faults: list[str] = []  # of the others
-        self._usable_before = 0  # the latest round
+        self._usable_before = 0  # `usable` as it was before the latest round, for `take_back`
 
     def _open(self) -> tuple[Ask, Caller]:
         """Each round has its own, since a caller is closed when its work is done."""

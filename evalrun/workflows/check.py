@@ -14,6 +14,7 @@ from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan
 from evalrun.measures import labels, rejection
+from evalrun.measures.corrected import Corrected
 from evalrun.records import Example, Setup
 from evalrun.reports import console
 from evalrun.reports.annotator_sections import one_by_one
@@ -55,10 +56,8 @@ def _label_counts(plan: Plan, gold: Counter[str | None]) -> Iterator[Block]:
 
 def _gold_labels(plan: Plan) -> Iterator[Block]:
     examples = plan.selection.asked
-    decisions = Counter(example.decision for example in examples if example.correction)
     if plan.config.dataset.corrections:
-        made = ", ".join(f"{decisions[kind]:,} {kind}" for kind in ("relabelled", "dropped", "kept"))
-        yield Text(f"Corrections: {made}.", gap=True)
+        yield Text(f"Corrections: {Corrected.among(examples).made}.", gap=True)
     if plan.setup.task.annotators:
         yield from one_by_one(plan.setup.task, examples)
 
