@@ -10,6 +10,7 @@ from evalrun.core.errors import Terminated
 
 LINGER = 3  # seconds for the user's threads and exit handlers, once the report is out
 _exit_at_once = os._exit
+_forking_thread = threading.local()  # each thread has a signal mask of its own
 
 
 def _terminate(number: int, frame: object) -> NoReturn:
@@ -25,13 +26,26 @@ def take_charge() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     os._exit = _raise_instead  # its 0 would read as a pass
     if sys.platform != "win32":
-        os.register_at_fork(after_in_child=_hand_back)
+        os.register_at_fork(before=_block_sigterm, after_in_parent=_restore_mask, after_in_child=_hand_back)
+
+
+def _block_sigterm() -> None:
+    """Holds SIGTERM back during a fork.
+
+    A child that got it while it still had our handler would survive, and its pool would wait for it for ever.
+    """
+    _forking_thread.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _restore_mask() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking_thread.mask)
 
 
 def _hand_back() -> None:
     """A worker of `multiprocessing` ends in both these ways."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os._exit = _exit_at_once
+    _restore_mask()
 
 
 def end(code: int) -> NoReturn:
