@@ -19,6 +19,7 @@ class ProviderKeys:
         self._options = options
         self.default = default
         self._sections: dict[str | None, type[ClassifierSettings]] = {}
+        self._settings: dict[type[ClassifierSettings], type[Settings]] = {}  # pydantic is slow to build one
 
     @property
     def key_rules(self) -> list[KeyRules]:
@@ -53,8 +54,13 @@ class ProviderKeys:
 
     def settings(self, provider: Any) -> type[Settings]:
         """The whole config, for one whose classifier names this provider. An unknown name suits any."""
-        classifier = (self.classifier_section(provider), key(..., "What is being tested."))
-        return create_model("Settings", __base__=Settings, __doc__=Settings.__doc__, classifier=classifier)
+        section = self.classifier_section(provider)
+        if section not in self._settings:
+            classifier = (section, key(..., "What is being tested."))
+            self._settings[section] = create_model(
+                "Settings", __base__=Settings, __doc__=Settings.__doc__, classifier=classifier
+            )
+        return self._settings[section]
 
     def missing(self, classifier: ClassifierSettings) -> list[str]:
         """The keys that the chosen provider requires and does not have."""
