@@ -87,6 +87,7 @@ def _bound_values(function: Callable[..., Any]) -> bytes:
     return "".join(repr(value) for value in values if isinstance(value, str | int | float | Path)).encode()
 
 
+@functools.lru_cache(maxsize=16)  # a notebook or a test file passes one function to many runs
 def _needed_by(name: str, module_source: str) -> str:
     """The module's top-level statements that `name` rests on, such as its constants and helpers."""
     statements = ast.parse(module_source).body
