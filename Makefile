@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/demo
 	$(BIN)/evalrun run configs/tickets.yaml --failures 2
 
 test: .venv/dev
-	$(BIN)/pytest -q -n auto
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv/dev
+	$(PYTEST) -m slow
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -1,12 +1,17 @@
+import compileall
+import gc
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
-from support.project import AMBIENT, Project, need  # noqa: E402
+from support.clock import CLOCK  # noqa: E402
+from support.forks import ForkServers  # noqa: E402
+from support.project import AMBIENT, ROOT, SHARED, Project, clean_environment, need  # noqa: E402
 from support.server import Api  # noqa: E402
 
 settings.register_profile(
@@ -19,11 +24,46 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+MOST_WORKERS = 8
+# A test that uses one of these is slow without saying so.
+SLOW_FIXTURES = {"browser", "embeddings", "public_data"}
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since some tests wait in real time. Each takes about 600 MB."""
+    return min((os.cpu_count() or 1) + 1, MOST_WORKERS)
+
+
+def pytest_configure(config):
+    # With PYTHONDONTWRITEBYTECODE set, each new interpreter would compile the package again.
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(ROOT / "evalrun", quiet=2)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection of garbage goes through all of scipy, pandas and scikit-learn.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
 
 @pytest.fixture(autouse=True)
-def _isolated(tmp_path, monkeypatch):
-    """A test that calls the Python API sees no real key, and saves its runs in its own folder."""
+def _isolated(request, tmp_path, monkeypatch):
+    """A test sees no real key and none of the user's git settings, and saves its runs in its own folder."""
+    CLOCK.reset()
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1,localhost", prepend=",")
+    if not request.node.get_closest_marker("slow"):  # it must fail even where the model is at hand
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "no-models"))
     for name in filter(AMBIENT.match, list(os.environ)):
         monkeypatch.delenv(name)
 
@@ -34,9 +74,20 @@ def api():
         yield server
 
 
+@pytest.fixture(scope="session")
+def forks():
+    with closing(ForkServers(clean_environment())) as servers:
+        yield servers
+
+
 @pytest.fixture
-def project(tmp_path, api):
-    return Project(tmp_path, api)
+def project(request, tmp_path, api, forks):
+    return Project(tmp_path, api, None if request.node.get_closest_marker("new_interpreter") else forks)
+
+
+@pytest.fixture
+def public_data():
+    need(SHARED.is_dir(), "the public datasets")
 
 
 @pytest.fixture

@@ -72,6 +72,7 @@ def test_the_measures_equal_independent_ones_on_random_tables_with_gaps(seed):
     assert run.measures.details.annotators.model.value == pytest.approx(numpy.mean(model))
 
 
+@pytest.mark.slow
 def test_the_intervals_cover_the_truth():
     chance = random.Random(1)
     labels = ["a", "b", "c"]

@@ -5,11 +5,11 @@ import signal
 import sqlite3
 import ssl
 import threading
-import time
 from collections import Counter
 
 import pytest
 import trustme
+from support.clock import CLOCK
 from support.project import WIRES, rows, wait_until
 from support.server import DROP, Api, Raw, Said, failure
 
@@ -162,7 +162,7 @@ def test_a_throttled_run_ends_complete_and_waiting_is_not_latency(project, api):
 
     def limited(call):
         with lock:
-            allowed[second := int(time.monotonic())] += 1
+            allowed[second := int(CLOCK.now())] += 1
             return call.text[0] if allowed[second] <= 4 else failure(429, "slow down", {"retry-after": "1"})
 
     api.answer = limited
@@ -198,7 +198,8 @@ def test_a_dead_endpoint_ends_the_run(project, api, reply):
 
 def test_the_deadline_covers_a_reply_that_drips_for_ever(project, api):
     def drip():
-        while not api.released.wait(0.1):
+        while not api.released.is_set():
+            CLOCK.sleep(0.1)
             yield b" "
 
     api.answer = lambda call: Raw(200, drip()) if call.text.endswith("0") else call.text[0]
@@ -246,7 +247,7 @@ def test_a_refusal_of_one_input_is_one_error(project, api, reply):
 def test_calls_in_flight_at_a_stop_still_reach_the_cache(project, api):
     def answer(call):
         wait_until(lambda: len(api.calls) == 8)
-        return failure(400) if call.text.endswith("0") else time.sleep(1) or call.text[0]
+        return failure(400) if call.text.endswith("0") else CLOCK.sleep(1) or call.text[0]
 
     api.answer = answer
     assert project.setup(rows(8), "openai").run("--max-errors", 0).code == 3

@@ -20,11 +20,10 @@ from support.server import Raw
 
 from evalrun.cli.app import COMMANDS
 from evalrun.config.reference import config_schema
+from evalrun.providers.embedding import DEFAULT_MODEL
 from evalrun.providers.registry import PROVIDER_KEYS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# The sum of the embedding of "evalrun" on the processor that gave the docs' output.
-PROBE = 0.477121
 SECTIONS = {
     "Settings": "Top level",
     "DatasetSettings": "dataset",
@@ -80,18 +79,25 @@ def check_fragment(project, text):
     assert checked.code == 0, text + checked.said
 
 
-def has_the_docs_figures(embeddings):
-    """A quantized model differs a little between processors. On another, only the words are checked."""
-    return float(embeddings.embed("evalrun").sum()) == pytest.approx(PROBE, abs=1e-5)
+def uses_embeddings(page):
+    return any(re.search("provider:? local|configs/tickets", text) for _, _, text in code_blocks(page))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def has_figures_from_embeddings(command, output):
+    """Those differ between processors. A report names its model, but for the commands listed here."""
+    return DEFAULT_MODEL in output or re.match(r"evalrun (route|review|improve) (?!.*--dry-run)", command)
+
+
+def case_of(page):
+    marks = [pytest.mark.slow] if uses_embeddings(page) else []
+    return pytest.param(page, id=page.relative_to(ROOT).as_posix(), marks=marks)
+
+
+@pytest.mark.parametrize("page", list(map(case_of, PAGES)))
 def test_a_pages_examples_work(reader, page, request):
-    figures = True
-    blocks = list(code_blocks(page))
-    if any(re.search("provider:? local|configs/tickets", text) for _, _, text in blocks):
-        figures = has_the_docs_figures(request.getfixturevalue("embeddings"))
-    for language, name, text in blocks:
+    if uses_embeddings(page):
+        request.getfixturevalue("embeddings")
+    for language, name, text in code_blocks(page):
         assert language != "text", "Output belongs in a console block, beneath its command."
         if name:
             reader.write(name, text)
@@ -104,7 +110,8 @@ def test_a_pages_examples_work(reader, page, request):
         if language == "console":
             for command, shown in commands_in(text):
                 output = run_command(reader, command)
-                assert shows(shown, output, figures=figures), f"$ {command}\n{output}"
+                exactly = not (uses_embeddings(page) and has_figures_from_embeddings(command, output))
+                assert shows(shown, output, exactly=exactly), f"$ {command}\n{output}"
         else:
             for command in re.findall(r"^(?: *- (?:run: )?)?(evalrun \w.*)", text, re.M):
                 run_command(reader, command)
@@ -122,6 +129,24 @@ def test_a_pages_examples_work(reader, page, request):
 )
 def test_output_that_is_shown_wrongly_is_caught(shown, is_true):
     assert shows(shown, "one 0.75\ntwo\nRun 20280202-111111-123456: 0.1 s\n") == is_true
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_true"),
+    [
+        (["accuracy 0.753 on 1,500 rows, 80.0% kept", "..."], True),
+        (["accuracy   0.70 on 1,502 rows, 71.0% kept", "..."], True),
+        (["accuracy 0.620 on 1,500 rows, 80.0% kept", "..."], False),
+        (["accuracy 0.753 on 1,503 rows, 80.0% kept", "..."], False),
+        (["accuracy 0.753 on 1,500 rows, 67.0% kept", "..."], False),
+        (["accuracy 0.753 on 1,500 examples, 80.0% kept", "..."], False),
+        (["...", "  93: expected b, got a, confidence 0.20", '    "Another', '    text"'], True),
+        (["...", "  93: wanted b, got a, confidence 0.20", '    "Another text"'], False),
+    ],
+)
+def test_figures_from_embeddings_may_differ_a_little_and_words_not_at_all(shown, is_true):
+    output = 'accuracy 0.753 on 1,500 rows, 80.0% kept\n  7: expected a, got b, confidence 0.91\n    "Text"\n'
+    assert shows(shown, output, exactly=False) == is_true
 
 
 def anchors(page):
@@ -150,6 +175,7 @@ def test_the_example_configs_are_shown_as_they_are():
         assert shown[name] == f"# {name}\n" + (ROOT / name).read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_github_workflows_pass_actionlint(project):
     program = need(shutil.which("actionlint"), "actionlint")
     blocks = [block for page in PAGES for block in code_blocks(page)]

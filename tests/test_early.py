@@ -2,9 +2,9 @@
 
 import random
 import statistics
-import time
 
 import pytest
+from support.clock import CLOCK
 from support.project import rows
 
 import evalrun
@@ -40,7 +40,7 @@ def test_either_verdict_can_come_early(project, gate, code):
 
 def test_neither_slow_nor_cached_answers_change_the_sample(project, api):
     def slow_when_wrong(call):
-        time.sleep(0.1 * (int(call.text.split()[-1]) >= 600))
+        CLOCK.sleep(0.1 * (int(call.text.split()[-1]) >= 600))
         return call.text[0]
 
     api.answer = slow_when_wrong
@@ -65,6 +65,7 @@ def test_any_other_threshold_means_a_full_run(project):
     assert "not macro_f1" in ran.said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gate", "labels"), [("accuracy", "ab"), ("recall", "abcd")], ids=["one", "four"])
 @pytest.mark.parametrize("wrong", [200, 201])
 def test_at_most_1_percent_of_verdicts_are_wrong_at_the_threshold(project, gate, labels, wrong):

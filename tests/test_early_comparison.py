@@ -7,7 +7,7 @@ from collections import Counter
 import numpy
 import pytest
 from support.early import Trials
-from support.project import rows
+from support.project import rows, seeds
 from support.server import failure
 
 import evalrun
@@ -53,6 +53,7 @@ def test_once_the_headline_is_settled_only_rows_of_open_guards_are_asked(project
     assert f"and {len(api.calls) - sample} more for the guards" in ran.said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "accuracy", "thresholds", "broken", "most"),
     [
@@ -72,6 +73,7 @@ def test_the_median_calls_on_10000_rows(sizes, accuracy, thresholds, broken, mos
     assert {settled.requirement_holds for settled, _ in outcomes if settled} == {broken == 200}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("net", [40, 41], ids=["at the margin", "one row past it"])
 def test_wrong_verdicts_at_the_margin(net):
     trials = Trials([500] * 4)
@@ -83,6 +85,7 @@ def test_wrong_verdicts_at_the_margin(net):
     assert verdicts[net == 41] <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("right", [820, 819])
 def test_wrong_verdicts_at_a_threshold(right):
     trials = Trials([500] * 2, 0.83, {"accuracy": 0.82})
@@ -94,6 +97,7 @@ def test_wrong_verdicts_at_a_threshold(right):
     assert verdicts[right == 819] <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "lost", "trials", "most"), [(20, 18, 30, 0), (40, 18, 100, 1)])
 def test_a_label_that_died_or_halved_does_not_pass(size, lost, trials, most):
     some = Trials([size, 1000, 1000])
@@ -101,6 +105,7 @@ def test_a_label_that_died_or_halved_does_not_pass(size, lost, trials, most):
     assert sum(bool(settled and settled.requirement_holds) for settled in outcomes) <= most
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "population",
     [
@@ -134,7 +139,7 @@ def test_the_bet_is_the_papers_capital_process():
     assert 0 < won.index(True) == numpy.argmax(capital >= 100)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@seeds(24, quick=range(6, 18))
 def test_an_early_verdict_agrees_with_the_whole_run(seed):
     """On shapes with unknown rows, duplicates, slices, rejections and fields."""
     generator = random.Random(seed)

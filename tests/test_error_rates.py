@@ -16,6 +16,7 @@ from evalrun.verdict.compare import compare
 from evalrun.verdict.pairing import Candidate
 from evalrun.verdict.sweep import rank
 
+pytestmark = pytest.mark.slow
 TRIALS = 2000
 RARE = [50] * 10 + [3, 4, 5, 4] * 5
 SHAPES = {"3x100": [100] * 3, "20x50": [50] * 20, "77x40": [40] * 77, "150x30": [30] * 150, "rare": RARE}

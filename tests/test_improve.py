@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+from functools import partial
 from itertools import count
 
 import pytest
@@ -22,6 +23,7 @@ from support.searches import (
 from support.server import Said, calling, failure
 
 from evalrun.cli.app import invoke
+from evalrun.search import proof
 
 FIXED_EXAMPLES = ("--keep", "nearest")
 
@@ -424,10 +426,13 @@ def test_fields_that_share_a_description_are_kept_together(project):
     assert "To rewrite: system, schema.x Calls" in said
 
 
+@pytest.mark.slow
 def test_when_nothing_is_truly_better_few_searches_claim_a_gain(project, api, monkeypatch):
     """Each prompt is right on its own random half of the rows."""
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
+    # The pooled measures would take half the time, and no verdict depends on them.
+    monkeypatch.setattr(proof, "compare", partial(proof.compare, means_only=True))
     set_up(project, split_rows(dev=30, held=40), run={"concurrency": 4})
     codes = []
     for seed in range(200):

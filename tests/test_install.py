@@ -1,6 +1,5 @@
-"""Installed outside the checkout. These download packages, so only CI runs them."""
+"""Installed outside the checkout. These tests download packages."""
 
-import os
 import subprocess
 import sys
 import tomllib
@@ -8,8 +7,10 @@ import tomllib
 import pandas
 import pytest
 from support.files import pdf, picture
-from support.project import ROOT, need, rows
+from support.project import ROOT, rows
 from support.server import Raw
+
+pytestmark = pytest.mark.slow
 
 
 def shell(project, *command):
@@ -33,7 +34,6 @@ def scans(project):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_init_and_run_work_from_an_install(project, tmp_path, source):
-    need(os.environ.get("EVALRUN_TEST_ALL"), "EVALRUN_TEST_ALL=1")
     project.env = {name: value for name, value in project.env.items() if not name.endswith("_API_KEY")}
     shell(project, sys.executable, "-m", "venv", "env")
     package = f"git+{ROOT.as_uri()}"
@@ -53,7 +53,6 @@ def test_init_and_run_work_from_an_install(project, tmp_path, source):
 
 
 def test_the_lowest_versions_that_pyproject_allows_work(project, api, tmp_path):
-    need(os.environ.get("EVALRUN_TEST_ALL"), "EVALRUN_TEST_ALL=1")
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = declared["optional-dependencies"]
     wanted = [*declared["dependencies"], *extras["local"], *extras["thumbnails"]]

@@ -67,6 +67,7 @@ def test_an_interval_agrees_with_scipys_bootstrap(measured, name):
     assert (found.high - found.low) / (2 * 1.96) == pytest.approx(resampled.standard_error, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "accuracy"),
     [([100] * 3, 0.8), ([20] * 3, 0.95), ([30] * 20, 0.8), ([50] * 10 + [4] * 20, 0.8)],
@@ -89,6 +90,7 @@ def test_the_intervals_of_pooled_measures_cover_the_truth(measured, sizes, accur
     assert min(coverage.values()) >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "together"), [(2, 1), (10, 0.5), (10, 1)])
 def test_the_interval_on_300_rows_in_clusters_covers_the_truth(measured, size, together):
     generator = numpy.random.default_rng(2)

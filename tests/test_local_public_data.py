@@ -1,18 +1,14 @@
 """The figures that the docs give for `local` with examples. Skipped where the public datasets are absent."""
 
 import csv
-import os
 from collections import defaultdict
 
 import pytest
-from support.project import SHARED, need
+from support.project import SHARED
 
 
 @pytest.mark.parametrize(("each", "floor"), [(10, 0.84), (None, 0.92)])
-def test_banking77_from_its_training_split(project, embeddings, each, floor):
-    need(SHARED.is_dir(), "the public datasets")
-    if each is None:  # It embeds 13,000 texts.
-        need(os.environ.get("EVALRUN_TEST_ALL"), "EVALRUN_TEST_ALL=1")
+def test_banking77_from_its_training_split(project, embeddings, public_data, each, floor):
     by_label = defaultdict(list)
     with (SHARED / "banking77-train.csv").open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):

@@ -2,7 +2,7 @@
 
 import pytest
 from playwright.sync_api import expect
-from support.project import SHARED, WIDTHS, need, rows
+from support.project import SHARED, WIDTHS, rows
 from support.shapes import labels_of, many_labels, receipts, tags
 
 
@@ -40,9 +40,8 @@ def test_the_filters_combine_and_show_their_count(project, visit):
     assert controls(page) == {}
 
 
-def test_the_failed_neutral_tweets_that_mention_trump(project, visit):
+def test_the_failed_neutral_tweets_that_mention_trump(project, visit, public_data):
     path = SHARED / "tweeteval-sentiment.csv"
-    need(path.exists(), "the public datasets")
     labels = ["negative", "neutral", "positive"]
     project.setup(file=str(path), dataset={"id": None}, classifier={"labels": labels})
     page = visit("run")

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 from sklearn import metrics as sk
-from support.project import EVERY_WIRE, SHARED, need
+from support.project import EVERY_WIRE, SHARED
 from support.queues import ids, review
 from support.searches import REWRITING, WRITER, serve
 from support.server import Raw, calling
@@ -18,10 +18,7 @@ from evalrun.store import reading, saved
 from evalrun.verdict import suspects
 from evalrun.verdict.ballot import Ballot
 
-
-@pytest.fixture(autouse=True)
-def _present():
-    need(SHARED.is_dir(), "the public datasets")
+pytestmark = pytest.mark.usefixtures("public_data")
 
 
 def read_csv(name):

@@ -11,6 +11,8 @@ from support.project import ROOT, code_blocks, rows
 from support.rules import demand
 from support.server import Api, Raw, failure
 
+pytestmark = pytest.mark.new_interpreter
+
 
 def follow(project, new_file):
     """Writes the recipe's file, and applies the diff that comes after it."""

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 from scipy import stats
 from support.drawn import result, task_of
-from support.project import SHARED, WIDTHS, need
+from support.project import SHARED, WIDTHS
 
 from evalrun.measures.evidence import Evidence, Pairs
 from evalrun.stats.basic import z_point
@@ -291,6 +291,7 @@ def test_the_bound_is_no_bolder_than_the_exact_binomial_test(n, share):
         assert stats.binomtest(hits, n, low, "greater").pvalue <= 0.1
 
 
+@pytest.mark.slow
 def test_a_target_that_no_cut_off_truly_reaches_is_seldom_promised():
     chance = random.Random(0)
     task = task_of("ab")
@@ -312,9 +313,8 @@ def test_a_heavy_label_that_is_less_sure_does_not_end_the_search_at_its_start():
 
 
 @pytest.fixture
-def mmlu():
+def mmlu(public_data):
     path = SHARED / "mmlu-9-models.csv"
-    need(path.exists(), "the public datasets")
     with path.open(encoding="utf-8", newline="") as file:
         table = list(csv.DictReader(file))
 

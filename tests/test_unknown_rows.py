@@ -4,7 +4,7 @@ import itertools
 import random
 
 import pytest
-from support.project import WIRES, rows
+from support.project import WIRES, rows, seeds
 from support.server import Said, failure
 
 import evalrun
@@ -220,7 +220,7 @@ def just_missed(run):
         yield gate
 
 
-@pytest.mark.parametrize("seed", range(80))
+@seeds(80, quick=range(24))
 def test_making_a_call_fail_never_makes_a_threshold_hold(project, seed):
     case = Case(project, seed)
     answers = case.answers()

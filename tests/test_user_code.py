@@ -3,6 +3,7 @@
 import pytest
 from support.project import rows
 
+pytestmark = pytest.mark.new_interpreter
 GATE = {"accuracy": 0.5}
 
 
@@ -63,6 +64,21 @@ def classify(text):
         return pool.map(first, [text])[0]"""
     ran = run_with(project, code, size=3, run={"concurrency": 1})
     assert (ran.code, ran.err, ran.values["accuracy"]) == (0, "", 1)
+
+
+def test_a_worker_that_is_told_to_end_as_it_is_forked_does_end(project):
+    """A pool terminates its workers, perhaps before one has run a line, and then waits for them."""
+    at_once = "import os\nos.register_at_fork(after_in_child=lambda: os.kill(os.getpid(), 15))"
+    project.write("site/sitecustomize.py", at_once)
+    code = """import multiprocessing
+def classify(text):
+    worker = multiprocessing.get_context('fork').Process()
+    worker.start()
+    worker.join()
+    return {-15: text[0]}[worker.exitcode]"""
+    path = f"site:{project.env.get('PYTHONPATH', '')}"
+    ran = run_with(project, code, size=2, env={"PYTHONPATH": path}, run={"concurrency": 1})
+    assert (ran.code, ran.err, ran.errors) == (0, "", [])
 
 
 def test_async_code_that_blocks_briefly_is_not_timed_while_it_is_queued(project):

@@ -10,6 +10,7 @@ import time
 
 import pytest
 from support import servers
+from support.clock import CLOCK
 from support.project import WIRES, need, rows
 from support.server import DROP, Api, Raw, Said, envelope, failure
 
@@ -53,7 +54,7 @@ def test_an_outage_between_two_variants_is_waited_out_too(project, api):
 
 def test_a_row_that_always_fails_while_others_are_answered_only_uses_its_retries(project, api):
     def answer(call):
-        return failure(500) if call.text.endswith(" 0") else time.sleep(0.1) or call.text[0]
+        return failure(500) if call.text.endswith(" 0") else CLOCK.sleep(0.1) or call.text[0]
 
     api.answer = answer
     ran = project.setup(rows(20), "openai", run={"retries": 2, "concurrency": 2}).run()

@@ -62,6 +62,7 @@ def lowest_coverage(task, truth, trials, names):
     return min(shares.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_intervals_cover_the_truth(shape):
     sizes, mix, right, alarms = SHAPES[shape]
@@ -80,6 +81,7 @@ def test_the_intervals_cover_the_truth(shape):
     assert lowest_coverage(task, truth, trials, OVERALL if mix else ["mistake_cost"]) >= 0.93
 
 
+@pytest.mark.slow
 def test_so_do_those_of_confidence_and_of_rows_that_are_doubled():
     task = task_of("012", mix={"0": 0.01}, costs=COSTS, min_confidence=0.7)
     generator = numpy.random.default_rng(0)
@@ -100,6 +102,7 @@ def test_so_do_those_of_confidence_and_of_rows_that_are_doubled():
     assert lowest_coverage(task, truth, (drawn(210, 2) for _ in range(TRIALS)), names) >= 0.93
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [labels.ACCURACY, mistakes.MISTAKE_COST], ids=lambda spec: spec.name)
 def test_a_paired_change_is_covered_and_an_equal_prompt_is_seldom_called_worse(spec):
     task = task_of("01", mix={"0": 0.5}, costs=Costs(1, {"0": 20}, {}))

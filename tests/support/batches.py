@@ -2,10 +2,10 @@
 
 import json
 import re
-import time
 from datetime import UTC, datetime
 from email import message_from_bytes
 
+from support.clock import CLOCK
 from support.parts import demand, text_of, turns_of
 
 
@@ -78,7 +78,7 @@ class BatchService:
             "wire": wire,
             "items": items,
             "over_limit": over_limit,
-            "created": time.time(),
+            "created": CLOCK.time(),
             "metadata": body.get("metadata"),
         }
         return name

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from support.forks import TIMEOUT
 from support.server import KEY
 
 ROOT = Path(__file__).parents[2]
@@ -21,7 +22,10 @@ SHARED = ROOT.parent / "shared" / "data"
 WIRES = pytest.mark.parametrize("wire", ["anthropic", "openai"])
 EVERY_WIRE = pytest.mark.parametrize("wire", ["anthropic", "openai", "responses"])
 WIDTHS = pytest.mark.parametrize("width", [1280, 390])  # of a desktop and of a phone
-AMBIENT = re.compile(r"ANTHROPIC_|OPENAI_|GITHUB_|EVALRUN_HOME|COLUMNS|FORCE_COLOR|TTY_COMPATIBLE")
+AMBIENT = re.compile(
+    r"ANTHROPIC_|OPENAI_|GITHUB_|EVALRUN_HOME|COLUMNS|FORCE_COLOR|NO_COLOR|TTY_COMPATIBLE"
+    r"|GIT_DIR|GIT_INDEX_FILE|GIT_WORK_TREE"  # which a git hook sets
+)
 
 
 def need(found, what):
@@ -29,6 +33,12 @@ def need(found, what):
     if not found:
         (pytest.fail if os.environ.get("EVALRUN_TEST_ALL") else pytest.skip)(f"needs {what}")
     return found
+
+
+def seeds(count, *, quick):
+    """Parametrizes a property test by `seed`. Those that are not `quick` are left to `make test-slow`."""
+    cases = [pytest.param(seed, marks=[] if seed in quick else [pytest.mark.slow]) for seed in range(count)]
+    return pytest.mark.parametrize("seed", cases)
 
 
 def code_blocks(page):
@@ -89,11 +99,24 @@ class Outcome:
         return True
 
 
+def clean_environment():
+    env = {name: value for name, value in os.environ.items() if not AMBIENT.match(name)}
+    return env | {"PYTHONUTF8": "1"}
+
+
+def checked(code, out, err):
+    assert "evalrun crashed" not in err, err
+    assert code in (0, 1, 2, 3, 130, 143, -9), err
+    return Outcome(code, out, err)
+
+
 class Project:
-    def __init__(self, folder, api):
-        self.folder, self.api = folder, api
-        self.env = {name: value for name, value in os.environ.items() if not AMBIENT.match(name)}
-        self.env |= {"ANTHROPIC_BASE_URL": api.url, "OPENAI_BASE_URL": f"{api.url}/v1", "PYTHONUTF8": "1"}
+    """`cli`, `json` and `run` use one of the `forks`, or start a new interpreter if that is None."""
+
+    def __init__(self, folder, api, forks):
+        self.folder, self.api, self.forks = folder, api, forks
+        self.env = clean_environment()
+        self.env |= {"ANTHROPIC_BASE_URL": api.url, "OPENAI_BASE_URL": f"{api.url}/v1"}
         self.env |= {"ANTHROPIC_API_KEY": KEY, "OPENAI_API_KEY": KEY}
 
     def write(self, name, content):
@@ -139,8 +162,11 @@ class Project:
         self.write(name, config)
         return self
 
+    def _environment(self, changes):
+        return {name: value for name, value in (self.env | changes).items() if value is not None}
+
     def start(self, *arguments, **env):
-        merged = {name: value for name, value in (self.env | env).items() if value is not None}
+        """Starts a command in a new interpreter, on the real clock, and does not wait for it."""
         command = [sys.executable, "-m", "evalrun", *map(str, arguments)]
         pipes = {
             "stdout": subprocess.PIPE,
@@ -148,18 +174,19 @@ class Project:
             "encoding": "utf-8",
             "errors": "replace",
         }
-        return subprocess.Popen(command, cwd=self.folder, env=merged, **pipes)
+        return subprocess.Popen(command, cwd=self.folder, env=self._environment(env), **pipes)
 
     def finish(self, process):
         try:
-            out, err = process.communicate(timeout=240)
+            out, err = process.communicate(timeout=TIMEOUT)
         finally:
             process.kill()
-        assert "evalrun crashed" not in err, err
-        assert process.returncode in (0, 1, 2, 3, 130, 143, -9), err
-        return Outcome(process.returncode, out, err)
+        return checked(process.returncode, out, err)
 
     def cli(self, *arguments, **env):
+        merged = self._environment(env)
+        if self.forks and self.forks.can_run_with(merged):
+            return checked(*self.forks.run(list(map(str, arguments)), self.folder, merged))
         return self.finish(self.start(*arguments, **env))
 
     def json(self, *arguments, to="out.json", **env):

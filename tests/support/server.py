@@ -2,12 +2,12 @@
 
 import json
 import threading
-import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support import rules
 from support.batches import BatchService
+from support.clock import CLOCK
 from support.parts import Refused, attached, text_of, turns_of
 
 PATHS = {"/v1/messages": "anthropic", "/v1/chat/completions": "openai", "/v1/responses": "responses"}
@@ -21,7 +21,7 @@ class Call:
     body: dict
     headers: dict = field(default_factory=dict)
     path: str = ""
-    time: float = field(default_factory=time.monotonic)
+    time: float = field(default_factory=CLOCK.now)
 
     @property
     def text(self):

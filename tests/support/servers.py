@@ -2,8 +2,8 @@
 
 import json
 import threading
-import time
 
+from support.clock import CLOCK
 from support.server import Raw, Said, envelope, failure
 
 
@@ -90,7 +90,7 @@ class Bucket:
         self.rate = per_second
         self.size = self.level = size
         self.tokens_out = tokens_out
-        self.checked = time.monotonic()
+        self.checked = CLOCK.now()
         self.lock = threading.Lock()
         self.refused = 0
 
@@ -99,7 +99,7 @@ class Bucket:
         if cost > self.size:
             return failure(429, f"Request too large on tokens per min: Limit {self.size}, Requested {cost}.")
         with self.lock:
-            now = time.monotonic()
+            now = CLOCK.now()
             self.level = min(self.size, self.level + (now - self.checked) * self.rate)
             self.checked = now
             allowed = self.level >= cost
@@ -125,7 +125,7 @@ class InFlightCap:
         if not self.slots.acquire(blocking=False):
             self.refused += 1
             return failure(429, "busy")
-        time.sleep(self.seconds)
+        CLOCK.sleep(self.seconds)
         self.slots.release()
         return Said(label_of(call))
 
@@ -142,7 +142,7 @@ class Outage:
     def __call__(self, call):
         self.after -= 1
         if self.after < 0:
-            self.began = self.began or time.monotonic()
-            if time.monotonic() - self.began < self.seconds:
+            self.began = self.began or CLOCK.now()
+            if CLOCK.now() - self.began < self.seconds:
                 return self.fault
         return Said(label_of(call))
