@@ -11,4 +11,4 @@ classifier:
     bug: the website or app shows an error, crashes or is broken
     product_question: is this product's size, material or compatibility right
 metrics: [accuracy, recall]
-thresholds: {accuracy: 0.65, recall: 0.4}  # recall: for every label
+thresholds: {accuracy: 0.7, recall: 0.4}  # recall: for every label
