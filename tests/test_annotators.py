@@ -136,6 +136,17 @@ def test_ties_are_queued_first_and_a_decision_settles_one_with_no_call(project, 
     assert ids(review(project, to="next.csv")) == ["4", "2"]
 
 
+@pytest.mark.parametrize(("labels", "right"), [("a", 5), ("b", 4), ("a; b", 5)])
+def test_either_of_the_tied_labels_or_both_settle_the_tie(project, labels, right):
+    """Until then the row holds both, so a decision for both must not be taken for `(keep)`."""
+    project.setup(SMALL, dataset=ANNOTATORS).run()
+    review(project)
+    decide(project, {"5": labels})
+    settled = project.setup(dataset={**ANNOTATORS, "corrections": "queue.csv"}).run()
+    assert (settled.values["accuracy"], settled.data["metrics"]["accuracy"]["n"]) == (right / 7, 7)
+    assert "Corrections: 1 relabelled, 0 dropped, 0 kept." in settled.said
+
+
 def test_dropping_the_disputed_rows_passes_no_gate_on_agreement(project):
     gate = {"thresholds": {"agreement": 0.9}}
     before = project.setup(SMALL, dataset=ANNOTATORS, **gate).run()

@@ -232,7 +232,8 @@ def test_what_cannot_be_decided_early_is_a_whole_run_that_says_why(project, sett
     assert why in note
 
 
-def test_a_made_up_key_on_the_rows_seen_rules_out_an_early_pass(project):
+@pytest.mark.parametrize("made_up", [40, 18], ids=["seen often", "seen too seldom for a test"])
+def test_a_made_up_key_on_the_rows_seen_rules_out_an_early_pass(project, made_up):
     schema = {"properties": {"place": {"type": "object", "properties": {"city": {"type": "string"}}}}}
 
     def data(extra):
@@ -241,7 +242,7 @@ def test_a_made_up_key_on_the_rows_seen_rules_out_an_early_pass(project):
         return [{"id": row, "text": f"t{row}", "label": gold, "prediction": said[row]} for row in range(3000)]
 
     project.setup(data(0), file="d.jsonl", classifier={"schema": schema}).run(to="reference.json")
-    project.write("d.jsonl", data(40))
+    project.write("d.jsonl", data(made_up))
     assert project.run(*WITHIN).code == 1
 
 

@@ -213,6 +213,7 @@ def test_tracebacks_are_shown_and_stored_only_on_request(project):
     assert "hidden" not in loud.said
 
 
+@pytest.mark.new_interpreter
 @pytest.mark.parametrize(
     "body",
     [

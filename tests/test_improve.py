@@ -289,6 +289,25 @@ def test_with_costs_it_lowers_them_and_is_judged_on_them(project, api):
     assert outcome.data["reason"].startswith("mistake_cost fell beyond noise")
 
 
+def test_with_a_mix_it_chooses_the_candidate_that_is_better_in_production(project, api):
+    """The file is mostly `a`, and production mostly `b`. By the file's rows, the original would stay."""
+    set_up(project, split_rows(dev=240, held=160, labels="aaab"), dataset={"mix": {"b": 0.9}})
+
+    def classify(call):
+        """The magic word mends every `b`. On the dev rows of `a` it breaks more than that, within noise."""
+        label, kind, number = call.text.split()
+        has_magic = "magic" in instructions(call)
+        if label == "b":
+            return "a" if int(number) % 16 == 3 and not has_magic else "b"
+        wrong = (0, 1, 2, 3) if has_magic else (4, 5, 6)
+        return "b" if kind == "row" and int(number) % 9 in wrong else "a"
+
+    serve(api, classify, lambda message: "magic")
+    outcome = project.json("improve", *REWRITING)
+    assert outcome.code == 0, outcome.said
+    assert outcome.data["delta"]["accuracy"]["value"] == pytest.approx(0.9 / 4)
+
+
 def fits_only_dev(fixed):
     """Any rewritten text mends every dev row, and this many of the holdout's."""
 

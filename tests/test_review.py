@@ -1,13 +1,16 @@
 """`evalrun review`: which rows it queues, in what order, and what it leaves alone."""
 
+import math
 import random
 
 import pytest
 from sklearn.isotonic import IsotonicRegression
+from support.drawn import result, task_of
 from support.project import rows
 from support.queues import decide, ids, lines_of, review
 
 from evalrun.stats.isotonic import rising_rates
+from evalrun.verdict import suspects
 
 SURE = {"output": {"label": "prediction", "confidence": "confidence"}}
 
@@ -54,6 +57,16 @@ def test_a_reliable_run_outweighs_two_poor_ones(project):
     queue = review(project, *voters(project, {"good": good, "poor": poor, "also_poor": also_poor}))
     assert ids(queue)[0] == "1"
     assert queue[0]["why"] == "1 of 3 classifiers say b, and 2 as expected"
+
+
+@pytest.mark.parametrize(("labels", "odds"), [("ab", 3), ("abcdef", 3 * 5)])
+def test_a_vote_weighs_the_log_odds_of_being_right_against_one_wrong_label(labels, odds):
+    """The classifier is right on 5 rows of 6. With one hit and one miss added, its odds are 6 to 2."""
+    examples = {str(row): result(row, "a", "a").example for row in range(6)}
+    votes = {row: [suspects.Vote(label, None)] for row, label in zip(examples, "aaaaab", strict=True)}
+    [suspect] = suspects.ranked(task_of(labels), examples, [votes])
+    assert (suspect.example.id, suspect.suggested) == ("5", "b")
+    assert suspect.margin == pytest.approx(math.log(odds))
 
 
 def test_runs_of_one_classifier_are_one_voice(project):
