@@ -5,6 +5,7 @@ import shutil
 from contextlib import closing
 
 import pytest
+import trustme
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
@@ -53,17 +54,28 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+@pytest.fixture(scope="session")
+def unused_authority(tmp_path_factory):
+    """A folder with one certificate. The HTTP client refuses to start with none, and is slow to load many."""
+    folder = tmp_path_factory.mktemp("certificates")
+    trustme.CA().cert_pem.write_to_path(folder / "authority.pem")
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def _isolated(request, tmp_path, monkeypatch):
+def _isolated(request, tmp_path, monkeypatch, unused_authority):
     """A test sees no real key and none of the user's git settings, and saves its runs in its own folder."""
     CLOCK.reset()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.setenv(name, "127.0.0.1,localhost", prepend=",")
-    if not request.node.get_closest_marker("slow"):  # it must fail even where the model is at hand
+    if not request.node.get_closest_marker("slow"):
+        # It can use no model and trust no server, even where the machine could.
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "no-models"))
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        monkeypatch.setenv("SSL_CERT_DIR", str(unused_authority))
     for name in filter(AMBIENT.match, list(os.environ)):
         monkeypatch.delenv(name)
 
