@@ -81,6 +81,17 @@ def classify(text):
     assert (ran.code, ran.err, ran.errors) == (0, "", [])
 
 
+def test_sigterm_in_the_middle_of_a_fork_still_ends_the_run(project):
+    at_once = "import os\nos.register_at_fork(before=lambda: os.kill(os.getpid(), 15))"
+    project.write("site/sitecustomize.py", at_once)
+    code = """import multiprocessing, time
+multiprocessing.get_context('fork').Process().start()
+def classify(text):
+    time.sleep(20)"""
+    ran = run_with(project, code, env={"PYTHONPATH": f"site:{project.env.get('PYTHONPATH', '')}"})
+    assert (ran.code, "Traceback" in ran.said) == (143, False)
+
+
 def test_async_code_that_blocks_briefly_is_not_timed_while_it_is_queued(project):
     code = "import time\nasync def classify(text):\n    time.sleep(0.3)\n    return text[0]"
     assert run_with(project, code, size=16, run={"timeout": 2}).errors == []

@@ -9,12 +9,16 @@ from typing import NoReturn
 from evalrun.core.errors import Terminated
 
 LINGER = 3  # seconds for the user's threads and exit handlers, once the report is out
+AFTER_A_FORK = 0.05  # seconds
 _exit_at_once = os._exit
-_forking_thread = threading.local()  # each thread has a signal mask of its own
+_forking_thread = threading.local()  # during a fork, its `mask` is the thread's earlier signal mask
 
 
-def _terminate(number: int, frame: object) -> NoReturn:
-    raise Terminated
+def _terminate(number: int, frame: object) -> None:
+    if not hasattr(_forking_thread, "mask"):
+        raise Terminated
+    # Python would ignore an exception in a fork's hooks, so the signal is sent again after them.
+    threading.Timer(AFTER_A_FORK, os.kill, [os.getpid(), number]).start()
 
 
 def _raise_instead(status: int) -> NoReturn:
@@ -39,6 +43,7 @@ def _block_sigterm() -> None:
 
 def _restore_mask() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, _forking_thread.mask)
+    del _forking_thread.mask
 
 
 def _hand_back() -> None:
