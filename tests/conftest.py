@@ -2,6 +2,7 @@ import compileall
 import gc
 import os
 import shutil
+import sys
 from contextlib import closing
 
 import pytest
@@ -32,7 +33,10 @@ SLOW_FIXTURES = {"browser", "embeddings", "public_data"}
 
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since some tests wait in real time. Each takes about 600 MB."""
-    return min((os.cpu_count() or 1) + 1, MOST_WORKERS)
+    if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+        return None
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores + 1, MOST_WORKERS)
 
 
 def pytest_configure(config):
@@ -71,7 +75,9 @@ def _isolated(request, tmp_path, monkeypatch, unused_authority):
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.setenv(name, "127.0.0.1,localhost", prepend=",")
     if not request.node.get_closest_marker("slow"):
-        # It can use no model and trust no server, even where the machine could.
+        # It can use no proxy or model and trust no server, even where the machine could.
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "no-models"))
         monkeypatch.delenv("SSL_CERT_FILE", raising=False)
@@ -88,6 +94,9 @@ def api():
 
 @pytest.fixture(scope="session")
 def forks():
+    if sys.platform != "linux":  # macOS's own libraries can crash in a fork
+        yield None
+        return
     with closing(ForkServers(clean_environment())) as servers:
         yield servers
 

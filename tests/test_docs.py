@@ -132,21 +132,24 @@ def test_output_that_is_shown_wrongly_is_caught(shown, is_true):
 
 
 @pytest.mark.parametrize(
-    ("shown", "is_true"),
+    ("shown", "output", "is_true"),
     [
-        (["accuracy 0.753 on 1,500 rows, 80.0% kept", "..."], True),
-        (["accuracy   0.70 on 1,502 rows, 71.0% kept", "..."], True),
-        (["accuracy 0.620 on 1,500 rows, 80.0% kept", "..."], False),
-        (["accuracy 0.753 on 1,503 rows, 80.0% kept", "..."], False),
-        (["accuracy 0.753 on 1,500 rows, 67.0% kept", "..."], False),
-        (["accuracy 0.753 on 1,500 examples, 80.0% kept", "..."], False),
-        (["...", "  93: expected b, got a, confidence 0.20", '    "Another', '    text"'], True),
-        (["...", "  93: wanted b, got a, confidence 0.20", '    "Another text"'], False),
+        ("bug    0.619, 1,500 fixed, 80.0% kept", "bug  0.52, 1,502 fixed, 71.0% kept", True),
+        ("bug 0.619", "bug 0.490", False),
+        ("accuracy 0.753", "accuracy 0.700", True),
+        ("accuracy 0.753", "accuracy 0.690", False),
+        ("30 fixed", "33 fixed", False),
+        ("30 fixed", "30 mended", False),
+        ("80.0% kept", "67.0% kept", False),
+        ("recall 0.5 >= 0.4", "recall 0.5 >= 0.45", False),
+        ("7 of 7 thresholds held", "6 of 6 thresholds held", False),
+        ("(95%: 0.6 to 0.8)", "(90%: 0.6 to 0.8)", False),
+        ('  9: expected b, got a\n    "Two\n    lines"', '  70: expected b, got a\n    "Text"', True),
+        ("  9: expected b, got a, confidence 0.20", "  9: expected a, got b, confidence 0.91", True),
     ],
 )
-def test_figures_from_embeddings_may_differ_a_little_and_words_not_at_all(shown, is_true):
-    output = 'accuracy 0.753 on 1,500 rows, 80.0% kept\n  7: expected a, got b, confidence 0.91\n    "Text"\n'
-    assert shows(shown, output, exactly=False) == is_true
+def test_figures_from_embeddings_may_differ_a_little_and_nothing_else(shown, output, is_true):
+    assert shows(shown.splitlines(), output, exactly=False) == is_true
 
 
 def anchors(page):

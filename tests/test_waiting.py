@@ -62,6 +62,12 @@ def test_a_row_that_always_fails_while_others_are_answered_only_uses_its_retries
     assert api.texts.count("a row 0") == 3
 
 
+def test_a_reply_that_comes_after_the_timeout_fails_its_own_row_alone(project, api):
+    api.answer = lambda call: (CLOCK.sleep(100) if call.text.endswith(" 0") else time.sleep(0.1)) or "a"
+    ran = project.setup(rows(3), "openai", run={"timeout": 30, "retries": 0, "concurrency": 1}).run()
+    assert [one["id"] for one in ran.data["examples"] if one["error"]] == ["0"]
+
+
 def test_a_minute_that_was_spent_before_the_run_is_waited_out(project, api):
     api.answer = servers.Outage(failure(429, "Rate limit reached"), seconds=6, after=0)
     assert project.setup(rows(20), "openai", run={"retries": 1}).run().errors == []

@@ -50,12 +50,21 @@ class Clock:
             self._shared[SLEEPERS] = len(self._wake_ups)
             self._shared[NEXT_WAKE_UP] = min(self._wake_ups, default=math.inf)
 
-    def reset(self):
-        """Goes back to the real time, and wakes any reply that an earlier test left asleep."""
+    def wake_all(self):
+        """Call it once a command has ended, so that its calls are not taken for the next command's."""
         with self._lock:
             self._wake_ups = []
-            self._shared[SKIPPED] = self._shared[SLEEPERS] = 0
+            self._shared[SLEEPERS] = 0
             self._shared[NEXT_WAKE_UP] = math.inf
+
+    def reset(self):
+        """Goes back to the real time."""
+        self.wake_all()
+        self._shared[SKIPPED] = 0
+
+    @property
+    def skipped(self):
+        return self._shared[SKIPPED]
 
     def skip(self, seconds, calls_in_flight):
         """Skips up to `seconds` if the server is asleep on every call in flight. Returns whether it did."""
@@ -71,18 +80,24 @@ def install(clock):
     time.monotonic, time.time = clock.now, clock.time
 
     from evalrun.calls.client import Client
+    from evalrun.core.errors import Unusable
 
-    exchange, in_flight = Client.exchange, 0
+    exchange, in_flight, has_timed_out = Client.exchange, 0, False
 
     async def counted_exchange(*arguments):
-        nonlocal in_flight
+        nonlocal in_flight, has_timed_out
         in_flight += 1
         try:
             return await exchange(*arguments)
+        except Unusable as error:
+            has_timed_out |= error.kind == "timeout"
+            raise
         finally:
             in_flight -= 1
 
     def skip(seconds):
+        if has_timed_out and in_flight:  # the server may be asleep on that call, and working on this one
+            return False
         # Any thread beyond the main one and the one for calls is doing real work, such as the user's code.
         return threading.active_count() <= 2 and clock.skip(seconds, in_flight)
 
@@ -99,7 +114,8 @@ def install(clock):
     time.sleep = sleep
     Client.exchange = counted_exchange
     asyncio.new_event_loop = lambda: asyncio.SelectorEventLoop(SkippingSelector())
-    # SQLite would wait for a lock on the real clock. The cache then retries by itself, on this one.
+    # SQLite would wait for a lock in real time. Without that wait, the reply cache retries on this clock,
+    # and the store of embeddings gives up at once.
     connect = sqlite3.connect
     sqlite3.connect = lambda *arguments, **options: connect(*arguments, **options | {"timeout": 0})
 

@@ -51,7 +51,9 @@ class ForkServer:
         with ThreadPoolExecutor(1) as reader:
             errors = reader.submit(_read, err)
             output = _read(out)
-        return self._connection.recv(), output, errors.result()
+        code = self._connection.recv()
+        clock.CLOCK.wake_all()
+        return code, output, errors.result()
 
     def close(self):
         self._connection.close()
@@ -62,8 +64,8 @@ class ForkServer:
 class ForkServers:
     """Two servers that take turns.
 
-    Each has its own seed for hashing strings, so a test that repeats a command still notices output that
-    depends on the order of a set.
+    Each has its own seed for hashing strings, so output that depends on the order of a set still differs
+    from one command to the next.
     """
 
     def __init__(self, env):

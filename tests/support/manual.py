@@ -14,6 +14,11 @@ FIGURE = re.compile(r" *([-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:e-\d+)?%?) *")
 # On another processor, an embedding model gives a row or two another answer. A label has about 20 rows.
 COUNT_TOLERANCE = 2
 RATE_TOLERANCE = 0.12
+ACCURACY_TOLERANCE = 0.06  # on a line about all the rows, of which a holdout has 36
+# Figures that no answer decides: limits, levels of confidence and sizes.
+FIXED = re.compile(
+    r"(?:[<>]= |within:)[\d.]+|(?<![\d.])9[059]%|\d+ thresholds?|, \d+ examples|\d+ rows (?:paired|are)"
+)
 # What one such row can change beyond any tolerance.
 UNSTABLE = re.compile(
     "|".join(
@@ -84,13 +89,16 @@ def shows(shown, output, *, exactly=True):
 def nearly_equal(shown, line):
     """Whether the words are the same and the figures are near. The padding around a figure may differ."""
     ours, theirs = FIGURE.split(shown), FIGURE.split(line)
-    return ours[::2] == theirs[::2] and all(map(_is_near, ours[1::2], theirs[1::2]))
+    if ours[::2] != theirs[::2] or FIXED.findall(shown) != FIXED.findall(line):
+        return False
+    tolerance = ACCURACY_TOLERANCE if shown.startswith("accuracy") else RATE_TOLERANCE
+    return all(_is_near(*figures, tolerance) for figures in zip(ours[1::2], theirs[1::2], strict=True))
 
 
-def _is_near(shown, found):
+def _is_near(shown, found, tolerance):
     one, other = (float(figure.replace(",", "").rstrip("%")) for figure in (shown, found))
     if shown.endswith("%"):
-        return abs(one - other) <= 100 * RATE_TOLERANCE
+        return abs(one - other) <= 100 * tolerance
     if "." in shown:
-        return abs(one - other) <= RATE_TOLERANCE
+        return abs(one - other) <= tolerance
     return abs(one - other) <= COUNT_TOLERANCE

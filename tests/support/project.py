@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from support.clock import CLOCK
 from support.forks import TIMEOUT
 from support.server import KEY
 
@@ -167,6 +168,7 @@ class Project:
 
     def start(self, *arguments, **env):
         """Starts a command in a new interpreter, on the real clock, and does not wait for it."""
+        assert CLOCK.skipped < 1, "Its run would seem older than the last. Mark the test `new_interpreter`."
         command = [sys.executable, "-m", "evalrun", *map(str, arguments)]
         pipes = {
             "stdout": subprocess.PIPE,
