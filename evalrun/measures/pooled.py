@@ -206,7 +206,11 @@ class Pooled:
         observed = _differences(before, after)
         counts = {place: unit.times for place, unit in enumerate(drawn)}
         centres = steps(counts) if self._resampled else {}
-        intervals = paired.bootstrap(counts, steps, _work(drawn)) if centres else {}
+        # Where no answer changed, as in most pull requests, every resample would show no change either.
+        changed = pairs.before.task != pairs.after.task or any(unit.before != unit.after for unit in drawn)
+        intervals = dict.fromkeys(centres, (0.0, 0.0))
+        if centres and changed:
+            intervals = paired.bootstrap(counts, steps, _work(drawn))
         # Fewer clusters spread more widely, so the spread of those drawn is scaled to the full size.
         shrink = math.sqrt(sum(counts.values()) / len(clusters))
 
