@@ -233,8 +233,16 @@ def test_changes_in_a_score_are_resampled_to_three_decimals(resampled):
 
 def test_at_most_2000_distinct_rows_are_resampled(project, resampled):
     data = [row | {"p": int(row["id"]) / 2001} for row in rows(2001)]
-    comparison(project, data, data, classifier={"output": {"label": "prediction", "confidence": "p"}})
+    later = [row | {"p": row["p"] / 2} for row in data]
+    comparison(project, data, later, classifier={"output": {"label": "prediction", "confidence": "p"}})
     assert max(resampled) == 2000
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_rows_are_resampled_only_if_an_answer_changed(project, resampled, changed):
+    change = comparison(project, *(scored("a", range(40 - lost), 40) for lost in (0, changed))).delta
+    assert (bool(resampled), change["macro_f1"].low < 0) == (bool(changed), bool(changed))
+    assert changed or (change["macro_f1"].low, change["macro_f1"].high) == (0, 0)
 
 
 def age_the_cache(project, seconds):
