@@ -84,7 +84,7 @@ def uses_embeddings(page):
 
 
 def has_figures_from_embeddings(command, output):
-    """Those differ between processors. A report names its model, but for the commands listed here."""
+    """Whether the output rests on the embedding model. Most reports name it; these commands may not."""
     return DEFAULT_MODEL in output or re.match(r"evalrun (route|review|improve) (?!.*--dry-run)", command)
 
 

@@ -170,6 +170,6 @@ def test_an_example_in_the_holdout_is_still_refused(project):
 
 def test_only_a_fit_needs_scikit_learn(project):
     project.write("absent/sklearn.py", "raise ImportError")
-    path = f"absent:{project.env.get('PYTHONPATH', '')}"
+    path = project.python_path("absent")
     assert project.setup(labelled(a=5, b=5), "local").run(PYTHONPATH=path).code == 0
     assert project.run("--set", "classifier.examples=data.csv", PYTHONPATH=path).refused("'.[local]'")

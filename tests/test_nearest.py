@@ -142,8 +142,7 @@ def test_what_it_cannot_do_is_refused(nearest, project):
     assert nearest(classifier={"nearest": 0}).cli("check").refused("classifier.nearest")
     assert nearest("local").cli("check").refused("classifier.nearest", "works only with: anthropic, openai")
     project.write("absent/onnxruntime.py", "raise ImportError")
-    path = project.env.get("PYTHONPATH", "")
-    without_the_extra = nearest().cli("check", PYTHONPATH=f"absent:{path}")
+    without_the_extra = nearest().cli("check", PYTHONPATH=project.python_path("absent"))
     assert without_the_extra.refused("classifier.nearest", "pip install '.[local]'")
     project.write("scans/1.png", picture("red"))
     data = [{"id": 1, "scan": "1.png", "label": "a"}]

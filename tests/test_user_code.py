@@ -66,29 +66,32 @@ def classify(text):
     assert (ran.code, ran.err, ran.values["accuracy"]) == (0, "", 1)
 
 
+def sigterm_in_fork_hook(project, hook):
+    """The environment in which a process sends itself SIGTERM from this hook of `os.register_at_fork`."""
+    code = f"import os\nos.register_at_fork({hook}=lambda: os.kill(os.getpid(), 15))"
+    project.write("site/sitecustomize.py", code)
+    return {"PYTHONPATH": project.python_path("site")}
+
+
 def test_a_worker_that_is_told_to_end_as_it_is_forked_does_end(project):
     """A pool terminates its workers, perhaps before one has run a line, and then waits for them."""
-    at_once = "import os\nos.register_at_fork(after_in_child=lambda: os.kill(os.getpid(), 15))"
-    project.write("site/sitecustomize.py", at_once)
     code = """import multiprocessing
 def classify(text):
     worker = multiprocessing.get_context('fork').Process()
     worker.start()
     worker.join()
     return {-15: text[0]}[worker.exitcode]"""
-    path = f"site:{project.env.get('PYTHONPATH', '')}"
-    ran = run_with(project, code, size=2, env={"PYTHONPATH": path}, run={"concurrency": 1})
+    env = sigterm_in_fork_hook(project, "after_in_child")
+    ran = run_with(project, code, size=2, env=env, run={"concurrency": 1})
     assert (ran.code, ran.err, ran.errors) == (0, "", [])
 
 
 def test_sigterm_in_the_middle_of_a_fork_still_ends_the_run(project):
-    at_once = "import os\nos.register_at_fork(before=lambda: os.kill(os.getpid(), 15))"
-    project.write("site/sitecustomize.py", at_once)
     code = """import multiprocessing, time
 multiprocessing.get_context('fork').Process().start()
 def classify(text):
     time.sleep(20)"""
-    ran = run_with(project, code, env={"PYTHONPATH": f"site:{project.env.get('PYTHONPATH', '')}"})
+    ran = run_with(project, code, env=sigterm_in_fork_hook(project, "before"))
     assert (ran.code, "Traceback" in ran.said) == (143, False)
 
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 from evalrun.core.errors import Terminated
 
 LINGER = 3  # seconds for the user's threads and exit handlers, once the report is out
-AFTER_A_FORK = 0.05  # seconds
+RESEND_DELAY = 0.05  # seconds until a SIGTERM that came during a fork is sent again
 _exit_at_once = os._exit
 _forking_thread = threading.local()  # during a fork, its `mask` is the thread's earlier signal mask
 
@@ -18,7 +18,7 @@ def _terminate(number: int, frame: object) -> None:
     if not hasattr(_forking_thread, "mask"):
         raise Terminated
     # Python would ignore an exception in a fork's hooks, so the signal is sent again after them.
-    threading.Timer(AFTER_A_FORK, os.kill, [os.getpid(), number]).start()
+    threading.Timer(RESEND_DELAY, os.kill, [os.getpid(), number]).start()
 
 
 def _raise_instead(status: int) -> NoReturn:

@@ -73,7 +73,7 @@ class ForkServers:
         self._servers = [ForkServer(env | {"PYTHONHASHSEED": seed}) for seed in ("1", "2")]
 
     def can_run_with(self, env):
-        """Python reads its own variables as it starts, so a fork cannot take other values for them."""
+        """Whether the PYTHON* variables equal the servers' own. Python reads those only as it starts."""
         names = [name for name in {*env, *self._env} if name.startswith("PYTHON")]
         return all(env.get(name) == self._env.get(name) for name in names)
 

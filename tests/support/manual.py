@@ -16,10 +16,10 @@ COUNT_TOLERANCE = 2
 RATE_TOLERANCE = 0.12
 ACCURACY_TOLERANCE = 0.06  # on a line about all the rows, of which a holdout has 36
 # Figures that no answer decides: limits, levels of confidence and sizes.
-FIXED = re.compile(
+EXACT_FIGURES = re.compile(
     r"(?:[<>]= |within:)[\d.]+|(?<![\d.])9[059]%|\d+ thresholds?|, \d+ examples|\d+ rows (?:paired|are)"
 )
-# What one such row can change beyond any tolerance.
+# Parts of the output that one changed answer can move beyond any tolerance. They are not compared.
 UNSTABLE = re.compile(
     "|".join(
         [
@@ -89,7 +89,7 @@ def shows(shown, output, *, exactly=True):
 def nearly_equal(shown, line):
     """Whether the words are the same and the figures are near. The padding around a figure may differ."""
     ours, theirs = FIGURE.split(shown), FIGURE.split(line)
-    if ours[::2] != theirs[::2] or FIXED.findall(shown) != FIXED.findall(line):
+    if ours[::2] != theirs[::2] or EXACT_FIGURES.findall(shown) != EXACT_FIGURES.findall(line):
         return False
     tolerance = ACCURACY_TOLERANCE if shown.startswith("accuracy") else RATE_TOLERANCE
     return all(_is_near(*figures, tolerance) for figures in zip(ours[1::2], theirs[1::2], strict=True))

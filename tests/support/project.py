@@ -106,6 +106,7 @@ def clean_environment():
 
 
 def checked(code, out, err):
+    """The outcome of a command, which must not have crashed."""
     assert "evalrun crashed" not in err, err
     assert code in (0, 1, 2, 3, 130, 143, -9), err
     return Outcome(code, out, err)
@@ -162,6 +163,10 @@ class Project:
             config[section] = {key: merged[key] for key in merged if key not in unset} if unset else merged
         self.write(name, config)
         return self
+
+    def python_path(self, folder):
+        """A value for PYTHONPATH in which this folder comes first."""
+        return f"{folder}:{self.env.get('PYTHONPATH', '')}"
 
     def _environment(self, changes):
         return {name: value for name, value in (self.env | changes).items() if value is not None}
