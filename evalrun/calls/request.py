@@ -21,6 +21,7 @@ class Request(NamedTuple):
     body: bytes
     text: str = ""  # the input that the body was made from
     files: tuple[File, ...] = ()  # the body holds only the `stand_in` of each, until it is sent
+    shared_words: int = 0  # in the system prompt and the few-shot examples that go before `text`
 
     @property
     def size(self) -> int:

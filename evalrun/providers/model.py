@@ -66,15 +66,18 @@ class Model(Api[Reply]):
         """Raises `UsageError` if the server would refuse these turns."""
         self.wire.check_messages(self._preamble.before(own))
 
-    def request(self, own: list[Message], repeat: int) -> Request:
-        messages = self._preamble.before(own)
+    def request(self, own: list[Message], repeat: int, preamble: Preamble | None = None) -> Request:
+        """Builds one request. A `preamble` replaces the model's own, as for a row that is also an example."""
+        preamble = preamble or self._preamble
+        messages = preamble.before(own)
         # A chat template may drop the thinking in an earlier answer, which is no cut of the input.
         text = "\n".join(message.text for message in own if message.role != "assistant")
         files = tuple(file for message in messages for file in message.files)
-        return self.service.request(self.wire.encode(messages), repeat, text, files)
+        request = self.service.request(self.wire.encode(messages), repeat, text, files)
+        return request._replace(shared_words=preamble.words)
 
-    async def ask(self, own: list[Message], repeat: int = 0) -> Prediction:
-        answer = await self.service.fetch(self.request(own, repeat))
+    async def ask(self, own: list[Message], repeat: int = 0, preamble: Preamble | None = None) -> Prediction:
+        answer = await self.service.fetch(self.request(own, repeat, preamble))
         if not self._priced:
             await self._wait_for_price()
         if isinstance(answer, NoAnswer):
@@ -152,7 +155,7 @@ class Model(Api[Reply]):
     def spoiled(self, request: Request, reply: Reply) -> Unusable | None:
         if reply.usage is None:
             return None
-        return cut_input.cut_from(self._preamble.words, request.text, reply.usage.prompt)
+        return cut_input.cut_from(request.shared_words, request.text, reply.usage.prompt)
 
     def with_cap(self, request: Request, cap: int) -> bytes:
         return self.wire.with_cap(request.body, cap)

@@ -3,6 +3,7 @@
 import json
 from abc import abstractmethod
 from collections import Counter
+from functools import cached_property
 from itertools import takewhile
 from typing import ClassVar
 
@@ -27,7 +28,11 @@ class TurnsWire(Wire):
     text_type: ClassVar[str] = "text"  # of a part
     mark: ClassVar[Json]  # what a part gains if the server is to cache all up to it
     markable: ClassVar[tuple[str, ...]]  # the roles whose parts take that
-    _before_the_text: bytes | None = None
+
+    @cached_property
+    def _before_the_text(self) -> dict[tuple[Message, ...], bytes]:
+        """The encoded start of a request, for each sequence of shared turns."""
+        return {}
 
     @abstractmethod
     def file_part(self, file: File) -> Json:
@@ -71,10 +76,12 @@ class TurnsWire(Wire):
         *before, last = messages
         if last != Message("user", last.text) or not all(message.shared for message in before):
             return self._encoded(messages)
-        if self._before_the_text is None:
+        opening = tuple(before)  # rows that are also few-shot examples have their own
+        encoded = self._before_the_text.get(opening)
+        if encoded is None:
             empty = self._encoded([*before, Message("user", "")])
-            self._before_the_text = empty.removesuffix(b'""' + _AFTER_THE_TEXT)
-        return self._before_the_text + json.dumps(last.text).encode() + _AFTER_THE_TEXT
+            encoded = self._before_the_text[opening] = empty.removesuffix(b'""' + _AFTER_THE_TEXT)
+        return encoded + json.dumps(last.text).encode() + _AFTER_THE_TEXT
 
     def _encoded(self, messages: list[Message]) -> bytes:
         body = self.with_params(self.request(_with_distinct_ids(messages)))
