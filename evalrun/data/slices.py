@@ -1,0 +1,33 @@
+"""Gives one name to the slices whose cells differ only in letter case, spacing or Unicode form."""
+
+import unicodedata
+from collections import Counter
+from dataclasses import replace
+
+from evalrun.config.output import fold
+from evalrun.records import Example
+
+
+def with_one_spelling(examples: list[Example], holdout: list[bool]) -> list[Example]:
+    """The examples, with each slice under its most common spelling. `holdout` marks the rows held out."""
+    for column in range(len(examples[0].slices)):
+        names = _chosen_names([example.slices[column] for example in examples], holdout)
+        examples = [_renamed(example, column, names[example.slices[column]]) for example in examples]
+    return examples
+
+
+def _chosen_names(names: list[str], holdout: list[bool]) -> dict[str, str]:
+    """Maps each spelling to the one that is shown. Dev rows decide first, since holdout text is concealed."""
+    uses = Counter(names)
+    dev_uses = Counter(name for name, held in zip(names, holdout, strict=True) if not held)
+    chosen: dict[str, str] = {}
+    for name in sorted(uses, key=lambda name: (-dev_uses[name], -uses[name], name)):
+        chosen.setdefault(fold(name), unicodedata.normalize("NFC", name))
+    return {name: chosen[fold(name)] for name in uses}
+
+
+def _renamed(example: Example, column: int, name: str) -> Example:
+    slices = example.slices
+    if slices[column] == name:
+        return example
+    return replace(example, slices=(*slices[:column], name, *slices[column + 1 :]))
