@@ -64,7 +64,7 @@ def test_a_models_own_error_costs_the_most_even_where_another_row_is_unknown():
     refused = with_prediction(result(3, "a", "a"), Prediction(error=Failure("refusal", "")))
     evidence = Evidence.of(task, [*answers("aa?").results, refused])
     [measure] = mistakes.MISTAKE_COST.estimate(evidence).values()
-    assert on_these_rows("mistake_cost", measure, evidence) == Extent(8 / 4, 16 / 4)
+    assert on_these_rows("mistake_cost", measure, evidence, to_fail=True) == Extent(8 / 4, 16 / 4)
 
 
 @pytest.mark.parametrize(("others", "status"), [({}, "failed"), ({"error_rate": 1}, "incomplete")])

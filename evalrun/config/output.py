@@ -128,6 +128,13 @@ class Output:
         maximums = [part["maximum"] for part in shape.parts if "maximum" in part]
         return float(max([1, *maximums]))
 
+    @property
+    def requires_confidence(self) -> bool:
+        """Whether an answer that states no confidence is off the schema, unless it is a rejection."""
+        name = self.confidence_field or ""
+        shape = self.shape.child(name)
+        return name in self.shape.required and shape is not None and not shape.nullable
+
     @cached_property
     def _schema_fault(self) -> Callable[[Any], str | None]:
         return schemas.validator(self.schema)

@@ -155,6 +155,7 @@ def _task(config: Config, fields: list[str], label_field: str | None) -> Task:
         mix=config.mix or None,
         costs=config.costs,
         min_confidence=config.classifier.min_confidence,
+        confidence_required=output.requires_confidence,
         cascade=config.classifier.fallback is not None,
         annotators=tuple(config.dataset.annotators),
     )

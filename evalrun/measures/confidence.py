@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evalrun.measures import labels
+from evalrun.measures.missing import NO_USABLE_ANSWER, Gap
 from evalrun.measures.pool_intervals import Intervals
 from evalrun.measures.pooled import UNKNOWN, Open, Pool, Pooled, Values
 from evalrun.measures.spec import POOLED, RATE, Extents, MeasureSpec, Need
@@ -18,6 +19,12 @@ A_CONFIDENCE = Need(
     lambda facts: facts.confidence,
 )
 
+STATE_A_CONFIDENCE = "with no confidence. Have the classifier state one for every answer, a rejection too"
+
+
+def _has_no_confidence(task: Task, attempt: Attempt) -> bool:
+    return attempt.answered and attempt.prediction.confidence is None
+
 
 def is_right(task: Task, example: Example, attempt: Attempt) -> bool:
     """What a confidence is about: the label if there is one, and otherwise the whole answer."""
@@ -25,7 +32,7 @@ def is_right(task: Task, example: Example, attempt: Attempt) -> bool:
 
 
 def _stated_and_right(task: Task, example: Example, attempt: Attempt) -> Hashable:
-    # Counted as fully confident, so that failing to answer cannot improve the calibration.
+    # Counted as a miss at full confidence, which is the worst for the Brier score.
     if attempt.error:
         return 1.0, False
     stated = attempt.prediction.confidence
@@ -63,6 +70,8 @@ def _measures(task: Task, pool: Pool, intervals: Intervals) -> dict[MeasureKey, 
 def _extents(task: Task, known: Pool, unknown: Open) -> Extents:
     if UNKNOWN in known:
         return {}
+    # An answer with no confidence leaves these measures undefined, and an error must not hide such an answer.
+    all_state_one = task.confidence_required or not any(attempt.error for _, attempt in unknown.attempts)
     values = _values(task, known)
     more = math.fsum(unknown.weights)
     n = math.fsum(known.values())
@@ -70,18 +79,31 @@ def _extents(task: Task, known: Pool, unknown: Open) -> Extents:
     squares = (values[BRIER.key] or 0.0) * n
     gaps = (values[ECE.key] or 0.0) * n
     auroc = calibration.auroc_bounds(known, more)
+    defined = all_state_one and n > 0
     return {
-        BRIER.key: Extent(squares / (n + more), (squares + more) / (n + more), surely_defined=n > 0),
-        ECE.key: Extent(max(0.0, gaps - more) / (n + more), (gaps + more) / (n + more), surely_defined=n > 0),
-        AUROC.key: Extent(*auroc) if auroc else Extent(*RATE, surely_defined=False),
+        BRIER.key: Extent(squares / (n + more), (squares + more) / (n + more), defined),
+        ECE.key: Extent(max(0.0, gaps - more) / (n + more), (gaps + more) / (n + more), defined),
+        AUROC.key: Extent(*auroc, defined) if auroc else Extent(*RATE, surely_defined=False),
     }
 
 
 OUTCOMES = Pooled(_stated_and_right, _values, _measures, _extents)
 
-BRIER = MeasureSpec(MeasureKey("brier"), "lower", RATE, POOLED, OUTCOMES, A_CONFIDENCE, reads_text=False)
-ECE = MeasureSpec(MeasureKey("ece"), "lower", RATE, POOLED, OUTCOMES, A_CONFIDENCE, reads_text=False)
-AUROC = MeasureSpec(MeasureKey("auroc"), "higher", RATE, POOLED, OUTCOMES, A_CONFIDENCE, reads_text=False)
+_GAPS = (
+    Gap(_has_no_confidence, STATE_A_CONFIDENCE),
+    Gap(
+        lambda task, attempt: attempt.error is not None and not task.confidence_required,
+        "with an error, which may hide an answer with no confidence. "
+        "Fix those errors, or make the confidence required in the schema",
+    ),
+    NO_USABLE_ANSWER,
+)
+
+BRIER = MeasureSpec(
+    MeasureKey("brier"), "lower", RATE, POOLED, OUTCOMES, A_CONFIDENCE, reads_text=False, gaps=_GAPS
+)
+ECE = replace(BRIER, key=MeasureKey("ece"))
+AUROC = replace(BRIER, key=MeasureKey("auroc"), better="higher")
 
 SPECS = [BRIER, ECE, AUROC]
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from evalrun.core.jsontext import unordered
 from evalrun.measures.mean import MeanOfExamples
+from evalrun.measures.missing import NO_USABLE_ANSWER, Gap
 from evalrun.measures.pooled import UNKNOWN, Open, Pool, Pooled, Values, spanning_all
 from evalrun.measures.spec import NOT_NEGATIVE, POOLED, RATE, Extents, MeasureSpec, Need
-from evalrun.records import Attempt, Example, MeasureKey, Result, Task, Usage
+from evalrun.measures.values import Extent
+from evalrun.records import Attempt, Example, MeasureKey, Prediction, Result, Task, Usage
 from evalrun.stats.basic import quantiles
 
 ERROR_RATE = MeasureSpec(
@@ -21,6 +23,7 @@ ERROR_RATE = MeasureSpec(
     reads_text=False,
     quality=False,
     by_mix=False,
+    gaps=(),
 )
 
 
@@ -55,18 +58,36 @@ def _percentiles(task: Task, pool: Pool) -> Values:
     return {LATENCY_P50.key: median, LATENCY_P95.key: p95}
 
 
-def _latency_extents(task: Task, known: Pool, unknown: Open) -> Extents:
+def _skipped_the_fallback(task: Task, attempt: Attempt) -> bool:
+    """An error of a cascade's first model saves the time and the cost of asking the second."""
+    prediction = attempt.prediction
+    return task.cascade and prediction.error is not None and prediction.first is None
+
+
+def _has_no_latency(task: Task, attempt: Attempt) -> bool:
+    return attempt.prediction.total_latency is None and not attempt.prediction.unasked
+
+
+NO_FALLBACK = NO_USABLE_ANSWER._replace(found_in=_skipped_the_fallback)
+NO_LATENCY = Gap(
+    _has_no_latency, "with no latency, such as replies from a batch. Run with --no-cache", can_fail=False
+)
+
+
+def _latency_range(prediction: Prediction) -> tuple[float, float]:
     """A reply that never came could have taken any time, though no less than a time-out's deadline."""
-    fastest = []
-    slowest = []
-    for _, (prediction, _) in unknown.attempts:
-        if prediction.error is None:  # only its scoring failed
-            fastest.append(prediction.total_latency)
-            slowest.append(prediction.total_latency)
-        else:
-            fastest.append(prediction.total_latency if prediction.error.kind == "timeout" else 0.0)
-            slowest.append(math.inf)
-    return spanning_all([_percentiles(task, unknown.added_to(known, times)) for times in (fastest, slowest)])
+    latency = prediction.total_latency
+    if latency is None:
+        return 0.0, math.inf
+    if prediction.error is None:  # only its scoring failed
+        return latency, latency
+    return latency if prediction.error.kind == "timeout" else 0.0, math.inf
+
+
+def _latency_extents(task: Task, known: Pool, unknown: Open) -> Extents:
+    ranges = [_latency_range(attempt.prediction) for _, attempt in unknown.attempts]
+    fastest_and_slowest = zip(*ranges, strict=True)
+    return spanning_all([_percentiles(task, unknown.added_to(known, times)) for times in fastest_and_slowest])
 
 
 # A call that failed has a latency too. That of a time-out is its deadline.
@@ -76,9 +97,16 @@ LATENCIES = Pooled(
 
 
 def _latency(name: str) -> MeasureSpec:
-    key = MeasureKey(name)
     return MeasureSpec(
-        key, "lower", NOT_NEGATIVE, POOLED, LATENCIES, reads_text=False, quality=False, by_mix=False
+        MeasureKey(name),
+        better="lower",
+        bounds=NOT_NEGATIVE,
+        on_error=POOLED,
+        estimator=LATENCIES,
+        reads_text=False,
+        quality=False,
+        by_mix=False,
+        gaps=(NO_LATENCY, NO_FALLBACK),
     )
 
 
@@ -101,12 +129,12 @@ def _total_cost(task: Task, pool: Pool) -> Values:
 
 
 def _cost_extents(task: Task, known: Pool, unknown: Open) -> Extents:
-    """A reply that never came could have cost anything, unless all the others were free."""
-    as_counted = unknown.added_to(known, (_cost(task, *one) for one in unknown.attempts))
-    cases = [_total_cost(task, as_counted)]
-    if cases[0][COST.key] and any(attempt.prediction.error for _, attempt in unknown.attempts):
-        cases.append({COST.key: math.inf})
-    return spanning_all(cases)
+    """A reply that never came could have cost anything, or have come with no count of its tokens."""
+    as_counted = _total_cost(task, unknown.added_to(known, (_cost(task, *one) for one in unknown.attempts)))
+    least = as_counted[COST.key]
+    if least is not None and any(attempt.prediction.error for _, attempt in unknown.attempts):
+        return {COST.key: Extent(least, math.inf, surely_defined=False)}
+    return spanning_all([as_counted])
 
 
 COST = MeasureSpec(
@@ -119,6 +147,7 @@ COST = MeasureSpec(
     reads_text=False,
     quality=False,
     by_mix=False,
+    gaps=(NO_FALLBACK,),
 )
 
 SPECS = [ERROR_RATE, CONSISTENCY, LATENCY_P50, LATENCY_P95, COST]

@@ -7,6 +7,7 @@ from typing import Final, Literal, NamedTuple, Protocol
 
 from evalrun.data.survey import Survey
 from evalrun.measures.evidence import Evidence, Facts, Pairs
+from evalrun.measures.missing import NO_USABLE_ANSWER, Gap, with_unknown
 from evalrun.measures.values import UNDEFINED, Change, Extent, Measure
 from evalrun.records import MeasureKey
 
@@ -74,14 +75,16 @@ class MeasureSpec:
     offer: Callable[[MeasureKey, Survey], Offer] = _own_name
     # Whether it needs the rows' text or the model's words. It is undefined where a holdout conceals those.
     reads_text: bool = True
-    # Whether a comparison fails when this gets worse. "label" is for a recall, and "part" for a breakdown,
-    # in which even `strict` allows a dip within noise.
+    # Whether a comparison fails when this gets worse. "label" is for a recall, and "part" for a breakdown
+    # or for some of the answers, in which even `strict` allows a dip within noise.
     guard: Literal["label", "part", "measure"] | None = None
     # False if it describes the calls or the dataset, not the answers. A sweep takes such a value as it is.
     quality: bool = True
     # False if `dataset.mix` should not weight it, as for a breakdown or a fact about the calls.
     by_mix: bool = True
     digits: int = 3
+    # The ways in which a reply can lack what it reads. None of them may help a threshold to hold.
+    gaps: tuple[Gap, ...] = (NO_USABLE_ANSWER,)
 
     def __post_init__(self) -> None:
         if self.better not in ("higher", "lower", None):
@@ -121,12 +124,15 @@ class MeasureSpec:
             return {}
         return self.estimator.changes(self, pairs if self.by_mix else pairs.unweighted)
 
-    def extents(self, evidence: Evidence) -> Extents:
+    def extents(self, evidence: Evidence, gaps: tuple[Gap, ...] = ()) -> Extents | None:
+        """What it could be, given any values in the unknown rows and these gaps. None if there are none."""
         if self.cannot_be_had(evidence):
             return {}
         if self.on_error is None and evidence.errors:
             only_unknown = len(evidence.unknown) == len(evidence.errors)
             anything = Extent(*self.bounds, surely_defined=False) if only_unknown else None
             return dict.fromkeys(self.estimate(evidence), anything)
-        seen = evidence if self.by_mix else evidence.unweighted
-        return evidence.once((self, "extents"), lambda: self.estimator.extents(self, seen))
+        seen = with_unknown(evidence if self.by_mix else evidence.unweighted, gaps)
+        if not seen.unknown and self.on_error is not None:
+            return None
+        return seen.once((self, "extents"), lambda: self.estimator.extents(self, seen))

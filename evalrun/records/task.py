@@ -28,6 +28,7 @@ class Task:
     mix: dict[str, float] | None = None  # production's shares of some labels
     costs: Costs | None = None
     min_confidence: float | None = None
+    confidence_required: bool = False  # the schema allows no answer without one
     cascade: bool = False  # an answer below `min_confidence` is asked again of a fallback
     annotators: tuple[str, ...] = ()  # in the order of each example's ratings
 

@@ -31,14 +31,22 @@ def holds(threshold: Threshold, extent: Extent | None) -> bool | None:
     return None
 
 
-def on_these_rows(name: str, measure: Measure, evidence: Evidence) -> Extent | None:
-    """The measure's extent, whatever the answers in the unknown rows would have been."""
+def on_these_rows(name: str, measure: Measure, evidence: Evidence, *, to_fail: bool = False) -> Extent | None:
+    """The values that the measure could have, with anything in the place of what is missing.
+
+    To pass, a threshold must hold for all of them. `to_fail` gives the narrower range that it must miss to
+    fail: there, what is the classifier's own fault, such as an off-schema answer, counts as it was measured.
+    """
+    if measure.value is None and not evidence.unknown:
+        return None
     key = MeasureKey.parse(name)
-    if not evidence.unknown and catalog.is_built_in(name):
-        return spanning([measure.value])
+    spec_key = key.of(None) if catalog.is_built_in(name) else key
     for spec in catalog.specs_for(evidence.facts):
-        if spec.key in (key, key.of(None)):
-            extents = spec.extents(evidence)
+        if spec.key == spec_key:
+            gaps = tuple(gap for gap in spec.gaps if not (to_fail and gap.can_fail))
+            extents = spec.extents(evidence, gaps)
+            if extents is None:
+                return spanning([measure.value])
             if key in extents:
                 return extents[key]
     return None

@@ -6,8 +6,9 @@ from evalrun.core.errors import count, listing
 from evalrun.measures import catalog
 from evalrun.measures.evidence import Evidence, Unknown
 from evalrun.measures.measure import Measures
-from evalrun.measures.values import Extent, Measure
-from evalrun.records import Results, Setup, Stop, Threshold
+from evalrun.measures.missing import rows_with
+from evalrun.measures.values import Measure
+from evalrun.records import Results, Sample, Setup, Stop, Threshold
 from evalrun.verdict.doubt import holds, on_other_rows, on_these_rows
 from evalrun.verdict.outcomes import ThresholdOutcome
 
@@ -54,28 +55,28 @@ def apply_thresholds(
             # An early verdict is about the whole dataset, and the value only about the rows seen.
             passed = results.settled.thresholds[threshold.metric]
         else:
-            extent = on_these_rows(threshold.metric, measure, evidence)
-            if results.log.sample:
-                share_seen = len(results.examples) / results.log.sample.of
-                passed = _holds_in_the_file(threshold, measure, extent, share_seen, len(setup.thresholds))
-            else:
-                passed = holds(threshold, extent)
+            passed = _settle(threshold, measure, evidence, results.log.sample, len(setup.thresholds))
         outcomes.append(ThresholdOutcome(threshold, measure.value, passed))
     return outcomes
 
 
-def _holds_in_the_file(
-    threshold: Threshold, measure: Measure, extent: Extent | None, share_seen: float, thresholds: int
+def _settle(
+    threshold: Threshold, measure: Measure, evidence: Evidence, sample: Sample | None, thresholds: int
 ) -> bool | None:
-    spec = catalog.spec_of(threshold.metric)
-    if not all(map(math.isfinite, spec.bounds)):
-        return None  # a single row that was not drawn could move it anywhere
-    if holds(threshold, on_other_rows(spec, measure, extent, SAMPLE_TAIL, share_seen)):
-        return True
-    # Any one threshold can fail the run, so they share the chance of doing so wrongly.
-    if holds(threshold, on_other_rows(spec, measure, extent, SAMPLE_TAIL / thresholds, share_seen)) is False:
+    """Whether it holds on the whole file. None if that depends on what is missing, or on rows not drawn."""
+    to_pass = on_these_rows(threshold.metric, measure, evidence)
+    to_fail = on_these_rows(threshold.metric, measure, evidence, to_fail=True)
+    if sample:
+        spec = catalog.spec_of(threshold.metric)
+        if not all(map(math.isfinite, spec.bounds)):
+            return None  # a single row that was not drawn could move it anywhere
+        share_seen = len(evidence.results) / sample.of
+        to_pass = on_other_rows(spec, measure, to_pass, SAMPLE_TAIL, share_seen)
+        # Any one threshold can fail the run, so they share the chance of doing so wrongly.
+        to_fail = on_other_rows(spec, measure, to_fail, SAMPLE_TAIL / thresholds, share_seen)
+    if holds(threshold, to_fail) is False:
         return False
-    return None
+    return holds(threshold, to_pass) or None
 
 
 def why_unsettled(outcomes: list[ThresholdOutcome], results: Results, evidence: Evidence) -> str | None:
@@ -88,6 +89,9 @@ def why_unsettled(outcomes: list[ThresholdOutcome], results: Results, evidence: 
         return f"this sample does not settle {names} for the whole file. Run more rows"
     if evidence.unknown:
         return f"{names} could go either way: {unknown_rows_decide(evidence.unknown)}"
+    for gap in (gap for name in unsettled for gap in catalog.spec_of(name).gaps):
+        if rows := rows_with(evidence, gap):
+            return f"{names} could go either way: it depends on {count(rows, 'row')} {gap.words}"
     return f"{names} has no value for a false rejection, and 0 would flatter it. Gate a score instead"
 
 
