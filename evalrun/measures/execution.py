@@ -129,10 +129,11 @@ def _total_cost(task: Task, pool: Pool) -> Values:
 
 
 def _cost_extents(task: Task, known: Pool, unknown: Open) -> Extents:
-    """A reply that never came could have cost anything, or have come with no count of its tokens."""
+    """A reply that never came could have cost anything, or an unknown amount, unless its model is free."""
     as_counted = _total_cost(task, unknown.added_to(known, (_cost(task, *one) for one in unknown.attempts)))
     least = as_counted[COST.key]
-    if least is not None and any(attempt.prediction.error for _, attempt in unknown.attempts):
+    is_free = least == 0 and not task.cascade  # a free first model says nothing of its fallback
+    if least is not None and not is_free and any(attempt.prediction.error for _, attempt in unknown.attempts):
         return {COST.key: Extent(least, math.inf, surely_defined=False)}
     return spanning_all([as_counted])
 
