@@ -69,7 +69,12 @@ class Wire(ABC):
     def __init__(self, options: ModelOptions, answer: AnswerFormat) -> None:
         self.options = options
         self.answer = answer
-        self.server = options.base_url or os.environ.get(self.base_variable, "").strip() or self.address
+        self.server = self.server_for(options.base_url)
+
+    @classmethod
+    def server_for(cls, base_url: str | None) -> str:
+        """The config's server, or else the one that the environment names, or else the vendor's."""
+        return base_url or os.environ.get(cls.base_variable, "").strip() or cls.address
 
     @classmethod
     def chosen_by(cls, options: ModelOptions) -> "type[Wire]":
