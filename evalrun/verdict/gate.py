@@ -4,9 +4,9 @@ import math
 
 from evalrun.core.errors import count, listing
 from evalrun.measures import catalog
-from evalrun.measures.evidence import Evidence, Unknown
+from evalrun.measures.evidence import Evidence, Pairs, Unknown
 from evalrun.measures.measure import Measures
-from evalrun.measures.missing import rows_with
+from evalrun.measures.missing import NO_USABLE_ANSWER, rows_with
 from evalrun.measures.values import Measure
 from evalrun.records import Results, Sample, Setup, Stop, Threshold
 from evalrun.verdict.doubt import holds, on_other_rows, on_these_rows
@@ -93,6 +93,16 @@ def why_unsettled(outcomes: list[ThresholdOutcome], results: Results, evidence: 
         if rows := rows_with(evidence, gap):
             return f"{names} could go either way: it depends on {count(rows, 'row')} {gap.words}"
     return f"{names} has no value for a false rejection, and 0 would flatter it. Gate a score instead"
+
+
+def errors_decide(pairs: Pairs) -> str:
+    """Why a comparison has no verdict, where it would pass but for what its errors may hide."""
+    causes = []
+    if unanswered := len({example.id for example, _ in pairs.before.unknown}):
+        causes.append(f"{count(unanswered, 'row')} with no reply or score in the earlier run. Run that again")
+    if unusable := rows_with(pairs.after, NO_USABLE_ANSWER):
+        causes.append(f"{count(unusable, 'row')} {NO_USABLE_ANSWER.words}")
+    return "it depends on " + ". It also depends on ".join(causes)
 
 
 def unknown_rows_decide(unknown: Unknown) -> str:
