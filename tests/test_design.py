@@ -102,7 +102,7 @@ class Translations(Api):
 def test_the_cache_and_retries_serve_an_api_that_is_no_chat(api):
     replies = iter([failure(503), Raw(200, {"text": "hallo"})])
     api.route = lambda *request: next(replies)
-    server = endpoint.resolve("words", api.url, fixed_headers={}, user_headers={}, credentials=dict)
+    server = endpoint.resolve("words", endpoint.Target(api.url), fixed_headers={}, credentials=dict)
 
     def translate_twice():
         cache = Cache(durable=True, ttl=60, warn=pytest.fail)

@@ -1,17 +1,22 @@
 """Where calls go, and the headers that go with them."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from evalrun.core import secrets
 from evalrun.core.errors import UsageError
-from evalrun.core.jsontext import dumps
+from evalrun.core.jsontext import digest, dumps
+from evalrun.records.setup import UNSET_VARIABLE, Digests
+
+# HTTP's own, then those of Anthropic and AWS, of Azure, and of Google.
+AUTHENTICATION_HEADERS = ("authorization", "proxy-authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
 class Endpoint(NamedTuple):
     shown: str  # the base URL with no secret in it
-    identity: str  # all that could change a reply, less the credentials; hashed into each cache key
+    identity: str  # all that could change a reply, less the API key; hashed into each cache key
     base: str
     headers: dict[str, str]
     missing: str | None = None  # why no call can be made; a dry run goes on without
@@ -29,42 +34,61 @@ class Endpoint(NamedTuple):
         return f"<Endpoint {self.shown}>"  # the other fields hold keys
 
 
+class Target(NamedTuple):
+    """A server as a config names it. The URL and the headers' values may hold `${NAME}`."""
+
+    url: str
+    headers: Mapping[str, str] = {}
+    key_header: str | None = None  # a header that holds the API key, beside the standard ones
+    key_variables: tuple[str, ...] = ()  # the environment variables that may hold it
+
+    @property
+    def sets_the_key_header(self) -> bool:
+        """Whether `key_header` is among `headers`, and so needs no value from elsewhere."""
+        return (self.key_header or "").lower() in map(str.lower, self.headers)
+
+    def digests(self) -> Digests:
+        """What a run records of it. They cover the same values as the cache's key."""
+        headers = {
+            name: self._digest(value, self._filled_in(value)) for name, value in self._routing_headers()
+        }
+        return Digests(self._digest(self.url, self._address()), headers)
+
+    def identity(self, kind: str, fixed_headers: dict[str, str]) -> str:
+        """All that could change a reply, for the cache's key. It holds secrets, so it is only ever hashed."""
+        headers = fixed_headers | {name: self._filled_in(value) for name, value in self._routing_headers()}
+        return dumps([kind, *self._address(), sorted(headers.items())])
+
+    def _address(self) -> tuple[str, list[tuple[str, str]]]:
+        url = self._filled_in(self.url)
+        _, _, query = url.partition("?")
+        return secrets.public_url(url).rstrip("/"), parse_qsl(query, keep_blank_values=True)
+
+    def _routing_headers(self) -> list[tuple[str, str]]:
+        """A gateway may choose the model by any header, whatever its name. So only the key is left out."""
+        left_out = {*AUTHENTICATION_HEADERS, (self.key_header or "").lower()}
+        return [(name.lower(), value) for name, value in self.headers.items() if name.lower() not in left_out]
+
+    def _filled_in(self, template: str) -> str:
+        return secrets.expand_for_a_digest(template, but=self.key_variables)
+
+    def _digest(self, template: str, value: object) -> str:
+        needed = set(secrets.VARIABLE.findall(template)).difference(self.key_variables)
+        return digest(value) if all(os.environ.get(name, "").strip() for name in needed) else UNSET_VARIABLE
+
+
 def resolve(
-    kind: str,
-    url: str,
-    *,
-    fixed_headers: dict[str, str],
-    user_headers: dict[str, str],
-    credentials: Callable[[], dict[str, str]],
+    kind: str, target: Target, *, fixed_headers: dict[str, str], credentials: Callable[[], dict[str, str]]
 ) -> Endpoint:
-    """`url` and `user_headers` may hold `${NAME}`. `credentials` raises `UsageError` if there are none."""
-    shown = secrets.public_url(url).rstrip("/")
-    identity = _identity(kind, url, fixed_headers, user_headers)
-    if not secrets.VARIABLE.search(url):
-        secrets.expand_url(url)  # a bad address is a mistake even where no call is made
+    """Fills in the target's variables. `credentials` raises `UsageError` if there are none."""
+    shown = secrets.public_url(target.url).rstrip("/")
+    identity = target.identity(kind, fixed_headers)
+    if not secrets.VARIABLE.search(target.url):
+        secrets.expand_url(target.url)  # a bad address is a mistake even where no call is made
     try:
-        headers = {**fixed_headers, **credentials(), **secrets.expand_headers(user_headers)}
-        return Endpoint(shown, identity, secrets.expand_url(url), headers)
+        headers = {**fixed_headers, **credentials(), **secrets.expand_headers(target.headers)}
+        for name in headers.keys() & {(target.key_header or "").lower()}:
+            secrets.remember(headers[name].split()[-1], credential=True)
+        return Endpoint(shown, identity, secrets.expand_url(target.url), headers)
     except UsageError as error:
         return Endpoint(shown, identity, "", {}, missing=str(error))
-
-
-def _identity(kind: str, url: str, fixed_headers: dict[str, str], user_headers: dict[str, str]) -> str:
-    """A gateway may choose the model by a header or a query, so only credentials are left out."""
-    public = secrets.expand_public(url)
-    _, _, query = public.partition("?")
-    parameters = [(name, value) for name, value in parse_qsl(query) if not _is_credential(name)]
-    headers = dict(fixed_headers)
-    for name, value in user_headers.items():
-        if not _is_credential(name):
-            headers[name.lower()] = secrets.expand_public(value)
-    return dumps([kind, address_of(url), parameters, sorted(headers.items())])
-
-
-def address_of(url: str) -> str:
-    """For a digest. Even a variable named like a credential, as AUTH_URL is, may choose the server."""
-    return secrets.public_url(secrets.expand_for_a_digest(url)).rstrip("/")
-
-
-def _is_credential(name: str) -> bool:
-    return secrets.ONLY_CREDENTIAL.search(name) is not None

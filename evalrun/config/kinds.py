@@ -133,9 +133,18 @@ def _encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
+_HEADER_NAME = r"[\w!#$%&'*+.^`|~-]+"
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(_HEADER_NAME, name, re.ASCII):
+        raise ValueError("write only the header's name, such as X-Gateway-Key")
+    return name
+
+
 def _headers(headers: dict[str, str]) -> dict[str, str]:
     # Not quoted back: with a space missing after the colon, the value is part of the name.
-    if not all(re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) for name in headers):
+    if not all(re.fullmatch(_HEADER_NAME, name, re.ASCII) for name in headers):
         raise ValueError("write each header as `Name: value`, with a space after the colon")
     return headers
 
@@ -158,6 +167,7 @@ Code = Annotated[Any, AfterValidator(_code), _written_as("string")]
 RowsOrPath = Annotated[Any, AfterValidator(_rows), _written_as("array", "string")]
 Seconds = Annotated[float, Field(ge=0), BeforeValidator(_seconds), _written_as("number", "string")]
 Encoding = Annotated[str, AfterValidator(_encoding)]
+HeaderName = Annotated[str, AfterValidator(_header_name)]
 Headers = Annotated[dict[str, str], AfterValidator(_headers)]
 Data = Annotated[dict[str, Any], BeforeValidator(typed)]
 JsonData = Annotated[Data, AfterValidator(_json)]

@@ -19,10 +19,12 @@ from evalrun.config.source import Source
 from evalrun.config.stakes import read_costs, read_mix
 from evalrun.config.validate import validate
 from evalrun.config.written_schemas import read_output_schema, read_schema, read_tools
-from evalrun.core import schemas, yamltext
+from evalrun.core import schemas, secrets, yamltext
 from evalrun.core.errors import Problems, UsageError, suggest
 from evalrun.core.files import shown
+from evalrun.core.jsontext import dumps
 from evalrun.core.schemas import Schema
+from evalrun.core.written_keys import remember_keys
 from evalrun.records.costs import Costs
 
 
@@ -91,6 +93,7 @@ def columns_of(written: AnswerColumns | None) -> list[str]:
 
 def load_config(source: Source, providers: ProviderKeys, problems: Problems) -> Config:
     """Adds mistakes to `problems`, and raises them only when the dataset cannot be checked too."""
+    written_keys = remember_keys(source.tree)
     settings = _validated(source, providers, problems)
     _check_thresholds(settings, source, problems)
     _check_variants(settings, source, providers, problems)
@@ -105,6 +108,8 @@ def load_config(source: Source, providers: ProviderKeys, problems: Problems) -> 
     if input_schema:
         _check_input_schema(input_schema, settings.dataset, source, problems)
     if answer is not None:
+        for key in written_keys:  # A label is no secret, and masking it in a reply would change the answer.
+            secrets.remember(key, credential=key not in dumps(answer.schema))
         mix = read_mix(settings.dataset.mix, answer, source, problems)
         costs = read_costs(settings.costs, answer, source, problems)
         config = Config(source, settings, settings.run or RunSettings(), answer, input_schema, mix, costs)

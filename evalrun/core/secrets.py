@@ -3,19 +3,21 @@
 import json
 import os
 import re
+from collections.abc import Collection, Mapping
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from evalrun.core.errors import UsageError
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 CREDENTIAL = re.compile(r"key|token|secret|auth|passw|credential|cookie|signature|^sig$|^code$", re.I)
-# A name that matches this may be left out of a cache key, so it is narrower than CREDENTIAL.
-# The header `x-portkey-config`, for example, has "key" in it but chooses the model.
-ONLY_CREDENTIAL = re.compile(
-    r"(^|[-_])(api)?(key|token|secret|auth|authorization|password|cookie|signature|sig|code)($|[-_])", re.I
+# Narrower than CREDENTIAL, for names whose values are shown unless they match, such as `author`.
+_SECRET_NAME = re.compile(
+    r"(^|[-_. ])(api|access)?(keys?|token|secrets?|auth|authorization|passw(or)?d|credentials?|cookie|signature)"
+    r"($|[-_. ])"
 )
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)")
 MASK = "[hidden]"
+SHORTEST = 4  # characters in a value that is worth masking
 
 _private: set[str] = set()  # kept out of error messages
 _credentials: set[str] = set()  # kept out of replies too
@@ -23,9 +25,9 @@ _credentials: set[str] = set()  # kept out of replies too
 
 def remember(value: str, *, credential: bool) -> str:
     """Returns the value, which `redact` masks from now on. `redact_reply` masks it too if a credential."""
-    if len(value) >= 4:
+    if len(value) >= SHORTEST:
         _private.update(_forms(value))
-    if credential and _is_like_a_key(value):
+    if credential and is_like_a_key(value):
         _credentials.update(_forms(value))
     return value
 
@@ -35,13 +37,18 @@ def _forms(value: str) -> set[str]:
     return {value, quote(value, safe=""), json.dumps(value)[1:-1], value.replace("/", "\\/")}
 
 
-def _is_like_a_key(value: str) -> bool:
+def is_like_a_key(value: str) -> bool:
     """A placeholder key such as "ollama" could be part of a real answer, which masking would change."""
     return len(value) >= (16 if value.isalpha() else 8)
 
 
 def _names_a_credential(name: str) -> bool:
     return CREDENTIAL.search(name) is not None
+
+
+def names_a_secret(name: str) -> bool:
+    """Whether a whole word of the name says so, as in `api_key`, `X-Auth` or `accessToken`."""
+    return _SECRET_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) is not None
 
 
 def variable(name: str) -> str:
@@ -57,21 +64,12 @@ def expand(template: str) -> str:
     return VARIABLE.sub(lambda match: variable(match[1]), template)
 
 
-def expand_public(template: str) -> str:
-    """Expands only the variables that are not named like credentials."""
+def expand_for_a_digest(template: str, but: Collection[str] = ()) -> str:
+    """Fills in every variable `but` those named, with nothing for one that is not set.
 
-    def replacement(match: re.Match[str]) -> str:
-        name = match[1]
-        if ONLY_CREDENTIAL.search(name):
-            return match[0]
-        return os.environ.get(name, "")
-
-    return VARIABLE.sub(replacement, template)
-
-
-def expand_for_a_digest(template: str) -> str:
-    """With every variable, and nothing for one that is not set. The result must never be stored or shown."""
-    return VARIABLE.sub(lambda match: os.environ.get(match[1], ""), template)
+    The result must never be stored or shown.
+    """
+    return VARIABLE.sub(lambda m: m[0] if m[1] in but else os.environ.get(m[1], "").strip(), template)
 
 
 def header_value(name: str, value: str) -> str:
@@ -84,14 +82,14 @@ def header_value(name: str, value: str) -> str:
     return value
 
 
-def expand_headers(headers: dict[str, str]) -> dict[str, str]:
+def expand_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): header_value(name, expand(value).strip()) for name, value in headers.items()}
 
 
 def expand_url(template: str) -> str:
     """Expands and checks a URL, and remembers its user, password and query as secrets."""
     url = expand(template).strip()
-    if not _is_web_url(url):
+    if not is_web_url(url):
         raise UsageError(f"'{public_url(template)}' is not a URL. Write it as https://host/path.")
     parts = urlsplit(url)
     for secret in (parts.username, parts.password):
@@ -102,7 +100,7 @@ def expand_url(template: str) -> str:
     return url
 
 
-def _is_web_url(url: str) -> bool:
+def is_web_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         port = parts.port
@@ -138,7 +136,7 @@ def remember_environment() -> None:
 
 def keys_in_environment() -> set[str]:
     """Every form of each, for `mask`."""
-    return {form for value in filter(_is_like_a_key, _named_like_keys()) for form in _forms(value)}
+    return {form for value in filter(is_like_a_key, _named_like_keys()) for form in _forms(value)}
 
 
 def redact(message: str) -> str:
@@ -151,13 +149,8 @@ def redact_reply(body: str) -> str:
     return mask(body, _credentials)
 
 
+ONLY_CREDENTIAL = _SECRET_NAME
+
+
 def remember_written(config: object) -> None:
-    """Remembers the credentials that a config spells out, in a header or a URL, in place of a variable."""
-    if isinstance(config, dict):
-        for key, value in config.items():
-            if isinstance(value, str) and not VARIABLE.search(value):
-                if key in ("url", "base_url") and _is_web_url(value):
-                    expand_url(value)
-                elif ONLY_CREDENTIAL.search(key) and key != "api_key_env" and value.strip():
-                    remember(value.split()[-1], credential=True)
-            remember_written(value)
+    """Loading a config does this."""

@@ -7,6 +7,7 @@ import hashlib
 import importlib
 import importlib.machinery
 import inspect
+import re
 import sys
 import traceback
 import types
@@ -17,9 +18,12 @@ from typing import Any
 from evalrun.core.errors import UsageError, suggest
 from evalrun.core.files import MAX_CONFIG_BYTES, read_bytes, shown
 from evalrun.core.secrets import redact, remember_environment
+from evalrun.core.user_modules import Import, ModuleSearch, find_module, imports_in
 
 Reference = str | Callable[..., Any]  # "file.py:name", "package.module:name", or the object itself
 _modules: dict[str, types.ModuleType] = {}
+_loaded: dict[str, str] = {}  # a digest of each of the user's modules, as it was at the latest `load`
+_CHANGES_THE_PATH = re.compile(rb"\bsys\.path\b|\baddsitedir\b")
 
 
 def _split(reference: str) -> tuple[str, str]:
@@ -37,20 +41,8 @@ def source_file(reference: Reference, folder: Path) -> Path | None:
     where, _ = _split(reference)
     if where.endswith(".py"):
         return folder / where
-    return _module_file(where, folder)
-
-
-def _module_file(module: str, folder: Path) -> Path | None:
-    # `importlib.util.find_spec` would run the packages above the module, so each is looked up by hand.
-    search_path = [str(folder), *sys.path]
-    origin = None
-    for part in module.split("."):
-        spec = importlib.machinery.PathFinder.find_spec(part, search_path)
-        if spec is None:
-            return None
-        search_path = list(spec.submodule_search_locations or ())
-        origin = spec.origin
-    return Path(origin) if origin else None
+    module = find_module(where, [str(folder)])
+    return module.file if module else None
 
 
 def describe(reference: Reference, folder: Path) -> dict[str, str]:
@@ -62,8 +54,67 @@ def describe(reference: Reference, folder: Path) -> dict[str, str]:
     else:
         name = getattr(reference, "__qualname__", type(reference).__name__)
         source = _object_source(reference, name) + _bound_values(reference)
-    source = source.replace(b"\r\n", b"\n")
-    return {"name": name, "source": hashlib.sha256(source).hexdigest()[:12]}
+    return {"name": name, "source": _digest(source)}
+
+
+def _digest(source: bytes) -> str:
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:12]
+
+
+def imported_modules(reference: Reference, folder: Path) -> dict[str, str]:
+    """A digest of each of the user's modules that the code imports, at any depth, by the module's name.
+
+    For a reference in a string, the code is its whole file. For an object, it is what the object uses.
+    """
+    found = _imported(reference, folder)
+    if isinstance(reference, str):
+        own_file = source_file(reference, folder)
+        sources = [source for _, source in found.values()]
+        sources += [read_bytes(own_file, MAX_CONFIG_BYTES)] if own_file else []
+        if any(map(_CHANGES_THE_PATH.search, sources)):  # Only running it shows where its modules are.
+            with contextlib.suppress(UsageError):
+                load(reference, folder)
+            found = _imported(reference, folder)
+    return {name: _digest(source) for name, (_, source) in sorted(found.items())}
+
+
+def imported_files(reference: Reference, folder: Path) -> list[Path]:
+    """The files of the user's modules that the code imports, found without running it."""
+    return [file for file, _ in _imported(reference, folder).values()]
+
+
+def _imported(reference: Reference, folder: Path) -> dict[str, tuple[Path, bytes]]:
+    if not isinstance(reference, str):
+        return _imported_by_an_object(reference)
+    where, _ = _split(reference)
+    if where.endswith(".py"):
+        file = folder / where
+        search = ModuleSearch([str(file.parent)], "", through_packages=True)
+        search.follow(imports_in(read_bytes(file, MAX_CONFIG_BYTES)), "")
+    else:
+        search = ModuleSearch([str(folder)], where.partition(".")[0], through_packages=True)
+        search.follow([Import(where, None, None)], "")
+        search.found.pop(where, None)  # `describe` covers it
+    return search.found
+
+
+def _imported_by_an_object(function: Callable[..., Any]) -> dict[str, tuple[Path, bytes]]:
+    """Leaves out the imports that only the rest of the object's module uses."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    name = getattr(function, "__qualname__", type(function).__name__).partition(".")[0]
+    try:
+        source = Path(module.__file__).read_bytes()  # type: ignore[union-attr, arg-type]
+        tree = ast.parse(source)
+    except (AttributeError, OSError, TypeError, SyntaxError, ValueError):  # as in a notebook
+        return {}
+    needed = _needed_by(name, tree.body)
+    used_only_elsewhere = _names_in([tree]) - _names_in(needed) if needed else set()
+    package = getattr(module, "__package__", None) or ""
+    search = ModuleSearch([], package.partition(".")[0], through_packages=False)
+    search.follow([one for one in imports_in(source) if one.bound_to not in used_only_elsewhere], package)
+    return search.found
 
 
 def _object_source(function: Callable[..., Any], name: str) -> bytes:
@@ -72,7 +123,7 @@ def _object_source(function: Callable[..., Any], name: str) -> bytes:
     with contextlib.suppress(OSError, TypeError, KeyError, SyntaxError):
         source = inspect.getsource(function).encode()
         module_source = inspect.getsource(sys.modules[function.__module__])
-        source += _needed_by(name, module_source).encode()
+        source += _source_needed_by(name, module_source).encode()
     return source
 
 
@@ -88,15 +139,18 @@ def _bound_values(function: Callable[..., Any]) -> bytes:
 
 
 @functools.lru_cache(maxsize=16)  # a notebook or a test file passes one function to many runs
-def _needed_by(name: str, module_source: str) -> str:
+def _source_needed_by(name: str, module_source: str) -> str:
+    return "\n".join(map(ast.unparse, _needed_by(name, ast.parse(module_source).body)))
+
+
+def _needed_by(name: str, statements: list[ast.stmt]) -> list[ast.stmt]:
     """The module's top-level statements that `name` rests on, such as its constants and helpers."""
-    statements = ast.parse(module_source).body
     wanted = {name}
     while True:
         needed = [statement for statement in statements if _names_set_by(statement) & wanted]
         used = _names_in(needed)
         if used <= wanted:
-            return "\n".join(ast.unparse(statement) for statement in needed)
+            return needed
         wanted |= used
 
 
@@ -117,12 +171,30 @@ def load(reference: Reference, folder: Path) -> Any:
     if not isinstance(reference, str):
         return reference
     where, name = _split(reference)
+    _forget_edited_modules(reference, folder)
     module = _import(where, folder)
     found = getattr(module, name, None)
     if not callable(found):
         names = [key for key, value in vars(module).items() if callable(value)]
         raise UsageError(f"{where} has no function or class '{name}'. {suggest(name, names)}")
     return found
+
+
+def _forget_edited_modules(reference: str, folder: Path) -> None:
+    """Makes Python import the code afresh if it was edited since this process loaded it, as in a notebook.
+
+    Otherwise the run would record the new code and test the old.
+    """
+    where, _ = _split(reference)
+    found = _imported(reference, folder)
+    if not where.endswith(".py") and (file := source_file(reference, folder)):
+        found[where] = file, read_bytes(file, MAX_CONFIG_BYTES)
+    digests = {name: _digest(source) for name, (_, source) in found.items()}
+    if any(_loaded.get(name, digest) != digest for name, digest in digests.items()):
+        _modules.clear()
+        for name in digests:
+            sys.modules.pop(name, None)
+    _loaded.update(digests)
 
 
 def _import(where: str, folder: Path) -> types.ModuleType:

@@ -11,9 +11,10 @@ from evalrun.core.errors import UsageError
 from evalrun.core.files import home
 from evalrun.core.jsontext import digest
 from evalrun.engine.selecting import Selection
+from evalrun.providers import judges
 from evalrun.providers.provider import AnyProvider
 from evalrun.providers.registry import PROVIDER_KEYS
-from evalrun.records import ConfigRecord, Json, SettingsRecord, Setup
+from evalrun.records import ConfigRecord, Digests, Json, SettingsRecord, Setup
 from evalrun.records.attachments import by_content
 from evalrun.verdict.gate import error_budget
 
@@ -24,7 +25,11 @@ def config_record(
     rules = {"default": config.evaluators.default, **config.evaluators.field_overrides}
     own_metrics = [metric for metric in config.settings.metrics if metric.function]
     classifier, *fallback = map(_classifier, provider.stages)
-    if classifier in fallback:
+    keys = ("classifier", "classifier.fallback")
+    digests = {
+        key: getattr(stage, "digests", Digests)() for key, stage in zip(keys, provider.stages, strict=False)
+    }
+    if classifier in fallback and not digests["classifier"].differ_from(digests["classifier.fallback"]):
         place = config.source.where("classifier", "fallback")
         raise UsageError(
             f"{place}: is the same classifier as the first. Give that variant its own provider and model."
@@ -39,6 +44,7 @@ def config_record(
         repeats=config.run.repeats,
     )
     cutoff = config.classifier.min_confidence  # it can be tuned on the holdout, so it counts as a try
+    examples = [stage.config.classifier.few_shot_rows() for stage in provider.stages]
     return ConfigRecord(
         file=config.source.name,
         key=_config_key(config),
@@ -51,7 +57,26 @@ def config_record(
         classifier_keys=tuple(config.classifier.model_dump(by_alias=True, exclude_defaults=True)),
         overridden=config.source.assigned,
         other=_other_settings(config, shown),
+        examples_files=tuple(name for name in examples if isinstance(name, str)),
+        digests=digests | _scoring_digests(config),
     )
+
+
+def _scoring_digests(config: Config) -> dict[str, Digests]:
+    """Those of each evaluator and of each of the user's metrics, by config key."""
+    folder = config.source.folder
+
+    def of_code(reference: usercode.Reference) -> Digests:
+        return Digests(files=usercode.imported_modules(usercode.load(reference, folder), folder))
+
+    rules = {f"field_overrides.{path}": rule for path, rule in config.evaluators.field_overrides.items()}
+    digests = {
+        f"evaluators.{key}": of_code(rule.custom) if rule.custom else judges.digests_of(rule.config, folder)
+        for key, rule in {"default": config.evaluators.default, **rules}.items()
+        if rule
+    }
+    metrics = [metric for metric in config.settings.metrics if metric.function]
+    return digests | {f"metrics.{metric.name}": of_code(metric.function) for metric in metrics}
 
 
 def _other_settings(config: Config, shown: list[str]) -> Json:
@@ -70,6 +95,7 @@ def run_key(setup: Setup, limit: int | None, ttl: float) -> str:
 def _public(settings: Json) -> Json:
     """Without what is unset, header values, or a URL's credentials and query."""
     shown = {key: value for key, value in settings.items() if value not in (None, {}, [])}
+    shown.pop("api_key_header", None)
     for key in shown.keys() & {"url", "base_url"}:
         shown[key] = secrets.public_url(str(shown[key]))
     if isinstance(shown.get("headers"), dict):

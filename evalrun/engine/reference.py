@@ -30,6 +30,7 @@ def find_reference(against: str | Run | None, setup: Setup) -> tuple[Run | None,
 def with_todays_corrections(reference: Run, setup: Setup, rows: list[Example], scorer: Scorer | None) -> Run:
     """`scorer` is None where it cannot be used for free."""
     same_metrics = reference.setup.config.settings.metrics == setup.config.settings.metrics
+    same_metrics &= not reference.setup.config.changed_digests(setup.config, "metrics")
     if scorer is None or reference.concealed or not same_metrics or not reference.setup.scored_like(setup):
         return with_corrections_of(reference, setup, rows)
 

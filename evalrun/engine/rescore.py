@@ -8,6 +8,7 @@ from evalrun.engine.plan import Plan
 from evalrun.engine.workers import Workers
 from evalrun.records import Attempt, Example, Prediction, Price, Result, Results, RunLog, Sample, Task
 from evalrun.records.prices import cost_of
+from evalrun.records.rows import MODELS_OWN_ERRORS
 from evalrun.verdict.run import Run
 
 
@@ -56,7 +57,10 @@ def needs_the_fallback(task: Task, saved: Prediction) -> bool:
 def _repriced(prediction: Prediction, price: Price | None) -> Prediction:
     if price is None:
         return prediction
-    return replace(prediction, cost=cost_of(price, prediction.usage, failed=prediction.error is not None))
+    # A reply that was of no use was billed all the same, unless it came as an HTTP error.
+    error = prediction.error
+    unbilled = error is not None and (error.kind not in MODELS_OWN_ERRORS or prediction.cost == 0)
+    return replace(prediction, cost=cost_of(price, prediction.usage, failed=unbilled))
 
 
 def with_todays_scoring(plan: Plan) -> Plan:

@@ -29,9 +29,16 @@ class ChatOptions(FewShotOptions, ModelOptions):
         need_a_provider=("model", "base_url", *_PROMPT_KEYS),
         # Credentials must not follow the config to another server, nor a price to another model.
         resets={
-            "provider": ("api_key_env", "headers", "price", "confidence", *KEYS_OF_SOME_WIRES),
+            "provider": (
+                "api_key_env",
+                "api_key_header",
+                "headers",
+                "price",
+                "confidence",
+                *KEYS_OF_SOME_WIRES,
+            ),
             "tools": ("answer",),
-            "base_url": ("api_key_env", "headers"),
+            "base_url": ("api_key_env", "api_key_header", "headers"),
             "model": ("price",),
             "system": ("system_file",),
             "system_file": ("system",),

@@ -7,6 +7,7 @@ from evalrun.calls import endpoint
 from evalrun.core import secrets
 from evalrun.core.errors import UsageError
 from evalrun.providers.wires.wire import Wire
+from evalrun.records import Json
 
 _VARIABLE_NAME = re.compile(r"[A-Z_][A-Z\d_]{0,63}|[A-Za-z_]\w{0,19}")
 
@@ -19,13 +20,19 @@ def endpoint_of(wire: Wire) -> endpoint.Endpoint:
         raise UsageError(
             "api_key_env takes a variable's name, such as MY_KEY, with no $ and not the key itself."
         )
+    target = target_of(type(wire), options.model_dump())
+    if target.key_header and not target.sets_the_key_header and options.base_url and not variable:
+        raise UsageError(f"api_key_header: there is no key for '{target.key_header}'. Set api_key_env too.")
     return endpoint.resolve(
-        wire.name,
-        wire.server,
-        fixed_headers=wire.headers,
-        user_headers=options.headers,
-        credentials=lambda: _credentials(wire),
+        wire.name, target, fixed_headers=wire.headers, credentials=lambda: _credentials(wire, target)
     )
+
+
+def target_of(wire: type[Wire], keys: Json) -> endpoint.Target:
+    """The server that a model's config keys name."""
+    variables = (keys["api_key_env"],) if keys.get("api_key_env") else wire.key_variables
+    url = wire.server_for(keys.get("base_url"))
+    return endpoint.Target(url, keys.get("headers") or {}, keys.get("api_key_header"), variables)
 
 
 def vendor_key_variable(wire: type[Wire]) -> str | None:
@@ -33,7 +40,7 @@ def vendor_key_variable(wire: type[Wire]) -> str | None:
     return next((name for name in wire.key_variables if os.environ.get(name, "").strip()), None)
 
 
-def _credentials(wire: Wire) -> dict[str, str]:
+def _credentials(wire: Wire, target: endpoint.Target) -> dict[str, str]:
     variable = wire.options.api_key_env
     if variable is None:
         # A config can name any server, so the vendor's own key never goes there unasked.
@@ -42,5 +49,10 @@ def _credentials(wire: Wire) -> dict[str, str]:
         variable = vendor_key_variable(type(wire))
     if variable is None:
         raise UsageError(f"no API key. Set {wire.key_variables[0]}, or name another variable in api_key_env.")
-    headers = wire.authorization(secrets.variable(variable))
+    key = secrets.variable(variable)
+    header = target.key_header
+    if header is None or target.sets_the_key_header:
+        headers = wire.authorization(key)
+    else:
+        headers = {header: f"Bearer {key}" if header.lower() == "authorization" else key}
     return {name.lower(): secrets.header_value(name, value) for name, value in headers.items()}

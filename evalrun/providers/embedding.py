@@ -3,12 +3,14 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from evalrun.core.errors import UsageError, clip
 from evalrun.providers import embedding_fitness
+from evalrun.records import Digests
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
@@ -69,6 +71,16 @@ def _load(name: str, folder: Path) -> "Embedder":
             f"the model '{name}' cannot be loaded ({clip(reason, _SHOWN_LENGTH)}). "
             f"Name a Hugging Face repository or a folder that holds {_WEIGHTS} and {_TOKENIZER}."
         ) from None
+
+
+def digests(model: str | None, folder: Path) -> Digests:
+    """Digests of a model that lies in a folder, where it can be trained again under the same name."""
+    files = {}
+    if model and (folder / model).is_dir():
+        for path in (_weights_in(folder / model), folder / model / _TOKENIZER):
+            with suppress(OSError), path.open("rb") as file:  # `load` reports a file that is missing
+                files[path.name] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return Digests(files=files)
 
 
 def _weights_in(folder: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ from functools import cached_property
 from evalrun.calls import endpoint
 from evalrun.calls.request import Request
 from evalrun.calls.service import NoAnswer, Service
-from evalrun.config.kinds import Columns, Headers, JsonData, Label, key
+from evalrun.config.kinds import Columns, HeaderName, Headers, JsonData, Label, key
 from evalrun.config.output import fold
 from evalrun.config.settings import KeyRules, ProviderOptions
 from evalrun.core import jsontext, secrets
@@ -19,9 +20,10 @@ from evalrun.data.dataset import check_fields
 from evalrun.providers.http_body import Fill, compile_body
 from evalrun.providers.http_replies import ServiceApi, ServiceReply
 from evalrun.providers.provider import Asks, Capabilities, Forecast, Provider, may_hold_a_confidence
-from evalrun.records import Example, Failure, Json, Prediction
+from evalrun.records import Digests, Example, Failure, Json, Prediction
 
 LONG_ENOUGH_FOR_A_KEY = 16  # characters
+_SIGNED = re.compile(r"(^|_)(sig|code)($|_)", re.I)  # what Azure calls the secret in a URL
 # In the place of the advice for a model's API, by the kind of fault.
 _ADVICE = {
     "auth": "the service refused the credentials. Check classifier.headers.",
@@ -33,6 +35,9 @@ _ADVICE = {
 class HttpOptions(ProviderOptions):
     url: str = key(..., "For `http`: where to POST each row. May hold `${NAME}`.")
     headers: Headers = key({}, "Extra HTTP headers. Values may hold `${NAME}`.")
+    api_key_header: HeaderName | None = key(
+        None, "The header for the key, if not the API's usual one. A new key in it is no new classifier."
+    )
     body: JsonData | None = key(
         None, "For `http`: the JSON to send, each string a template. Default: the input columns."
     )
@@ -45,7 +50,10 @@ class HttpOptions(ProviderOptions):
         ignores_nothing=True,
         need_a_provider=("url", "body"),
         # Credentials must not follow the config to another service, nor a version, which keeps its replies.
-        resets={"provider": ("headers", "output"), "url": ("headers", "version")},
+        resets={
+            "provider": ("headers", "api_key_header", "output"),
+            "url": ("headers", "api_key_header", "version"),
+        },
     )
 
 
@@ -58,16 +66,26 @@ class Http(Provider[HttpOptions]):
     _service: Service[ServiceReply]
 
     def identity(self) -> Json:
-        """A variable counts by its value, which is shown only where it is surely no secret."""
+        """The version is shown only if its variables are not named like secrets."""
         options = self.options
         identity = options.model_dump(include={"url", "headers", "body", "output"})
         if secrets.VARIABLE.search(secrets.public_url(options.url)):
-            identity["address"] = jsontext.digest(endpoint.address_of(options.url))
+            # `digests` covers this too, but an older run file can be checked only against this.
+            address = secrets.public_url(secrets.expand_for_a_digest(options.url))
+            identity["address"] = jsontext.digest(address.rstrip("/"))
         if options.version:
             version = secrets.expand_for_a_digest(options.version)
-            is_public = version == secrets.expand_public(options.version)
-            identity["version"] = version if is_public else jsontext.digest(version)
+            names = secrets.VARIABLE.findall(options.version)
+            is_secret = any(secrets.names_a_secret(name) or _SIGNED.search(name) for name in names)
+            identity["version"] = jsontext.digest(version) if is_secret else version
         return identity
+
+    @property
+    def _target(self) -> endpoint.Target:
+        return endpoint.Target(self.options.url, self.options.headers, self.options.api_key_header)
+
+    def digests(self) -> Digests:
+        return self._target.digests()
 
     def has_confidence(self) -> bool:
         return super().has_confidence() or may_hold_a_confidence(self.options.output, self.output)
@@ -98,9 +116,9 @@ class Http(Provider[HttpOptions]):
 
     def _endpoint(self) -> endpoint.Endpoint:
         options = self.options
-        server = endpoint.resolve(
-            "http", options.url, fixed_headers={}, user_headers=options.headers, credentials=dict
-        )
+        if options.api_key_header and not self._target.sets_the_key_header:
+            raise UsageError(f"api_key_header names '{options.api_key_header}'. Add that to `headers`.")
+        server = endpoint.resolve("http", self._target, fixed_headers={}, credentials=dict)
         # A service may echo its address, and a long step of that may be its key, as in a webhook's.
         for name in secrets.VARIABLE.findall(options.url):
             value = os.environ.get(name, "").strip()

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from evalrun.config.kinds import Headers, JsonData, Keys, key
+from evalrun.config.kinds import HeaderName, Headers, JsonData, Keys, key
 
 
 class PriceSettings(Keys):
@@ -14,6 +14,9 @@ class ModelOptions(Keys):
     model: str = key(..., "The model's id. For `local`, a Hugging Face repository or a folder.")
     base_url: str | None = key(None, "Another server: without `/v1` for anthropic, with it for openai.")
     api_key_env: str | None = key(None, "The name of the environment variable that holds the key.")
+    api_key_header: HeaderName | None = key(
+        None, "The header for the key, if not the API's usual one. A new key in it is no new classifier."
+    )
     max_tokens: int = key(
         8192, "The cap on a reply, thinking included. Unless set, it yields to a server.", gt=0
     )

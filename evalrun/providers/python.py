@@ -19,7 +19,7 @@ from evalrun.core import secrets, usercode
 from evalrun.core.errors import Problems, Rejected, Unusable, UsageError, listing
 from evalrun.core.usercalls import UserCall
 from evalrun.providers.provider import FEATURES, Capabilities, Provider, rejection
-from evalrun.records import Example, Failure, Json, Prediction
+from evalrun.records import Digests, Example, Failure, Json, Prediction
 from evalrun.records.attachments import with_paths
 
 
@@ -47,6 +47,9 @@ class Python(Provider[PythonOptions]):
 
     def identity(self) -> Json:
         return {"function": usercode.describe(self.options.function, self.config.source.folder)}
+
+    def digests(self) -> Digests:
+        return Digests(files=usercode.imported_modules(self.options.function, self.config.source.folder))
 
     def prepare(self, problems: Problems) -> None:
         columns = self.config.dataset.input

@@ -25,7 +25,7 @@ from evalrun.records.rows import (
     Score,
     ValueCounts,
 )
-from evalrun.records.setup import Checkout, ConfigRecord, SettingsRecord, Setup, Shard, Threshold
+from evalrun.records.setup import Checkout, ConfigRecord, Digests, SettingsRecord, Setup, Shard, Threshold
 from evalrun.records.task import Task
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "Correction",
     "Counts",
     "DevScore",
+    "Digests",
     "Example",
     "Failure",
     "FieldScore",

@@ -1,9 +1,10 @@
 """What a run records of its plan. All of it is known before the first call."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from evalrun.core.written_keys import with_keys_hidden
 from evalrun.records.rows import Json
 from evalrun.records.task import Task
 
@@ -58,6 +59,12 @@ class SettingsRecord:
     metrics: Json
     repeats: int
 
+    def __post_init__(self) -> None:
+        # Here, so that it also holds for a file from a release that stored such keys.
+        evaluators = {path: with_keys_hidden(rule) for path, rule in self.evaluators.items()}
+        object.__setattr__(self, "evaluators", evaluators)
+        object.__setattr__(self, "classifier", with_keys_hidden(self.classifier))
+
     @property
     def classifier_title(self) -> str:
         """The provider, with its model or function if it has one."""
@@ -72,10 +79,33 @@ def _title(classifier: Json) -> str:
 
 
 @dataclass(frozen=True)
+class Digests:
+    """Digests of what decides a classifier's answers or an evaluator's scores, but cannot be stored."""
+
+    address: str | None = None  # of the server's URL, with its variables filled in and its query
+    headers: dict[str, str] = field(default_factory=dict)  # of each value, but for those that hold the key
+    files: dict[str, str] = field(default_factory=dict)  # the modules that code imports, or a model's files
+
+    def changed_headers(self, other: "Digests") -> list[str]:
+        """Only those that both have, since the settings list the names. One may be declared as the key."""
+        return [name for name, value in self.headers.items() if other.headers.get(name, value) != value]
+
+    def changed_files(self, other: "Digests") -> list[str]:
+        return sorted({name for name, _ in self.files.items() ^ other.files.items()})
+
+    def differ_from(self, other: "Digests") -> bool:
+        return bool(self.address != other.address or self.changed_headers(other) or self.changed_files(other))
+
+
+# In the place of a digest, where a variable that the value needs is not set.
+UNSET_VARIABLE = "unset"
+
+
+@dataclass(frozen=True)
 class ConfigRecord:
     file: str
     key: str  # the same for every run of one config file
-    classifier: str  # a digest of all that decides the answers
+    classifier: str  # a digest of its settings. Its identity is this together with its `digests`.
     data: str | None  # for a shard, a digest of the rows that all the shards share out
     max_errors: int
     show: list[str]  # the measures that `metrics` asks for
@@ -85,6 +115,21 @@ class ConfigRecord:
     classifier_keys: tuple[str, ...] = ()  # as the user wrote them
     overridden: tuple[str, ...] = ()  # those of them that the command line set
     other: Json | None = None  # the settings that decide no answer or score
+    examples_files: tuple[str, ...] = ()  # as the config names them, so that no report replaces one
+    # By config key, such as `classifier.fallback` or `evaluators.default`. Older run files have None.
+    digests: dict[str, Digests] | None = None
+
+    def digests_under(self, section: str) -> dict[str, Digests]:
+        return {key: one for key, one in (self.digests or {}).items() if key.partition(".")[0] == section}
+
+    def changed_digests(self, after: "ConfigRecord", section: str) -> dict[str, tuple[Digests, Digests]]:
+        """Those that differ in one section of the config. None can, against a run that recorded none."""
+        theirs = after.digests_under(section)
+        both = {key: (own, theirs[key]) for key, own in self.digests_under(section).items() if key in theirs}
+        return {key: (own, other) for key, (own, other) in both.items() if own.differ_from(other)}
+
+    def has_the_classifier_of(self, other: "ConfigRecord") -> bool:
+        return self.classifier == other.classifier and not self.changed_digests(other, "classifier")
 
 
 @dataclass(frozen=True)
@@ -123,6 +168,7 @@ class Setup(NamedTuple):
             self.task.label_field == other.task.label_field
             and self.task.reject_label == other.task.reject_label
             and self.config.settings.evaluators == other.config.settings.evaluators
+            and not self.config.changed_digests(other.config, "evaluators")
         )
 
     def scored_like(self, other: "Setup") -> bool:

@@ -6,13 +6,23 @@ from typing import Any
 from evalrun.config.output import meanings_in
 from evalrun.config.overrides import BASE
 from evalrun.core.jsontext import dumps
+from evalrun.core.written_keys import SENT_AS_WRITTEN, keys_in
 from evalrun.core.yamlwriting import quoted
 from evalrun.records import Setup
 from evalrun.reports.blocks import Code
 
 NEW_VARIANT = "dear"
 # A run records these otherwise than they were written, or not at all.
-_NOT_AS_WRITTEN = {"api_key_env", "base_url", "examples", "headers", "tools", "url", "version"}
+_NOT_AS_WRITTEN = {
+    "api_key_env",
+    "api_key_header",
+    "base_url",
+    "examples",
+    "headers",
+    "tools",
+    "url",
+    "version",
+}
 
 
 def for_a_hand_off(setup: Setup, cutoff: float) -> Code:
@@ -53,8 +63,16 @@ def _recorded(setup: Setup, key: str) -> Any:
     return recorded.get(key.removesuffix("_file"))
 
 
+def _is_as_written(setup: Setup, key: str) -> bool:
+    holds_a_key = key in SENT_AS_WRITTEN and keys_in(_recorded(setup, key))
+    return not (holds_a_key or key in _NOT_AS_WRITTEN or key.endswith("_file"))
+
+
 def _may_differ(one: Setup, other: Setup, key: str) -> bool:
     only_one_has_it = (key in one.config.classifier_keys) != (key in other.config.classifier_keys)
+    # The values of these are recorded only as digests.
+    if key in ("base_url", "url", "headers") and one.config.changed_digests(other.config, "classifier"):
+        return True
     return only_one_has_it or _recorded(one, key) != _recorded(other, key)
 
 
@@ -65,7 +83,7 @@ def _as_in(setup: Setup, keys: Iterable[str]) -> list[str]:
     for key in dict.fromkeys(keys):
         if key in ("min_confidence", "fallback"):
             continue
-        if key in setup.config.classifier_keys and (key in _NOT_AS_WRITTEN or key.endswith("_file")):
+        if key in setup.config.classifier_keys and not _is_as_written(setup, key):
             unknown.append(key)
         else:
             lines.append(f"{key}: {dumps(_recorded(setup, key))}")

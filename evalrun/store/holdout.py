@@ -4,10 +4,13 @@ import heapq
 import json
 import time
 from collections import defaultdict
+from dataclasses import asdict
 from typing import NamedTuple
 
 from evalrun.core.errors import UsageError
 from evalrun.core.files import home, home_file
+from evalrun.core.jsontext import digest
+from evalrun.records import ConfigRecord
 
 FILE = "holdout.jsonl"
 SKETCH = 64  # rows by which a holdout is known again, after it has grown or moved
@@ -22,24 +25,24 @@ class Answers(NamedTuple):
 
 
 class _Try(NamedTuple):
-    classifier: str
+    classifier: str  # its whole identity
     asked: str  # both are empty where the answers were not recorded
     said: str
     test: str | None  # None unless it is a search's winner
 
 
-def record_try(keys: set[str], classifier: str, answers: Answers | None) -> int:
+def record_try(keys: set[str], config: ConfigRecord | str, answers: Answers | None) -> int:
     """Notes a classifier against the holdout with these input keys, and counts those tried on it.
 
     One that answers the same rows in several ways counts as that many.
     """
     said: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for earlier in _record(keys, classifier, answers._asdict() if answers else {}):
+    for earlier in _record(keys, config, answers._asdict() if answers else {}):
         said[earlier.classifier][earlier.asked].add(earlier.said)
     return sum(max(map(len, by_rows.values())) for by_rows in said.values())
 
 
-def record_winner(keys: set[str], classifier: str, test: str) -> int:
+def record_winner(keys: set[str], config: ConfigRecord | str, test: str) -> int:
     """Notes a search's winner, and returns its number among the different winners on this holdout.
 
     `test` is a digest of all that its verdict came from, or empty while that is not yet known. A winner that
@@ -47,7 +50,7 @@ def record_winner(keys: set[str], classifier: str, test: str) -> int:
     """
     winners: list[tuple[str, str]] = []
     number = 0
-    for earlier in _record(keys, classifier, {"winner": test}):
+    for earlier in _record(keys, config, {"winner": test}):
         if earlier.test is not None:
             number = _number_among(winners, earlier.classifier, earlier.test)
     return number
@@ -64,16 +67,19 @@ def _number_among(winners: list[tuple[str, str]], classifier: str, test: str) ->
     return len(winners)
 
 
-def _record(keys: set[str], classifier: str, more: dict[str, object]) -> list[_Try]:
+def _record(keys: set[str], config: ConfigRecord | str, more: dict[str, object]) -> list[_Try]:
     """Adds a line, and returns all those on this holdout, in order."""
     entry = {
         "format": 1,
         "day": time.strftime("%F"),
-        "classifier": classifier,
+        "classifier": config if isinstance(config, str) else config.classifier,
+        "digests": ""
+        if isinstance(config, str)
+        else digest({key: asdict(one) for key, one in config.digests_under("classifier").items()}),
         "rows": heapq.nsmallest(SKETCH, keys),
         **more,
     }
-    tries = []
+    lines = []
     for number, line in enumerate(_append(json.dumps(entry)), 1):
         if not line.strip():
             continue
@@ -82,10 +88,16 @@ def _record(keys: set[str], classifier: str, more: dict[str, object]) -> list[_T
             shared = keys.intersection(earlier["rows"])
             if len(shared) >= SAME_HOLDOUT * min(len(keys), len(earlier["rows"])):
                 asked, said = (str(earlier.get(name, "")) for name in Answers._fields)
-                tries.append(_Try(str(earlier["classifier"]), asked, said, earlier.get("winner")))
+                tried = _Try(str(earlier["classifier"]), asked, said, earlier.get("winner"))
+                lines.append((tried, str(earlier.get("digests", ""))))
         except (ValueError, LookupError, TypeError):
             raise UsageError(f"{home() / FILE}:{number}: is damaged. Delete that line.") from None
-    return tries
+    # An older release recorded no digests. Its line is taken for the first later try with the same settings.
+    first = {tried.classifier: digests for tried, digests in reversed(lines) if digests}
+    return [
+        tried._replace(classifier=tried.classifier + (digests or first.get(tried.classifier, "")))
+        for tried, digests in lines
+    ]
 
 
 def _append(line: str) -> list[bytes]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import digest
-from evalrun.records import Example, Task
+from evalrun.records import ConfigRecord, Example, Task
 from evalrun.records.attachments import by_content
 from evalrun.verdict.pairing import MIN_OVERLAP
 from evalrun.verdict.run import Run
@@ -23,12 +23,13 @@ class Ballot:
         self.task = task
         self.examples: dict[str, Example] = {}
         self.held_out: set[str] = set()
-        self._voices: dict[str, list[_Votes]] = defaultdict(list)  # by a digest of the classifier's settings
+        # By a digest of the classifier's settings, each with the config of its newest run.
+        self._voices: dict[str, list[tuple[ConfigRecord, _Votes]]] = defaultdict(list)
         self._whole: set[str | None] = set()  # the splits of which a run has listed every row
 
     @property
     def voices(self) -> list[Voice]:
-        return [voice for alike in self._voices.values() for voice in alike]
+        return [voice for alike in self._voices.values() for _, voice in alike]
 
     def add(self, run: Run, *, only_votes: bool) -> None:
         """With `only_votes`, it counts just on the rows that other runs have brought."""
@@ -73,9 +74,11 @@ class Ballot:
         settings = dict(run.setup.config.settings.classifier)
         is_recorded = settings.pop("answers", None) is not None
         alike = self._voices[digest(settings)]
-        voice = next((other for other in alike if not is_recorded or _agree(other, votes)), None)
+        config = run.setup.config
+        same = (own for other, own in alike if not other.changed_digests(config, "classifier"))
+        voice = next((other for other in same if not is_recorded or _agree(other, votes)), None)
         if voice is None:
-            alike.append(votes)
+            alike.append((config, votes))
             return
         for row_id, own in votes.items():
             voice.setdefault(row_id, []).extend(own)

@@ -1,14 +1,17 @@
 """How the configs of two runs differ, in a line for each edit, under the key that the user wrote."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from difflib import SequenceMatcher
 from typing import Any
 
 from evalrun.config.output import meanings_in
-from evalrun.core.errors import clip, count
+from evalrun.core.errors import clip, count, listing
 from evalrun.core.jsontext import dumps
+from evalrun.core.written_keys import hidden, is_hidden
 from evalrun.records import Json, Setup
+from evalrun.records.setup import UNSET_VARIABLE
 
 WIDTH = 70  # characters, up to which both values are shown whole
 STRETCH = 80  # characters that are shown of one changed stretch in a longer value
@@ -21,10 +24,12 @@ ELLIPSIS = "..."
 # A very long word is taken in pieces, so that an edit within it is not cut off.
 _WORD = re.compile(r"(?:\\.|[0-9A-Za-z\u00c0-\u06ff]{1,20}|.) *")
 OTHER_ANSWERS = "classifier.output: the recorded answers differ"
+_OTHER_ADDRESS = "the server's address, or its query, has another value"
+_NOT_SET = "needs an environment variable that is not set"
 # A run records each of these under another name than the key that it comes from.
 _DERIVED = {
     "classifier.answers": OTHER_ANSWERS,
-    "classifier.address": "classifier.url: a variable in it has another value",
+    "classifier.address": f"classifier.url: {_OTHER_ADDRESS}",
     "classifier.withholds": "dataset.group: other examples are withheld from each row",
     "classifier.nearest_by": "classifier.nearest: goes by another embedding model",
 }
@@ -41,6 +46,7 @@ def config_changes(before: Setup, after: Setup) -> list[str]:
     """Every change that the two runs record. Those to the gate itself come first, lest they be overlooked."""
     lines = _changes(_thresholds(before), _thresholds(after), "thresholds")
     lines += _changes(_scoring(before), _scoring(after), "")
+    lines += _digest_changes(before, after, "evaluators") + _digest_changes(before, after, "metrics")
     lines += classifier_changes(before, after)
     if before.config.other is not None and after.config.other is not None:
         lines += _changes(before.config.other, after.config.other, "")
@@ -65,7 +71,42 @@ def classifier_changes(before: Setup, after: Setup) -> list[str]:
         del old["schema"], new["schema"]
         lines = _changes(old_labels, new_labels, "classifier.labels")
     repeats = _changes(before.config.settings.repeats, after.config.settings.repeats, "run.repeats")
-    return [*_changes(old, new, "classifier"), *lines, *repeats]
+    lines = [*_changes(old, new, "classifier"), *lines]
+    return [*lines, *_digest_changes(before, after, "classifier", lines), *repeats]
+
+
+def no_changes(setup: Setup) -> str:
+    """What can truly be said where `config_changes` finds none."""
+    if any(map(_is_code, _values_in(asdict(setup.config.settings)))):
+        return "no edit was seen in the config or your code; the files that your code reads are not checked"
+    return "the config is the same"
+
+
+def _values_in(data: Any) -> Iterator[Any]:
+    yield data
+    for value in data.values() if isinstance(data, dict) else ():
+        yield from _values_in(value)
+
+
+def _digest_changes(before: Setup, after: Setup, section: str, said: Sequence[str] = ()) -> list[str]:
+    """Names each change to a value that is stored only as a digest, unless a line in `said` explains it."""
+    keys_said = {line.partition(": ")[0] for line in said}
+    lines = []
+    for key, (old, new) in before.config.changed_digests(after.config, section).items():
+        if f"{key}.provider" in keys_said:
+            continue
+        settings = after.config.settings.classifier
+        settings = settings.get("fallback", {}) if key == "classifier.fallback" else settings
+        options = key if section == "classifier" else f"{key}.config"
+        url = f"{options}.url" if section == "classifier" and "url" in settings else f"{options}.base_url"
+        if old.address != new.address and url not in keys_said:
+            lines.append(f"{url}: {_NOT_SET if new.address == UNSET_VARIABLE else _OTHER_ADDRESS}")
+        for name in old.changed_headers(new):
+            change = _NOT_SET if new.headers[name] == UNSET_VARIABLE else "has another value"
+            lines.append(f"{options}.headers.{name}: {change}")
+        if files := old.changed_files(new):
+            lines.append(f"{key}: changed in what it loads: {listing(files)}")
+    return lines
 
 
 def _scoring(setup: Setup) -> Json:
@@ -94,6 +135,9 @@ def _changes(before: Any, after: Any, path: str) -> list[str]:
         return _changes_by_key(before, after, path)
     if before == after:
         return []
+    if (is_hidden(before) or is_hidden(after)) and _UNSET not in (before, after):
+        # One run may not have known it for a key, so neither value is shown.
+        return [] if hidden(str(before)) == hidden(str(after)) else [f"{path}: has another value"]
     if path in _EXAMPLES and (counted := _counted(before, after)):
         return [f"{path}: {counted}"]
     if path in _DERIVED:

@@ -2,8 +2,11 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
+from evalrun.core import secrets
 from evalrun.core.errors import count
+from evalrun.core.written_keys import remember_keys
 from evalrun.engine.plan import Plan
 from evalrun.engine.predict import asks
 from evalrun.engine.stopping import why_not_early
@@ -36,8 +39,25 @@ def _as_json(plan: Plan, forecast: Forecast | None) -> Json:
     if forecast is None or forecast.first_body is None or _is_concealed(plan):
         return {"dry_run": True, "request": None}
     example, _ = next(asks(plan))
-    request = {"url": forecast.url, "body": json.loads(forecast.first_body)}
+    request = {"url": forecast.url, "body": _body(plan, forecast.first_body)}
     return {"dry_run": True, "request": request, "input": with_names(example.input)}
+
+
+def _body(plan: Plan, body: bytes) -> Any:
+    """The request's body, with any key that the config wrote into it masked."""
+    keys = remember_keys(plan.config.source.tree)
+    return _masked(json.loads(body), set(keys))
+
+
+def _masked(data: Any, keys: set[str]) -> Any:
+    if isinstance(data, dict):
+        return {name: _masked(item, keys) for name, item in data.items()}
+    if isinstance(data, list):
+        return [_masked(item, keys) for item in data]
+    if not isinstance(data, str):
+        return data
+    # A short one may also be a word of the prompt.
+    return secrets.MASK if data in keys else secrets.mask(data, set(filter(secrets.is_like_a_key, keys)))
 
 
 def _is_concealed(plan: Plan) -> bool:
@@ -76,7 +96,7 @@ def _first_request(plan: Plan, forecast: Forecast) -> Iterator[Block]:
     if _is_concealed(plan):
         yield Text("The first request holds holdout text. --reveal shows it.")
     elif forecast.first_body is not None:
-        body = json.dumps(json.loads(forecast.first_body), indent=2, ensure_ascii=False)
+        body = json.dumps(_body(plan, forecast.first_body), indent=2, ensure_ascii=False)
         yield Code(f"First request: POST {forecast.url}", body)
 
 
