@@ -10,6 +10,7 @@ from evalrun.records import Attempt, Example, Prediction, Price, Result, Results
 from evalrun.records.prices import cost_of
 from evalrun.records.rows import MODELS_OWN_ERRORS
 from evalrun.verdict.run import Run
+from evalrun.verdict.settings_diff import UNSEEN_FILES, holds_code
 
 
 def score_again(plan: Plan, earlier: Run) -> Results:
@@ -42,11 +43,16 @@ def score_again(plan: Plan, earlier: Run) -> Results:
         price=prices[0] or earlier.log.price,
         spend=plan.caller.spend(),
         holdout=holdout,
-        notes=[*plan.notes, *plan.caller.notes(), f"Rescored from the answers of run {earlier.id}."],
+        notes=[*plan.notes, *plan.caller.notes(), _source_note(earlier)],
         given_away=plan.selection.given_away,
         served=earlier.log.served,
     )
     return Results(work.results, log, work.stop or earlier.decision.stop, set_aside=work.set_aside)
+
+
+def _source_note(earlier: Run) -> str:
+    unseen = f"; {UNSEEN_FILES}" if holds_code(earlier.setup.config.settings.classifier) else ""
+    return f"Rescored from the answers of run {earlier.id}{unseen}."
 
 
 def needs_the_fallback(task: Task, saved: Prediction) -> bool:

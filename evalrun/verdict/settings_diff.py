@@ -25,6 +25,7 @@ ELLIPSIS = "..."
 _WORD = re.compile(r"(?:\\.|[0-9A-Za-z\u00c0-\u06ff]{1,20}|.) *")
 OTHER_ANSWERS = "classifier.output: the recorded answers differ"
 _OTHER_ADDRESS = "the server's address, or its query, has another value"
+UNSEEN_FILES = "the files that your code reads are not checked"
 _NOT_SET = "needs an environment variable that is not set"
 # A run records each of these under another name than the key that it comes from.
 _DERIVED = {
@@ -75,17 +76,22 @@ def classifier_changes(before: Setup, after: Setup) -> list[str]:
     return [*lines, *_digest_changes(before, after, "classifier", lines), *repeats]
 
 
+def digest_changes(before: Setup, after: Setup) -> list[str]:
+    """The changes to what is stored only as a digest, for two runs whose settings are equal."""
+    sections = ("classifier", "evaluators", "metrics")
+    return [line for section in sections for line in _digest_changes(before, after, section)]
+
+
 def no_changes(setup: Setup) -> str:
     """What can truly be said where `config_changes` finds none."""
-    if any(map(_is_code, _values_in(asdict(setup.config.settings)))):
-        return "no edit was seen in the config or your code; the files that your code reads are not checked"
+    if holds_code(asdict(setup.config.settings)):
+        return f"no edit was seen in the config or your code; {UNSEEN_FILES}"
     return "the config is the same"
 
 
-def _values_in(data: Any) -> Iterator[Any]:
-    yield data
-    for value in data.values() if isinstance(data, dict) else ():
-        yield from _values_in(value)
+def holds_code(settings: Any) -> bool:
+    """Whether recorded settings name any of the user's functions or classes."""
+    return isinstance(settings, dict) and (_is_code(settings) or any(map(holds_code, settings.values())))
 
 
 def _digest_changes(before: Setup, after: Setup, section: str, said: Sequence[str] = ()) -> list[str]:
