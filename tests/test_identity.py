@@ -1,6 +1,8 @@
 """The cache, `rescore`, `merge`, the holdout's count and a comparison agree on what another classifier is."""
 
 import json
+import os
+import py_compile
 import sys
 
 import pytest
@@ -194,6 +196,18 @@ def test_a_module_on_a_path_that_the_code_adds(project):
     assert project.cli("rescore", "before.json").code == 0
     project.write("src/far.py", "def classify(text): return 'b'\n")
     assert project.cli("rescore", "before.json").refused("far")
+
+
+def test_a_quick_edit_is_not_hidden_by_pythons_bytecode_cache(project):
+    project.write("user.py", "from helper import classify")
+    helper = project.write("helper.py", "def classify(text): return text[0]")
+    os.utime(helper, (1000.1, 1000.1))
+    os.utime(
+        py_compile.compile(helper, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP),
+        (1000.2, 1000.2),
+    )
+    os.utime(project.write("helper.py", "def classify(text): return text[2]"), (1000.3, 1000.3))
+    assert project.setup(rows(4), "python").run().values["accuracy"] == 0
 
 
 def test_a_model_in_a_folder_that_is_trained_again(project):

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib
 import importlib.machinery
+import importlib.util
 import inspect
 import re
 import sys
@@ -181,7 +182,7 @@ def load(reference: Reference, folder: Path) -> Any:
 
 
 def _forget_edited_modules(reference: str, folder: Path) -> None:
-    """Makes Python import the code afresh if it was edited since this process loaded it, as in a notebook.
+    """Makes Python import the code afresh if it was edited since it was loaded or compiled.
 
     Otherwise the run would record the new code and test the old.
     """
@@ -195,6 +196,12 @@ def _forget_edited_modules(reference: str, folder: Path) -> None:
         for name in digests:
             sys.modules.pop(name, None)
     _loaded.update(digests)
+    for file, _ in found.values():
+        # Python's bytecode cache misses an edit of equal length within one second.
+        compiled = Path(importlib.util.cache_from_source(str(file)))
+        with contextlib.suppress(OSError):
+            if compiled.stat().st_mtime_ns < file.stat().st_mtime_ns:
+                compiled.unlink()
 
 
 def _import(where: str, folder: Path) -> types.ModuleType:
