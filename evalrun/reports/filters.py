@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from evalrun.config.output import fold
 from evalrun.core.dotted import lineage
 from evalrun.core.errors import Problems, suggest
 from evalrun.measures import execution, extraction, fields, label_sets, labels, rejection, slices
@@ -48,7 +49,7 @@ class Filter(NamedTuple):
         parts = self.parts
         for result in results:
             found = facets(task, result) if parts else {}
-            if not all(value in found[name] for name, value in parts.items()):
+            if not all(_is_among(name, value, found) for name, value in parts.items()):
                 continue
             # Of several labels to a row, the one that is asked about must be among the mistakes.
             if self.outcome != "failed" or {self.expected, self.predicted}.isdisjoint(found["right"]):
@@ -59,12 +60,19 @@ class Filter(NamedTuple):
         known = choices(run)
         problems = Problems()
         for name, value in self.parts.items():
-            if name in _FLAGS and value not in known[name]:
+            if name in _FLAGS and not _is_among(name, value, known):
                 noun = "label" if name in ("expected", "predicted") else name
                 problems.append(
                     f"{_FLAGS[name]}: this run has no {noun} '{value}'. {suggest(value, known[name])}"
                 )
         problems.check()
+
+
+def _is_among(part: str, value: str, found: Facets) -> bool:
+    """A slice may be spelt in any letter case or Unicode form, as its cells may."""
+    if part == "slice":
+        return fold(value) in map(fold, found[part])
+    return value in found[part]
 
 
 def link_to_rows_of(task: Task, measure: str) -> str:

@@ -110,7 +110,7 @@ def unknown_rows_decide(unknown: Unknown) -> str:
     kinds = {attempt.error.kind for _, attempt in unknown if attempt.error}
     if kinds & NOT_FROM_A_CALL:
         return f"it depends on {rows} with no answer or no score. Fix those errors, and run again"
-    rerun = "A rerun asks only for those, since the rest are cached"
-    if "http" in kinds:
-        rerun += ". Add --retry-errors if the server rejected them"
-    return f"it depends on {rows} with no reply. {rerun}"
+    return (
+        f"it depends on {rows} with no reply. A rerun asks only for those, since the rest are cached. "
+        "Add --retry-errors if the server rejected them"
+    )
