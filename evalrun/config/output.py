@@ -84,7 +84,7 @@ def normalise(value: Any, shape: Shape | None, *, loose: bool) -> Any:
             kept[name] = normalise(item, child, loose=loose)
         return kept
     if isinstance(value, list):
-        return [normalise(item, shape.item, loose=loose) for item in value]
+        return [normalise(item, shape.item_at(index), loose=loose) for index, item in enumerate(value)]
     if not shape.enum:
         return value
     option = match(value, shape.enum, loose=loose)

@@ -165,6 +165,12 @@ def _listed_values(parts: list[Schema]) -> list[Any]:
     return enums + constants
 
 
+def positions_of(schema: Schema) -> list[Any]:
+    """The schemas of a tuple's positions, which drafts before 2020-12 list under `items`."""
+    listed = schema.get("prefixItems", schema.get("items"))
+    return listed if isinstance(listed, list) else []
+
+
 def _distinct(values: list[Any]) -> list[Any]:
     # A set would take 1 and true for one value, and cannot hold a list or an object.
     kept: list[Any] = []
@@ -214,11 +220,53 @@ class Shape:
 
     @cached_property
     def item(self) -> "Shape":
-        """The shape of a list's items, which allows anything if the schema does not describe them."""
-        nodes = [part["items"] for part in self.parts if "items" in part]
-        if not nodes:
-            return Shape(self.root, {})
-        return Shape(self.root, *nodes)
+        """The shape of a list's items, at any position. It allows anything if they are not described."""
+        nodes = [node for part in self.parts for node in (*positions_of(part), part.get("items"))]
+        return Shape(self.root, {}, *nodes)
+
+    @cached_property
+    def positions(self) -> list["Shape"]:
+        """The shape of each position of a tuple. Empty for any other value."""
+        length = max((len(positions_of(part)) for part in self.parts), default=0)
+        return [self._position(index) for index in range(length)]
+
+    @cached_property
+    def _further_item(self) -> "Shape":
+        return self._position(len(self.positions))
+
+    def _position(self, index: int) -> "Shape":
+        nodes = []
+        for part in self.parts:
+            listed = positions_of(part)
+            nodes.append(listed[index] if index < len(listed) else part.get("items"))
+        return Shape(self.root, {}, *nodes)
+
+    def item_at(self, index: int) -> "Shape":
+        """The shape of the item at one position of a list or a tuple."""
+        return self.positions[index] if index < len(self.positions) else self._further_item
+
+    @property
+    def labels(self) -> list[Any]:
+        """The values that an array of enums may hold. Empty for any other value, a tuple included."""
+        return [] if self.positions else self.item.enum
+
+    @cached_property
+    def is_set(self) -> bool:
+        """Whether the schema says that an array's order means nothing, by `uniqueItems` or by an enum."""
+        return bool(self.labels) or any(part.get("uniqueItems") for part in self.parts)
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """The `default` of each property that declares just one, other than null."""
+        found = {}
+        for name in self.names:
+            child = self.child(name)
+            declared = _distinct(
+                [part["default"] for part in child.parts if "default" in part] if child else []
+            )
+            if len(declared) == 1 and declared[0] is not None:
+                found[name] = declared[0]
+        return found
 
     def at(self, path: str) -> "Shape | None":
         """The shape at a dotted path, in which a list is passed through without a name."""

@@ -28,7 +28,7 @@ def inline(value: Any) -> str:
         return "{" + ", ".join(f"{quoted(key)}: {inline(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(inline, value))}]"
-    return "null" if value is None else quoted(value)
+    return quoted(value) if isinstance(value, str) else json.dumps(value)
 
 
 def quoted(text: str) -> str:

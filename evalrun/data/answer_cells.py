@@ -176,7 +176,7 @@ def options_of(output: Output, field: str) -> list[Any]:
     if field == output.label_field:
         return output.options
     shape = output.shape.child(field)
-    return [] if shape is None else shape.enum or shape.item.enum
+    return [] if shape is None else shape.enum or shape.labels
 
 
 def label_of(column: str, options: list[Any]) -> str:

@@ -22,8 +22,8 @@ def conform(value: Any, shape: Shape, marks: set[str], path: str) -> Any:
         return None
     if shape.enum and (not isinstance(value, dict | list) or holds_scores(value, shape.enum)):
         return label(value, shape.enum)
-    if "array" in types and shape.item.enum:
-        return label_list(value, shape.item.enum)
+    if "array" in types and shape.labels:
+        return label_list(value, shape.labels)
     if isinstance(value, str) and types & {"array", "object"} and "string" not in types:
         value = parse_structure(value)
     if not isinstance(value, dict | list):
@@ -33,7 +33,7 @@ def conform(value: Any, shape: Shape, marks: set[str], path: str) -> Any:
         raise _wrong_type(value, types, path)
     if isinstance(value, dict):
         return _conform_object(value, shape, marks, path)
-    return [conform(item, shape.item, marks, path) for item in value]
+    return [conform(item, shape.item_at(index), marks, path) for index, item in enumerate(value)]
 
 
 def _means_null(value: Any, shape: Shape, types: set[str]) -> bool:

@@ -10,6 +10,7 @@ from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import as_text
 from evalrun.core.schemas import Shape
 from evalrun.data.examples import Dataset
+from evalrun.data.tuples import look_like_tuples
 from evalrun.records import Example, Json, Task
 from evalrun.records.task import SCORING
 
@@ -23,6 +24,7 @@ class Survey(NamedTuple):
     slices: dict[str, set[str]]  # the names of each column's slices
     known: set[str]  # the paths in the schema or in the dev rows
     empty: set[str]  # the paths that the expected answers name, but never with a value
+    tuples: frozenset[str] = frozenset()  # the paths at which the expected arrays look like tuples
 
     def reported_path(self, path: str) -> str:
         for parent in self.empty:
@@ -55,19 +57,23 @@ def survey(config: Config, dataset: Dataset) -> Survey:
     named = set()
     leaves = set()
     gold = defaultdict(set)
+    arrays = defaultdict(list)
     known = {path for path, _ in config.output.shape.paths()}
     for expected, held in answers:
         for path, value in _walk(expected, ""):
             named.add(path)
             if not held:
                 known.add(path)
-            if value is not None and not isinstance(value, dict | list):
+            if isinstance(value, list):
+                arrays[path].append(value)
+            elif value is not None and not isinstance(value, dict):
                 leaves.add(path)
                 if path == task.label_field or path in task.multi_labels:
                     gold[path].add(as_text(value))
     reported = {_reported_path(leaf, known) for leaf in leaves}
     empty = _always_empty(named & known, leaves, task)
-    return Survey(task, reported, gold, _slices(config, dataset, task), known, empty)
+    tuples = frozenset(path for path, values in arrays.items() if look_like_tuples(values))
+    return Survey(task, reported, gold, _slices(config, dataset, task), known, empty, tuples)
 
 
 def _always_empty(named: set[str], leaves: set[str], task: Task) -> set[str]:
@@ -176,7 +182,7 @@ def _multi_labels(shape: Shape | None, path: str, depth: int) -> dict[str, list[
     if shape is None or not depth:
         return {}
     if "array" in shape.types:
-        labels = [as_text(value) for value in shape.item.enum]
+        labels = [as_text(value) for value in shape.labels]
         return {path: labels} if labels else {}
     found: dict[str, list[str]] = {}
     for name in shape.names:

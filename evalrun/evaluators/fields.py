@@ -3,12 +3,14 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, Literal
 
-from evalrun.core.jsontext import dumps, unordered
+from evalrun.core.jsontext import dumps, same, unordered
 from evalrun.evaluators.grid import ALIKE, TIE_BREAK, gains_by_field
 from evalrun.evaluators.leaves import Leaf, total_score
 from evalrun.evaluators.rules import Rules
+from evalrun.evaluators.structure import Arguments
 from evalrun.records import Json
 from evalrun.stats.assignment import best_pairs
 from evalrun.stats.basic import at_least
@@ -23,6 +25,8 @@ def unmatched(value: Any, path: str, outcome: Alone) -> list[Leaf]:
     """A 0 for each leaf of a value that the other side lacks."""
     if isinstance(value, dict):
         return [leaf for name, item in value.items() for leaf in unmatched(item, f"{path}.{name}", outcome)]
+    if isinstance(value, tuple):
+        return [leaf for item in value for leaf in unmatched(item, path, outcome)]
     if isinstance(value, list):
         return [leaf for item in value for leaf in _unmatched_item(item, path, outcome)]
     if value is None:
@@ -59,18 +63,31 @@ class FieldWalk:
         if got is None or expected is None:
             return unmatched(expected, path, "missed") + unmatched(got, path, "invented")
         if isinstance(got, dict) and isinstance(expected, dict):
-            leaves = []
-            for name in {**expected, **got}:
-                leaves += await self.compare(got.get(name), expected.get(name), f"{path}.{name}")
-            return leaves
+            return await self._compare_objects(got, expected, path)
+        if isinstance(got, tuple) and isinstance(expected, tuple):
+            return await self._compare_tuples(got, expected, path)
         if isinstance(got, list) and isinstance(expected, list):
             return await self._compare_lists(got, expected, path)
         # From here on, a list or an object meets a value of another kind.
-        if isinstance(expected, dict | list):
+        if isinstance(expected, dict | list | tuple):
             return unmatched(expected, path, "missed") or [Leaf(path, "invented", got=got)]
-        if isinstance(got, dict | list):
+        if isinstance(got, dict | list | tuple):
             return [Leaf(path, "wrong", 0.0, expected, got)]
         return [await self._grade(got, expected, path)]
+
+    async def _compare_objects(self, got: Json, expected: Json, path: str) -> list[Leaf]:
+        if isinstance(expected, Arguments):
+            got = _spelt_like(expected, got)
+        leaves = []
+        for name in {**expected, **got}:
+            leaves += await self.compare(got.get(name), expected.get(name), f"{path}.{name}")
+        return leaves
+
+    async def _compare_tuples(self, got: tuple[Any, ...], expected: tuple[Any, ...], path: str) -> list[Leaf]:
+        leaves = []
+        for answered, wanted in zip_longest(got, expected):
+            leaves += await self.compare(answered, wanted, path)
+        return leaves
 
     async def _grade(self, got: Any, expected: Any, path: str) -> Leaf:
         rule = self._rules.at(path)
@@ -147,6 +164,20 @@ class FieldWalk:
         if not passing and not at_least(score, ALIKE):
             return 0.0
         return score + TIE_BREAK * passing
+
+
+def _spelt_like(expected: Arguments, got: Json) -> Json:
+    """The answer with each default written out where that key is expected, and left out elsewhere.
+
+    So an answer scores the same whether or not it writes a default, and gains nothing by writing them all.
+    """
+    spelt = dict(got)
+    for name, default in expected.defaults.items():
+        if expected.get(name) is not None:
+            spelt.setdefault(name, default)
+        elif name not in expected and same(got.get(name), default):
+            del spelt[name]
+    return spelt
 
 
 def _canonical(item: Any) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from operator import add, truediv
 from typing import Any
 
 from evalrun.evaluators.rules import Rule, Rules
+from evalrun.evaluators.structure import Arguments
 
 TIE_BREAK = 1e-7  # too small to outweigh a real difference in score
 ALIKE = 0.5  # the score at which two list items are taken for the same one, though no value of it passes
@@ -34,13 +35,15 @@ def gains_by_field(
 
 
 def _values(item: Any, path: str) -> list[tuple[str, Any]]:
+    if isinstance(item, Arguments):  # as with a list, only a walk can grade it
+        return [(path, [])]
     if isinstance(item, dict):
         return [found for name, value in item.items() for found in _values(value, f"{path}.{name}")]
     return [] if item is None else [(path, item)]
 
 
 def _are_flat(items: list[list[tuple[str, Any]]], rules: Rules) -> bool:
-    if any(isinstance(value, list) for values in items for _, value in values):
+    if any(isinstance(value, list | tuple) for values in items for _, value in values):
         return False
     layouts = {tuple(path for path, _ in values) for values in items}
     paths = {path for layout in layouts for path in layout}

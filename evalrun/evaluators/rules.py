@@ -33,7 +33,7 @@ class Rule(NamedTuple):
     settings: EvaluatorSettings  # those that named the evaluator
     weight: float = 1
     pass_at: float = 1
-    ordered: bool = False
+    ordered: bool | None = None  # None where the config does not say
 
 
 class Rules:

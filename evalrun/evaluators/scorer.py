@@ -7,9 +7,11 @@ from functools import partial
 from typing import Any
 
 from evalrun.config.load import Config
+from evalrun.config.tools import ARGUMENTS, TOOL
 from evalrun.core import usercode
 from evalrun.core.errors import Problems, Unusable
 from evalrun.core.jsontext import as_text
+from evalrun.core.schemas import Shape
 from evalrun.core.threads import in_thread
 from evalrun.data.survey import Survey
 from evalrun.evaluators.custom import CustomMetric
@@ -17,6 +19,7 @@ from evalrun.evaluators.evaluator import Models
 from evalrun.evaluators.fields import LONG, FieldWalk, items_in, unmatched
 from evalrun.evaluators.leaves import Leaf, field_scores, total_score
 from evalrun.evaluators.rules import Rules
+from evalrun.evaluators.structure import Structure
 from evalrun.records import Example, Failure, FieldScore, Json, Prediction, Score, ValueCounts
 
 
@@ -29,7 +32,10 @@ class Scorer:
         self._survey = survey
         self._task = survey.task
         self._traceback = traceback
+        self._output = config.output
         self._confidence_field = config.output.confidence_field
+        tuple_paths = {path for path in survey.tuples if self.rules.at(path).ordered is None}
+        self._structure = Structure(tuple_paths, with_defaults=bool(config.output.tools))
         self._plain = survey.task.label_only and not self._metrics and not config.settings.evaluators
         self._known: dict[Hashable, Score] = {}
         self._turn_aside = asyncio.Lock()
@@ -71,14 +77,41 @@ class Scorer:
         return score._replace(metrics=values)
 
     async def _score_fields(self, output: Json, expected: Json, given: Json) -> Score:
-        walk = FieldWalk(self.rules, given)
-        leaves = []
-        for name in self._task.fields:
-            comparing = partial(walk.compare, output.get(name), expected.get(name), name)
-            leaves += await (self._aside(comparing) if self._is_long(output, expected, name) else comparing())
+        if self._calls_the_wrong_tool(output, expected):
+            leaves = self._leaves_of_a_wrong_call(output, expected)
+        else:
+            leaves = await self._compare(output, expected, given)
         fields = self._by_field(leaves)
         passed = all(field.passed for field in fields)
         return Score(total_score(leaves, self.rules), passed, self._completed(fields, right=True))
+
+    async def _compare(self, output: Json, expected: Json, given: Json) -> list[Leaf]:
+        walk = FieldWalk(self.rules, given)
+        shape = self._output.given_label(output.get(TOOL)).shape
+        leaves = []
+        for name in self._task.fields:
+            got, wanted = (self._field_of(side, name, shape) for side in (output, expected))
+            comparing = partial(walk.compare, got, wanted, name)
+            leaves += await (self._aside(comparing) if self._is_long(output, expected, name) else comparing())
+        return leaves
+
+    def _field_of(self, answer: Json, name: str, shape: Shape) -> Any:
+        value = answer.get(name)
+        if value is None and name == ARGUMENTS and self._output.tools:
+            value = {}  # a call with no arguments still has their defaults
+        return self._structure.marked(value, shape.child(name), name)
+
+    def _calls_the_wrong_tool(self, output: Json, expected: Json) -> bool:
+        return bool(self._output.tools) and expected.get(TOOL) not in (None, output.get(TOOL))
+
+    def _leaves_of_a_wrong_call(self, output: Json, expected: Json) -> list[Leaf]:
+        """An argument means nothing apart from its tool, so none is right, even if both tools share it."""
+        leaves = [Leaf(TOOL, "wrong", 0.0, expected[TOOL], output.get(TOOL))]
+        if ARGUMENTS in self._task.fields:
+            missed = unmatched(expected.get(ARGUMENTS), ARGUMENTS, "missed")
+            invented = unmatched(output.get(ARGUMENTS), ARGUMENTS, "invented")
+            leaves += [leaf._replace(reason="the tool is wrong") for leaf in missed + invented]
+        return leaves
 
     def takes_long(self, example: Example, prediction: Prediction) -> bool:
         output = prediction.output

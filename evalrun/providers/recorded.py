@@ -103,8 +103,8 @@ def _accept(answer: Any, output: Output) -> Prediction:
 def _required_nulls(value: Any, shape: Shape) -> Iterator[tuple[Schema, str]]:
     """Each part of the schema that requires a field which is null here and may not be, with that field."""
     if isinstance(value, list):
-        for item in value:
-            yield from _required_nulls(item, shape.item)
+        for index, item in enumerate(value):
+            yield from _required_nulls(item, shape.item_at(index))
     elif isinstance(value, dict):
         for name, item in value.items():
             child = shape.child(name)

@@ -11,7 +11,7 @@ from typing import Any
 
 from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import dumps
-from evalrun.core.schemas import Schema, Shape, subschemas, target
+from evalrun.core.schemas import Schema, Shape, positions_of, subschemas, target
 
 Refs = tuple[str, ...]
 
@@ -174,8 +174,21 @@ class _Adapter(ABC):
             node.pop("properties")
             node.pop("required", None)
         elif "array" in kinds:
-            adapted["items"] = self.adapt(node.pop("items", None), f"the items of {place}", inside)
+            adapted["items"] = self._adapt_items(node, f"the items of {place}", inside)
         return adapted
+
+    def _adapt_items(self, node: Schema, place: str, inside: Refs) -> Schema:
+        """Neither vendor enforces a tuple's positions, so they are described, and any item may fit any."""
+        positions = [self.adapt(one, place, inside) for one in positions_of(node)]
+        further = node.pop("items", None)
+        if not positions:
+            return self.adapt(further, place, inside)
+        node["prefixItems"] = positions
+        if further and isinstance(further, dict):
+            positions = [*positions, self.adapt(further, place, inside)]
+        branches = [branch for one in positions for branch in one.get("anyOf", [one])]
+        distinct = list({dumps(branch): branch for branch in branches}.values())
+        return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
 
     def _adapt_constraints(self, node: Schema) -> Schema:
         """Keeps the remaining keywords that the vendor enforces, and adds the others to the description."""
@@ -290,7 +303,7 @@ def _as_schema(node: Any) -> Schema:
 def _implied_type(node: Schema) -> str | None:
     if "properties" in node:
         return "object"
-    if "items" in node:
+    if "items" in node or "prefixItems" in node:
         return "array"
     return None
 

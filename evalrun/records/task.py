@@ -7,7 +7,7 @@ from evalrun.records.costs import Costs
 from evalrun.records.rows import Attempt, Example
 
 # The edition of the rules by which fields are scored. Raise it whenever a saved answer could score otherwise.
-SCORING = 2
+SCORING = 3
 MIX_ROUNDING = 0.011  # by which shares that are meant to add up to 1 may miss it
 
 

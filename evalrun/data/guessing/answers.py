@@ -14,6 +14,7 @@ from evalrun.data import cells, label_cells
 from evalrun.data.grids import ErrorCell
 from evalrun.data.guessing.columns import WHOLE_LABEL_NAMES, Column, short_name
 from evalrun.data.guessing.schemas import MAX_LABELS, schema_for
+from evalrun.data.tuples import look_like_tuples
 from evalrun.records import Json
 
 
@@ -55,6 +56,8 @@ def propose_answer(file: str, columns: list[Column]) -> Answer:
     if blanks and field.schema["type"] == "array":
         note = f"A blank is taken to mean that no label applies, in {count(blanks, 'row')}."
         return answer._replace(expected={field.name: column.path}, notes=[*answer.notes, note])
+    if "prefixItems" in field.schema and None in field.values:  # only a named field may be left blank
+        return answer._replace(expected={field.name: column.path})
     return answer
 
 
@@ -156,12 +159,22 @@ def _field(column: Column) -> _Field:
     if given and all(_is_scores(value, column) for value in given):
         return _from_scores(name, [value or {} for value in values])
     items = [item for value in given if isinstance(value, list) for item in value]
+    if _holds_tuples(column, typed(given)):
+        return _Field(name, schema_for(typed(values), name), values, "tuples, whose positions count", {})
     if any(isinstance(value, dict) for value in given) or any(
         isinstance(item, dict | list) for item in items
     ):
         return _Field(name, schema_for(given, name), values, "a schema drawn from its objects", {})
     separator = _separator([value for value in given if isinstance(value, str)])
     return _from_labels(name, [_labels_in(value, separator) for value in values])
+
+
+def _holds_tuples(column: Column, given: list[Any]) -> bool:
+    """In a column that is named like a label, whole numbers are the labels' own numbers."""
+    if not all(isinstance(value, list) for value in given) or not look_like_tuples(given):
+        return False
+    are_whole = all(isinstance(item, int) for value in given for item in value)
+    return not (are_whole and column.is_named(WHOLE_LABEL_NAMES))
 
 
 def _parsed(cell: Any) -> Any:

@@ -1,0 +1,56 @@
+"""Marks what JSON alone does not say: which arrays are tuples, and which arguments have defaults."""
+
+from collections.abc import Collection
+from typing import Any
+
+from evalrun.core.schemas import Shape
+from evalrun.records import Json
+
+
+class Arguments(dict[str, Any]):
+    """An object in a tool call, with the values that the tool gives to the keys that are left out."""
+
+    def __init__(self, given: Json, defaults: Json) -> None:
+        super().__init__(given)
+        self.defaults = defaults
+
+
+class Structure:
+    """Turns the tuples of an answer or an expected value into Python tuples, whose positions count.
+
+    An array is a tuple if its schema has `prefixItems`. Unless its schema makes it a set, so is one that is
+    itself an item of an array, or that is at one of `tuple_paths`.
+    """
+
+    def __init__(self, tuple_paths: Collection[str], *, with_defaults: bool) -> None:
+        self._tuple_paths = tuple_paths
+        self._with_defaults = with_defaults
+
+    def marked(self, value: Any, shape: Shape | None, path: str, *, in_an_array: bool = False) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        shape = shape or Shape({})
+        if isinstance(value, dict):
+            return self._marked_object(value, shape, path)
+        items = [
+            self.marked(item, shape.item_at(index), path, in_an_array=True)
+            for index, item in enumerate(value)
+        ]
+        seems_a_tuple = in_an_array or path in self._tuple_paths
+        return tuple(items) if shape.positions or (seems_a_tuple and not shape.is_set) else items
+
+    def _marked_object(self, value: Json, shape: Shape, path: str) -> Json:
+        fields = {
+            name: self.marked(item, shape.child(name), f"{path}.{name}") for name, item in value.items()
+        }
+        if not self._with_defaults or not shape.defaults:
+            return fields
+        defaults = {}
+        for name, default in shape.defaults.items():
+            child = shape.child(name)
+            if fields.get(name) is None and child and not child.nullable:
+                fields.pop(name, None)  # where the schema allows null, null is a value of its own
+            # Not `with_defaults`, since a recursive schema's defaults could hold one another without end.
+            plain = Structure(self._tuple_paths, with_defaults=False)
+            defaults[name] = plain.marked(default, child, f"{path}.{name}")
+        return Arguments(fields, defaults)
