@@ -14,6 +14,7 @@ from evalrun.core.errors import Problems, UsageError, count
 from evalrun.core.files import home, read_text
 from evalrun.providers import answer_forms, price_list
 from evalrun.providers.chat_options import ChatOptions, LogprobOptions
+from evalrun.providers.credentials import target_of
 from evalrun.providers.example_uses import ExampleUse, up_to_half
 from evalrun.providers.model import BYTES_PER_TOKEN, GUESSED_OUTPUT, Model
 from evalrun.providers.model_options import KEYS_OF_SOME_WIRES
@@ -21,7 +22,7 @@ from evalrun.providers.nearest import Nearest
 from evalrun.providers.prompting import Prompter
 from evalrun.providers.provider import Asks, Capabilities, Forecast, Provider
 from evalrun.providers.wires.wire import AnswerFormat, Wire
-from evalrun.records import Example, Json, Prediction, Price
+from evalrun.records import Digests, Example, Json, Prediction, Price
 from evalrun.records.messages import Message, split_opening
 
 # The numbers of examples that `evalrun improve` tries.
@@ -83,6 +84,9 @@ class Chat(Provider[ChatOptions]):
             **options.model_dump(include={"answer", *KEYS_OF_SOME_WIRES}, exclude_defaults=True),
             **(self._nearest.identity() if self._nearest else {}),
         }
+
+    def digests(self) -> Digests:
+        return target_of(self.wire, self.options.model_dump(exclude={"examples"})).digests()
 
     @cached_property
     def _unchecked_prompter(self) -> Prompter | None:

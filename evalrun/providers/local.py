@@ -23,7 +23,7 @@ from evalrun.providers.label_scores import LabelScores
 from evalrun.providers.overlap import Overlap, Withheld
 from evalrun.providers.provider import Capabilities, FewShotOptions, Provider, rejection
 from evalrun.providers.vectors import Vectors, text_of
-from evalrun.records import Example, Json, Prediction, Price
+from evalrun.records import Digests, Example, Json, Prediction, Price
 from evalrun.records.prices import FREE
 
 ENOUGH_TO_FIT = 5  # examples of each label
@@ -99,6 +99,9 @@ class Local(Provider[LocalOptions]):
         if self._fits:
             return {**identity, "fit": "logistic regression", **self._overlap.identity()}
         return identity
+
+    def digests(self) -> Digests:
+        return embedding.digests(self.options.model, self.config.source.folder)
 
     def example_uses(self) -> list[ExampleUse]:
         field = self.output.label_field

@@ -9,12 +9,12 @@ from evalrun.config.kinds import AnswerColumns, RowsOrPath, key
 from evalrun.config.load import Config
 from evalrun.config.output import Output
 from evalrun.config.settings import ProviderOptions
-from evalrun.core import secrets
 from evalrun.core.errors import Problems, Unusable
+from evalrun.core.written_keys import hide_keys
 from evalrun.data.examples import Dataset
 from evalrun.data.selection import same_input_key
 from evalrun.providers.example_uses import ExampleUse
-from evalrun.records import Example, Failure, Json, Prediction, Price
+from evalrun.records import Digests, Example, Failure, Json, Prediction, Price
 
 O = TypeVar("O", bound=ProviderOptions)  # noqa: E741
 Asks = Iterable[tuple[Example, int]]  # examples, each with the number of a repeat
@@ -89,8 +89,12 @@ class Provider(ABC, Generic[O]):
 
     def identity(self) -> Json:
         """All of its own that decides the answers. It is stored and shown, so it must hold no secret."""
-        own = {name for name in self.Options.model_fields if not secrets.ONLY_CREDENTIAL.search(name)}
-        return self.options.model_dump(mode="json", include=own)
+        own: Json = hide_keys(self.options.model_dump(mode="json", include=set(self.Options.model_fields)))
+        return own
+
+    def digests(self) -> Digests:
+        """The rest of its identity: digests of the values and files that cannot be stored."""
+        return Digests()
 
     def has_confidence(self) -> bool:
         return self.capabilities.confidence or self.output.confidence_field in self.output.shape.names

@@ -46,7 +46,7 @@ def set_up(config: Path, options: RunOptions, choices: Choices, purpose: Purpose
     experiment = Experiment(Source.read(config), options._replace(reveal=True), account)  # see `prove`
     original = experiment.plan(purpose)
     source = original.config.source
-    _check_sets_no_key(source, options)
+    _check_sets_no_key(options)
     if original.setup.split is None:
         raise UsageError(
             f"{source.where('dataset')}: improve needs a holdout, to prove its gain on rows that the search "
@@ -66,8 +66,8 @@ def set_up(config: Path, options: RunOptions, choices: Choices, purpose: Purpose
     return Improvement(experiment, account, original, on_holdout, space, rows, allowance, rewriter, trials)
 
 
-def _check_sets_no_key(source: Source, options: RunOptions) -> None:
-    secrets.remember_written(source.tree)
+def _check_sets_no_key(options: RunOptions) -> None:
+    """Call it after the first plan, since loading a config is what finds the keys in it."""
     if any(secrets.redact_reply(str(override)) != str(override) for override in options.overrides):
         raise UsageError("--set: holds a key, which would go into the new config. Write it as ${NAME}.")
 

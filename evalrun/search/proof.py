@@ -47,7 +47,7 @@ def _record(winner: Plan, test: str) -> int:
     """The holdout is known by each of its cells, so that another input column does not make it new."""
     rows = (example.input for example in winner.selection.examples)
     keys = {input_key({column: cell}) for given in rows for column, cell in given.items()}
-    return holdout.record_winner(keys, winner.setup.config.classifier, test)
+    return holdout.record_winner(keys, winner.setup.config, test)
 
 
 def _evidence(run: Run) -> list[object]:
