@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from evalrun.config.load import Config
@@ -10,7 +11,7 @@ from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import as_text
 from evalrun.core.schemas import Shape
 from evalrun.data.examples import Dataset
-from evalrun.data.tuples import look_like_tuples
+from evalrun.data.tuples import look_like_tuples, tuples_at
 from evalrun.records import Example, Json, Task
 from evalrun.records.task import SCORING
 
@@ -73,6 +74,10 @@ def survey(config: Config, dataset: Dataset) -> Survey:
     reported = {_reported_path(leaf, known) for leaf in leaves}
     empty = _always_empty(named & known, leaves, task)
     tuples = frozenset(path for path, values in arrays.items() if look_like_tuples(values))
+    # The task is shown and stored, so it leaves out any key that only the holdout has.
+    shape = config.output.shape
+    found = (name for path in arrays.keys() & known for name in tuples_at(path, shape.at(path), arrays[path]))
+    task = replace(task, tuples=tuple(sorted(found)))
     return Survey(task, reported, gold, _slices(config, dataset, task), known, empty, tuples)
 
 

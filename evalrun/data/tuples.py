@@ -1,9 +1,10 @@
 """Tells a tuple, such as `[start, end, label]` or `[lat, lon]`, from a list whose order means nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evalrun.core.jsontext import is_number
+from evalrun.core.schemas import Shape
 
 MOST_POSITIONS = 6  # of a box in three dimensions; a longer list of numbers is a series
 
@@ -17,6 +18,24 @@ def look_like_tuples(lists: Sequence[list[Any]]) -> bool:
     if len(filled) < 2 or not 2 <= len(filled[0]) <= MOST_POSITIONS:
         return False
     return all(len(items) == len(filled[0]) and _is_flat_with_a_number(items) for items in filled)
+
+
+def is_a_tuple(shape: Shape, *, seems_one: bool) -> bool:
+    """Whether an array's positions count. The schema decides, if it says either way.
+
+    An array `seems_one` if it is an item of another array, or if its field's values look like tuples.
+    """
+    return bool(shape.positions) or (seems_one and not shape.is_set)
+
+
+def tuples_at(path: str, shape: Shape | None, arrays: Sequence[list[Any]]) -> Iterator[str]:
+    """Yields `path` if the field's expected arrays are tuples, and `path[]` if their items are."""
+    shape = shape or Shape({})
+    if is_a_tuple(shape, seems_one=look_like_tuples(arrays)):
+        yield path
+    are_nested = any(isinstance(item, list) for items in arrays for item in items)
+    if are_nested and is_a_tuple(shape.item, seems_one=True):
+        yield f"{path}[]"
 
 
 def _is_flat_with_a_number(items: list[Any]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from evalrun.core.schemas import Shape
+from evalrun.data.tuples import is_a_tuple
 from evalrun.records import Json
 
 
@@ -18,8 +19,7 @@ class Arguments(dict[str, Any]):
 class Structure:
     """Turns the tuples of an answer or an expected value into Python tuples, whose positions count.
 
-    An array is a tuple if its schema has `prefixItems`. Unless its schema makes it a set, so is one that is
-    itself an item of an array, or that is at one of `tuple_paths`.
+    `tuple_paths` are the fields whose expected values look like tuples.
     """
 
     def __init__(self, tuple_paths: Collection[str], *, with_defaults: bool) -> None:
@@ -36,8 +36,8 @@ class Structure:
             self.marked(item, shape.item_at(index), path, in_an_array=True)
             for index, item in enumerate(value)
         ]
-        seems_a_tuple = in_an_array or path in self._tuple_paths
-        return tuple(items) if shape.positions or (seems_a_tuple and not shape.is_set) else items
+        seems_one = in_an_array or path in self._tuple_paths
+        return tuple(items) if is_a_tuple(shape, seems_one=seems_one) else items
 
     def _marked_object(self, value: Json, shape: Shape, path: str) -> Json:
         fields = {

@@ -25,6 +25,7 @@ class Task:
     scoring: int = 1
     beyond_label: bool = False  # a field other than the label and the confidence is scored
     single_valued: tuple[str, ...] = ()  # the paths at which the schema allows one value at most
+    tuples: tuple[str, ...] = ()  # the paths of arrays whose positions count; `a[]` is for the items of `a`
     mix: dict[str, float] | None = None  # production's shares of some labels
     costs: Costs | None = None
     min_confidence: float | None = None
