@@ -36,7 +36,7 @@ def test_mid_p(gains, losses):
 
 
 def test_one_fixed_and_seven_broken():
-    assert round(paired.p_two_sided({1: 1, -1: 7, 0: 13}), 4) == 0.0391
+    assert round(2 * paired.p_drop({1: 1, -1: 7, 0: 13}), 4) == 0.0391
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from evalrun.data.file_checks import check_above_the_header, check_nesting
 from evalrun.data.label_cells import label_list
 from evalrun.data.paths import overlaps
 from evalrun.data.selection import held_out, input_key
+from evalrun.data.slices import with_one_spelling
 from evalrun.data.table import MAX_CELL, DataFile, Row
 from evalrun.data.where import Where
 from evalrun.records import Example, Json
@@ -74,6 +75,7 @@ def read_examples(
     dataset = dataset._replace(examples=clusters.clustered(dataset.examples, reader.groups))
     if settings.group:
         dataset = _with_whole_groups(dataset, settings, reader.groups)
+    dataset = dataset._replace(examples=with_one_spelling(dataset.examples, dataset.holdout))
     _conceal_slices(dataset, settings)
     return dataset
 

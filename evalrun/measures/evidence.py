@@ -1,16 +1,15 @@
 """What measures are computed from: one run's results, or two runs' results on the same rows."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from evalrun.measures.clusters import Clusters
 from evalrun.measures.mix import weights_of
 from evalrun.records import Attempt, Example, Result, Task
 
 T = TypeVar("T")
-Row = TypeVar("Row")
 Unknown = list[tuple[Example, Attempt]]  # the attempts that got no reply, or no score
 PairedRows = list[tuple[Result, Result]]
 
@@ -54,27 +53,6 @@ class _Memo:
         return found
 
 
-class Clusters(Generic[Row]):
-    """Rows, by the cluster that each is in. Those that are alone are kept apart, since most are."""
-
-    def __init__(self, rows: Iterable[Row], examples: Iterable[Example]) -> None:
-        self.alone: list[Row] = []
-        together: dict[int, list[Row]] = defaultdict(list)
-        for row, example in zip(rows, examples, strict=True):
-            if example.cluster is None:
-                self.alone.append(row)
-            else:
-                together[example.cluster].append(row)
-        self.together = list(together.values())
-
-    def count(self, observe: Callable[[Row], T]) -> Counter[tuple[T, ...]]:
-        """How many clusters there are with each sequence of observations."""
-        alone = Counter(map(observe, self.alone))
-        counts: Counter[tuple[T, ...]] = Counter({(seen,): rows for seen, rows in alone.items()})
-        counts.update(tuple(map(observe, rows)) for rows in self.together)
-        return counts
-
-
 class Evidence(_Memo):
     """`set_aside` holds the tied and dropped rows. It is None where they are not all at hand."""
 
@@ -93,7 +71,7 @@ class Evidence(_Memo):
 
     @cached_property
     def clusters(self) -> Clusters[Result]:
-        return Clusters(self.results, (result.example for result in self.results))
+        return Clusters(self.results, [result.example for result in self.results])
 
     @cached_property
     def weights(self) -> dict[str | None, float] | None:
@@ -130,7 +108,7 @@ class Pairs(_Memo):
         self.before = before
         self.after = after
         self.rows = list(zip(before.results, after.results, strict=True))
-        self.clusters = Clusters(self.rows, (result.example for result in after.results))
+        self.clusters = Clusters(self.rows, [result.example for result in after.results])
 
     @cached_property
     def unweighted(self) -> "Pairs":

@@ -11,16 +11,17 @@ from functools import partial
 
 from evalrun.data.survey import Survey
 from evalrun.measures import tallies
-from evalrun.measures.evidence import Evidence
+from evalrun.measures.evidence import Evidence, Pairs
 from evalrun.measures.mean import Mean, MeanByMember
 from evalrun.measures.pool_intervals import Intervals
 from evalrun.measures.pooled import Open, Pool, Pooled, Values, spanning_all
 from evalrun.measures.spec import POOLED, RATE, SIGNED, Extents, MeasureSpec, Need, Offer
-from evalrun.measures.values import UNDEFINED, Measure
+from evalrun.measures.values import UNDEFINED, Change, Measure
 from evalrun.records import Attempt, Example, MeasureKey, Task
 from evalrun.stats import classification
 from evalrun.stats.agreement import Agreement, Choice
 from evalrun.stats.classification import Tally
+from evalrun.stats.strata import Stratum
 
 A_LABEL = Need(
     "a label: one enum in the schema (or classifier.label_field), with expected values",
@@ -189,6 +190,46 @@ def _extents(task: Task, known: Pool, unknown: Open) -> Extents:
 OUTCOMES = Pooled(_choice, _values, _measures, _extents)
 
 
+class _BalancedAccuracy(Mean):
+    """Accuracy with the rows weighted so that each label counts equally."""
+
+    def _label_sizes(self, evidence: Evidence) -> Counter[str | None]:
+        task = evidence.task
+        examples = (result.example for result in evidence.results)
+        return evidence.once(
+            self, lambda: Counter(task.gold(one) for one in examples if expects_an_answer(task, one))
+        )
+
+    def _is_stratified(self, evidence: Evidence) -> bool:
+        return len(set(self._label_sizes(evidence).values())) > 1
+
+    def stratum_of(self, spec: MeasureSpec, evidence: Evidence, example: Example) -> Stratum:
+        rows = self._label_sizes(evidence)[evidence.task.gold(example)]
+        return Stratum(1 / max(1, rows), *spec.bounds)
+
+
+class _MacroRecall:
+    """Estimates `macro_recall` from the pool, and its change as that of a weighted accuracy.
+
+    With labels of one size the two measures are equal, and so the intervals on their changes are too.
+    """
+
+    _as_a_mean = _BalancedAccuracy(is_right, over=expects_an_answer)
+
+    def check(self, spec: MeasureSpec) -> None:
+        OUTCOMES.check(spec)
+
+    def estimate(self, spec: MeasureSpec, evidence: Evidence) -> dict[MeasureKey, Measure]:
+        return OUTCOMES.estimate(spec, evidence)
+
+    def extents(self, spec: MeasureSpec, evidence: Evidence) -> Extents:
+        return OUTCOMES.extents(spec, evidence)
+
+    def changes(self, spec: MeasureSpec, pairs: Pairs) -> dict[MeasureKey, Change]:
+        changes = replace(spec, on_error=0.0, estimator=self._as_a_mean).changes(pairs)
+        return changes or OUTCOMES.changes(spec, pairs)
+
+
 def _overall(key: MeasureKey, bounds: tuple[float, float]) -> MeasureSpec:
     return MeasureSpec(key, "higher", bounds, POOLED, OUTCOMES, A_LABEL, reads_text=False)
 
@@ -201,7 +242,8 @@ BASELINE = MeasureSpec(
     MeasureKey("baseline"), "higher", RATE, POOLED, OUTCOMES, A_LABEL, reads_text=False, quality=False
 )
 LIFT = _overall(MeasureKey("lift"), SIGNED)
-MACRO_RECALL = replace(_overall(tallies.MACRO_RECALL, RATE), by_mix=False)  # no weight could change it
+# No mix could change it.
+MACRO_RECALL = replace(_overall(tallies.MACRO_RECALL, RATE), estimator=_MacroRecall(), by_mix=False)
 MACRO_PRECISION = _overall(tallies.MACRO_PRECISION, RATE)
 MACRO_F1 = _overall(tallies.MACRO_F1, RATE)
 WEIGHTED_F1 = _overall(tallies.WEIGHTED_F1, RATE)

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Literal, NamedTuple, cast
 
 from evalrun.measures.evidence import Evidence, Pairs
-from evalrun.measures.shift import Shift, interval_of
+from evalrun.measures.shift import Shift, Shifts, interval_of, with_disjoint_steps
 from evalrun.measures.spec import POOLED, Extents, MeasureSpec
 from evalrun.measures.stratified import Moved, StratifiedShift, measure_of
 from evalrun.measures.values import UNDEFINED, Change, Measure, spanning
@@ -150,9 +150,7 @@ class MeanEstimator(ABC):
             found[key] = shift.change() if shift else Change(None, None)
         return found
 
-    def shifts(
-        self, spec: MeasureSpec, pairs: Pairs, side: Side | None = None
-    ) -> dict[MeasureKey, Shift | None]:
+    def shifts(self, spec: MeasureSpec, pairs: Pairs, side: Side | None = None) -> Shifts:
         """How the rows that count in both runs moved, or None where an error left a value undefined.
 
         `side` takes the later run's unknown rows at their worst or best, and the earlier's the other way.
@@ -162,9 +160,7 @@ class MeanEstimator(ABC):
             assume = Assumption(side, [key.member for key in self.shifts(spec, pairs)])
         return pairs.once((spec, side), lambda: self._count_shifts(spec, pairs, assume))
 
-    def _count_shifts(
-        self, spec: MeasureSpec, pairs: Pairs, assume: Assumption | None
-    ) -> dict[MeasureKey, Shift | None]:
+    def _count_shifts(self, spec: MeasureSpec, pairs: Pairs, assume: Assumption | None) -> Shifts:
         if not spec.needs.met(pairs.before.facts):
             return {}
         earlier = assume.opposite if assume else None
@@ -178,18 +174,12 @@ class MeanEstimator(ABC):
 
         if self._is_stratified(pairs.after):
             stratum_of = partial(self.stratum_of, spec, pairs.after)
-            clusters = pairs.clusters.count(lambda row: (stratum_of(row[1].example), observe(row)))
-            return _stratified_shift(spec, clusters)
-        shifts: dict[Member, Shift] = defaultdict(lambda: Shift(spec))
-        undefined = set()
-        for rows, times in pairs.clusters.count(observe).items():
-            for member, moves in _moves_by_member(rows).items():
-                if any(None in move for move in moves):
-                    undefined.add(member)
-                else:
-                    shifts[member].add(cast(list[tuple[float, float]], moves), times)
-        found: dict[Member, Shift | None] = {**shifts, **dict.fromkeys(undefined)}
-        return {spec.key.of(member): shift for member, shift in found.items()}
+            return with_disjoint_steps(
+                pairs.clusters,
+                lambda row: (stratum_of(row[1].example), observe(row)),
+                partial(_stratified_shift, spec),
+            )
+        return with_disjoint_steps(pairs.clusters, observe, partial(_plain_shifts, spec))
 
     def population(self, spec: MeasureSpec, task: Task, examples: list[Example]) -> dict[MeasureKey, int]:
         """How many of these examples will count toward each member, whatever their answers are."""
@@ -223,9 +213,22 @@ def _moves_by_member(
     return moves
 
 
+def _plain_shifts(spec: MeasureSpec, clusters: Mapping[tuple[tuple[_Seen, _Seen], ...], int]) -> Shifts:
+    shifts: dict[Member, Shift] = defaultdict(lambda: Shift(spec))
+    undefined = set()
+    for rows, times in clusters.items():
+        for member, moves in _moves_by_member(rows).items():
+            if any(None in move for move in moves):
+                undefined.add(member)
+            else:
+                shifts[member].add(cast(list[tuple[float, float]], moves), times)
+    found: dict[Member, Shift | None] = {**shifts, **dict.fromkeys(undefined)}
+    return {spec.key.of(member): shift for member, shift in found.items()}
+
+
 def _stratified_shift(
     spec: MeasureSpec, clusters: Mapping[tuple[tuple[Stratum, tuple[_Seen, _Seen]], ...], int]
-) -> dict[MeasureKey, Shift | None]:
+) -> Shifts:
     moved = []
     for rows, times in clusters.items():
         moves = [(its, *move) for its, row in rows for move in _moves_by_member([row])[spec.key.member]]

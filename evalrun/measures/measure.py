@@ -97,7 +97,7 @@ def _details(evidence: Evidence) -> Details:
     outcomes_by_field = None
     if extraction.FIELDS.met(evidence.facts):
         outcomes_by_field = extraction.outcomes(evidence.unweighted)
-    clusters = len(evidence.clusters.alone) + len(evidence.clusters.together)
+    clusters = len(evidence.clusters.disjoint)
     return Details(
         baseline_label=baseline_label,
         confusion=confusion,

@@ -20,7 +20,7 @@ UNSEEN_MISSES = 2  # of the heaviest kind, that an interval allows for under a m
 
 
 class Intervals:
-    """`clusters` counts the clusters that hold each sequence of rows."""
+    """`clusters` counts the clusters that hold each sequence of rows, as `Clusters.count` does."""
 
     def __init__(self, clusters: Mapping[Cluster, int], repeats: int) -> None:
         self._clusters = clusters
@@ -60,10 +60,10 @@ class Intervals:
         """
         if value is None:
             return Measure(None, n=round(n))
-        variance = 0.0
-        for cluster, times in self._clusters.items():
-            pull = sum(weight * slope(item) for weight, item in _weighed(cluster)) / self._repeats
-            variance += pull * pull * times
+        variance = self._variance(self._clusters.items(), slope)
+        if any(times < 0 for times in self._clusters.values()):  # a two-way variance can fall even below 0
+            each_row = (((row,), times) for cluster, times in self._clusters.items() for row in cluster)
+            variance = max(variance, self._variance(each_row, slope))
         lowest, width = (-1, 2) if signed else (0, 1)
         share = (value - lowest) / width
         if self._weighted:
@@ -74,6 +74,13 @@ class Intervals:
         rows = (share * (1 - share) + 1 / worth) / (variance / width**2 + 1 / worth**2)
         low, high = wilson(share, rows)
         return Measure(value, lowest + width * low, lowest + width * high, round(n))
+
+    def _variance(self, clusters: Iterable[tuple[Cluster, int]], slope: Callable[[Any], float]) -> float:
+        variance = 0.0
+        for cluster, times in clusters:
+            pull = sum(weight * slope(item) for weight, item in _weighed(cluster)) / self._repeats
+            variance += pull * pull * times
+        return variance
 
 
 def _weighed(cluster: Cluster) -> Iterator[tuple[float, Hashable]]:

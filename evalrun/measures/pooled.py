@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from evalrun.core.jsontext import digest
+from evalrun.measures.clusters import Partition
 from evalrun.measures.evidence import Evidence, PairedRows, Pairs, Unknown
 from evalrun.measures.pool_intervals import Cluster, Intervals, Row
 from evalrun.measures.spec import POOLED, Extents, MeasureSpec
@@ -77,6 +78,8 @@ class Pooled:
     - `resampled=False` leaves a change without an interval, where the bootstrap would be too slow.
     """
 
+    can_guard = False  # whether it has a paired test
+
     def __init__(
         self,
         item: Callable[[Task, Example, Attempt], Hashable],
@@ -95,7 +98,7 @@ class Pooled:
     def check(self, spec: MeasureSpec) -> None:
         if spec.on_error not in (POOLED, None):
             raise ValueError(f"{spec.name}: on_error must be POOLED or None for a pooled measure")
-        if spec.guard:
+        if spec.guard and not self.can_guard:
             raise ValueError(f"{spec.name}: a pooled measure has no paired test, so it cannot be a guard")
 
     def _clusters(self, evidence: Evidence) -> Counter[Cluster]:
@@ -151,7 +154,7 @@ class Pooled:
         if not spec.needs.met(pairs.before.facts):
             later = self.estimate(spec, pairs.after)
             return {key: Change(None, measure.value, n=len(pairs.rows)) for key, measure in later.items()}
-        changes = pairs.once(self, lambda: self._bootstrap(pairs))
+        changes = pairs.once(self, lambda: self._changes(pairs))
         return {key: change for key, change in changes.items() if key.family == spec.key.family}
 
     def _row(self, evidence: Evidence, result: Result) -> Row:
@@ -190,8 +193,17 @@ class Pooled:
                 after[item] += share * times
         return self._values(pairs.before.task, before), self._values(pairs.after.task, after)
 
-    def _bootstrap(self, pairs: Pairs) -> dict[MeasureKey, Change]:
-        clusters = [[row] for row in pairs.clusters.alone] + pairs.clusters.together
+    def _changes(self, pairs: Pairs) -> dict[MeasureKey, Change]:
+        changes = self._bootstrap(pairs, pairs.clusters.disjoint)
+        if pairs.clusters.crossing is None:
+            return changes
+        groups, overlap = (self._bootstrap(pairs, partition) for partition in pairs.clusters.crossing)
+        return {key: _two_way(change, groups[key], overlap[key]) for key, change in changes.items()}
+
+    def _bootstrap(
+        self, pairs: Pairs, partition: Partition[tuple[Result, Result]]
+    ) -> dict[MeasureKey, Change]:
+        clusters = [[row] for row in partition.alone] + partition.together
         everything = self._units(pairs, clusters)
         drawn = everything
         most = max(FEWEST_DRAWN, BOOTSTRAP_ROWS * len(everything) // _work(everything))
@@ -221,6 +233,19 @@ class Pooled:
                 low, high = (observed[key] + (edge - centres[key]) * shrink for edge in intervals[key])
             changes[key] = Change(before.get(key), value, observed.get(key), low, high, len(pairs.rows))
         return changes
+
+
+def _two_way(disjoint: Change, groups: Change, overlap: Change) -> Change:
+    """Combines three partitions' intervals as two-way variances combine. It is at least either way's."""
+    value = disjoint.value
+    ends = []
+    for edges in ((disjoint.low, groups.low, overlap.low), (disjoint.high, groups.high, overlap.high)):
+        if value is None or None in edges:
+            return replace(disjoint, low=None, high=None)
+        one_way, other_way, both = (((edge or 0.0) - value) ** 2 for edge in edges)
+        ends.append(math.sqrt(max(one_way, other_way, one_way + other_way - both)))
+    assert value is not None
+    return replace(disjoint, low=value - ends[0], high=value + ends[1])
 
 
 def _differences(before: Values, after: Values) -> dict[MeasureKey, float]:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
-from evalrun.measures.shift import Shift, within
+from evalrun.measures.shift import Shift, unbounded_interval, within
 from evalrun.measures.spec import MeasureSpec
 from evalrun.measures.values import Measure
 from evalrun.stats import paired
-from evalrun.stats.basic import Interval, careful_wilson
+from evalrun.stats.basic import Interval, Z, careful_wilson
 from evalrun.stats.clusters import Clustered
 from evalrun.stats.means import t_interval
 from evalrun.stats.strata import Stratified, Stratum
@@ -27,11 +28,11 @@ def _of_values(stratum: Stratum, sample: Clustered) -> Interval | None:
     return stratum.lowest + stratum.span * low, stratum.lowest + stratum.span * high
 
 
-def _of_steps(stratum: Stratum, steps: Clustered) -> Interval | None:
+def _of_steps(stratum: Stratum, steps: Clustered, z: float) -> Interval | None:
     if not math.isfinite(stratum.span):
-        return t_interval(steps.rows, steps.effect)
+        return unbounded_interval(steps, z)
     shares = {step / stratum.span: rows for step, rows in steps.rows.items()}
-    low, high = paired.interval(shares, steps.effect)
+    low, high = paired.interval(shares, steps.effect, z)
     return stratum.span * low, stratum.span * high
 
 
@@ -40,7 +41,7 @@ def _sign(value: float) -> int:
 
 
 class StratifiedShift(Shift):
-    """Its `steps` are weighted, which the sign-flip test allows. Its interval goes by each stratum's own."""
+    """A shift whose `steps` are weighted. Its interval combines each stratum's own."""
 
     def __init__(self, spec: MeasureSpec, clusters: Iterable[tuple[Moved, int]]) -> None:
         super().__init__(spec)
@@ -58,9 +59,15 @@ class StratifiedShift(Shift):
         for rows, times in clusters:
             self.add([(old * its.weight * scale, new * its.weight * scale) for its, old, new in rows], times)
 
-    def interval(self) -> Interval | None:
+    @property
+    def has_an_exact_test(self) -> bool:
+        return False
+
+    def interval(self, z: float = Z) -> Interval | None:
         lowest, highest = self.spec.bounds
-        return within(self._own_steps.interval(_of_steps), lowest - highest, highest - lowest)
+        return within(
+            self._own_steps.interval(partial(_of_steps, z=z), z), lowest - highest, highest - lowest
+        )
 
     def rows_needed(self, margin: float) -> int | None:
         low, _ = self.interval() or (-math.inf, math.inf)

@@ -34,9 +34,13 @@ class Example:
     also_accept: tuple[str, ...] = ()
     slices: tuple[str, ...] = ()  # the names of the slice measures that this row counts toward
     digest: str | None = None  # stands in for the content of a concealed row
-    cluster: int | None = None  # shared by rows that move together; None for a row that is alone
+    # Shared by rows that equal inputs or groups link, however indirectly. None for a row that is alone.
+    cluster: int | None = None
     ratings: Ratings = ()  # where they tie, `expected` and `also_accept` hold the tied labels
     correction: Correction | None = None
+    # With `dataset.group`, the two kinds of link apart, since one common input can link hundreds of groups.
+    group: int | None = None  # shared by the rows of one group
+    duplicates: int | None = None  # shared by rows with equal inputs
 
     @property
     def fingerprint(self) -> str:

@@ -32,6 +32,7 @@ from evalrun.store.writing import comparison_json
 from evalrun.verdict.findings import weighted_to
 from evalrun.verdict.outcomes import EXIT_CODES, Comparison
 from evalrun.verdict.run import Run
+from evalrun.verdict.settings_diff import no_changes
 
 _COLUMNS = ["before", "after", "change", INTERVAL]
 # Recall has its own table, and the others would add nothing to it, to accuracy and to the fields' scores.
@@ -76,7 +77,7 @@ def check(title: str, comparison: Comparison) -> Check:
 def section(comparison: Comparison, run: Run, view: examples.View) -> Section:
     rows = comparison.rows
     contents: list[Content] = [
-        _config_changes(comparison),
+        _config_changes(comparison, run),
         *_unpaired(comparison),
         *_measures(comparison, run),
         *_recalls(comparison, run),
@@ -96,9 +97,9 @@ def section(comparison: Comparison, run: Run, view: examples.View) -> Section:
     return Section("comparison", "Comparison", contents)
 
 
-def _config_changes(comparison: Comparison) -> Either:
+def _config_changes(comparison: Comparison, run: Run) -> Either:
     title = f"Against run {comparison.before}: {count(comparison.paired, 'row')} paired"
-    changes = comparison.changes or ["the config is the same"]
+    changes = comparison.changes or [no_changes(run.setup)]
     counted = f"{title}, {len(changes):,} changes to the config" if len(changes) > 1 else title
     listed = Cases(counted, [[change] for change in changes], keep=3)
     # Markdown would fold a list of cases away.

@@ -44,7 +44,12 @@ def _reaches(goal: float, weight: float) -> bool:
 
 def z_point(tail: float) -> float:
     """How many standard deviations a normal variable exceeds with this chance."""
-    return NormalDist().inv_cdf(1 - tail)
+    return -NormalDist().inv_cdf(tail)
+
+
+def normal_tail(z: float) -> float:
+    """The chance that a normal variable exceeds `z` standard deviations, precise even far into the tail."""
+    return math.erfc(z / math.sqrt(2)) / 2
 
 
 def wilson(rate: float, n: float, z: float = Z) -> Interval:

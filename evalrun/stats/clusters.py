@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from evalrun.stats.basic import mean
+from evalrun.stats import paired
+from evalrun.stats.basic import mean, normal_tail, z_point
 from evalrun.stats.means import squared_deviations
 
 Totals = Mapping[tuple[float, float], int]  # How many clusters have each (sum of values, number of values).
@@ -31,11 +32,17 @@ def design_effect(clusters: Totals, centre: float, squares: float) -> float:
 
 
 class Clustered:
-    """A sample of values, counted both by row and by cluster."""
+    """A sample of values, counted both by row and by cluster.
+
+    Under two-way clustering the clusters overlap, and the overlap has negative counts. That suits a variance,
+    but a test cannot flip such clusters' signs. So `disjoint` then holds the same values in clusters that do
+    not overlap.
+    """
 
     def __init__(self) -> None:
         self.rows: Counter[float] = Counter()
         self.clusters: Counter[tuple[float, float]] = Counter()
+        self.disjoint: Clustered | None = None
 
     def add(self, values: Sequence[float], times: int = 1) -> None:
         """Adds `times` clusters that each hold these values."""
@@ -63,7 +70,8 @@ class Clustered:
     @property
     def net_clusters(self) -> float:
         """The sum of the values, where each cluster counts as one row."""
-        return math.fsum(total / size * times for (total, size), times in self.clusters.items())
+        clusters = (self.disjoint or self).clusters
+        return math.fsum(total / size * times for (total, size), times in clusters.items())
 
     def totals(self, shift: float = 0.0) -> Counter[float]:
         """How many clusters add up to each amount, with `shift` added to every value."""
@@ -72,8 +80,32 @@ class Clustered:
             totals[total + shift * size] += times
         return totals
 
+    def p_drop(self) -> float:
+        """The sign-flip test's one-sided p-value, for a mean below 0."""
+        return self._sign_flip(paired.p_drop, 0.0)
+
+    def approximate_p_drop(self, margin: float) -> float:
+        """The same in its normal form, for a mean below `-margin`."""
+        return self._sign_flip(paired.approximate_p_drop, margin)
+
+    def lowest_p(self) -> float:
+        """The p-value if every cluster that changed had fallen."""
+        return paired.lowest_p((self.disjoint or self).totals())
+
+    def _sign_flip(self, test: Callable[[paired.Differences], float], shift: float) -> float:
+        """Tests the disjoint clusters, and then allows for any further variance that their overlap shows."""
+        if self.disjoint is None:
+            return test(self.totals(shift))
+        totals = self.disjoint.totals(shift)
+        p = test(totals)
+        tested, two_way = paired.variance(totals), paired.variance(self.totals(shift))
+        if not 0 < tested < two_way or not 0 < p < 1:
+            return p
+        return normal_tail(z_point(p) * math.sqrt(tested / two_way))
+
     def negated(self) -> "Clustered":
         mirror = Clustered()
         mirror.rows.update({-value: times for value, times in self.rows.items()})
         mirror.clusters.update({(-total, size): times for (total, size), times in self.clusters.items()})
+        mirror.disjoint = self.disjoint.negated() if self.disjoint else None
         return mirror

@@ -7,13 +7,13 @@ mid-p: an outcome exactly as extreme as the observed one counts half.
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import lru_cache
 from itertools import product
-from statistics import NormalDist, fmean, stdev
+from statistics import fmean, stdev
 from typing import TypeVar
 
-from evalrun.stats.basic import Z_SQUARED, Interval, log_choose, mean, z_point
+from evalrun.stats.basic import Interval, Z, log_choose, mean, normal_tail, z_point
 from evalrun.stats.means import t_point
 
 Differences = Mapping[float, int]  # How many rows, or clusters of rows, changed by each amount.
@@ -21,6 +21,8 @@ Unit = TypeVar("Unit", bound=Hashable)
 Name = TypeVar("Name", bound=Hashable)
 
 EXACT_ROWS = 14  # Up to this many changed rows, every way to flip their signs is tried.
+_DOMINANT = 0.2  # A change with more than this share of the variance is too large for the normal form.
+_MOST_DOMINANT = 8  # The signs of up to this many such changes are tried both ways.
 _TIE_TOLERANCE = 1e-10  # Two sums this close differ only by rounding error.
 _BISECTIONS = 60  # This many halvings use up the precision of a float.
 _POWER = 0.8  # A drop is detectable if the test finds it this often.
@@ -59,30 +61,54 @@ def p_drop(differences: Differences) -> float:
 
 
 def _exact_p_drop(differences: Differences) -> float:
-    """Tries every way to give the changes a sign. Equal changes differ only in how many are flipped."""
-    choices = [
-        [(-2 * flipped * change, math.comb(rows, flipped)) for flipped in range(rows + 1)]
-        for change, rows in differences.items()
-    ]
     ties = 0
     lower = 0
-    for choice in product(*choices):
-        gap = sum(step for step, _ in choice)
-        if gap < _TIE_TOLERANCE:
-            ways = math.prod(number for _, number in choice)
-            if gap > -_TIE_TOLERANCE:
-                ties += ways
-            else:
-                lower += ways
+    for gap, ways in _flips(differences):
+        if gap <= -_TIE_TOLERANCE:
+            lower += ways
+        elif gap < _TIE_TOLERANCE:
+            ties += ways
     all_ways: int = 2 ** sum(differences.values())
     return (lower + ties / 2) / all_ways
 
 
+def _flips(differences: Differences) -> Iterator[tuple[float, int]]:
+    """Every way to flip the changes' signs: how far it moves their total, and how many ways are like it."""
+    choices = [
+        [(-2 * flipped * change, math.comb(rows, flipped)) for flipped in range(rows + 1)]
+        for change, rows in differences.items()
+    ]
+    for choice in product(*choices):
+        yield sum(step for step, _ in choice), math.prod(number for _, number in choice)
+
+
 def approximate_p_drop(differences: Differences) -> float:
-    """With many rows, the total of changes with random signs is close to normal."""
-    total = math.fsum(change * rows for change, rows in differences.items())
-    spread = _spread(differences)
-    return NormalDist().cdf(total / spread) if spread else 0.5
+    """With many rows, the total of changes with random signs is close to normal.
+
+    That fails where a few changes dwarf the rest, as when an input with many copies breaks: its variance
+    would hide any number of other losses. So the signs of those few are tried both ways.
+    """
+    dominant = _dominant(differences)
+    rest = {change: rows for change, rows in differences.items() if change not in dominant}
+    total = math.fsum(change * rows for change, rows in rest.items())
+    spread = math.sqrt(variance(rest))
+    if not spread:
+        return _exact_p_drop(dominant)
+    all_ways: int = 2 ** sum(dominant.values())
+    return math.fsum(ways * normal_tail((gap - total) / spread) for gap, ways in _flips(dominant)) / all_ways
+
+
+def _dominant(differences: Differences) -> dict[float, int]:
+    """The largest changes, for as long as each holds a large share of the variance that is left."""
+    dominant: dict[float, int] = {}
+    left = variance(differences)
+    for change in sorted(filter(None, differences), key=lambda change: (-abs(change), change)):
+        rows = differences[change]
+        if change * change <= _DOMINANT * left or sum(dominant.values()) + rows > _MOST_DOMINANT:
+            break
+        dominant[change] = rows
+        left -= change * change * rows
+    return dominant
 
 
 def lowest_p(differences: Differences) -> float:
@@ -102,20 +128,13 @@ def tarone_level(lowest: list[float], alpha: float) -> float:
     return alpha / tests
 
 
-def _spread(differences: Differences) -> float:
-    """The standard deviation of the total, if each change had a random sign."""
-    return math.sqrt(math.fsum(change * change * rows for change, rows in differences.items()))
+def variance(differences: Differences) -> float:
+    """The variance of the total, if each change had a random sign."""
+    return math.fsum(change * change * rows for change, rows in differences.items())
 
 
-def p_two_sided(differences: Differences) -> float:
-    """The p-value of a change in either direction."""
-    mirrored = {-change: rows for change, rows in differences.items()}
-    one_sided = min(p_drop(differences), p_drop(mirrored))
-    return min(1.0, 2 * one_sided)
-
-
-def tango(gains: float, losses: float, n: float) -> Interval:
-    """Tango's 95% score interval for the change in a rate, where each of `n` rows is right or wrong."""
+def tango(gains: float, losses: float, n: float, z: float = Z) -> Interval:
+    """Tango's score interval for the change in a rate of `n` right-or-wrong rows: by default, at 95%."""
 
     def is_plausible(delta: float) -> bool:
         # The likeliest rate of losses, if the true change is `delta`, is the root of a quadratic.
@@ -123,7 +142,7 @@ def tango(gains: float, losses: float, n: float) -> Interval:
         discriminant = b * b + 8 * n * losses * delta * (1 - delta)
         loss_rate = (math.sqrt(max(0.0, discriminant)) - b) / (4 * n)
         row_variance = 2 * loss_rate + delta * (1 - delta)
-        return (gains - losses - n * delta) ** 2 <= Z_SQUARED * n * row_variance
+        return (gains - losses - n * delta) ** 2 <= z * z * n * row_variance
 
     observed = (gains - losses) / n
     low = _furthest(is_plausible, inside=observed, outside=-1.0)
@@ -188,26 +207,29 @@ def _middle_95_percent(values: list[float]) -> tuple[float, float]:
     return ordered[tail], ordered[-1 - tail]
 
 
-def interval(differences: Differences, effect: float = 1.0) -> Interval:
-    """A 95% interval on the mean change of a rate or a score, where `effect` rows are worth one."""
-    return _interval_by_effect(differences)(effect)
+def interval(differences: Differences, effect: float = 1.0, z: float = Z) -> Interval:
+    """An interval on the mean change of a rate or a score, where `effect` rows are worth one.
+
+    Each end lies `z` standard errors out, which by default gives a 95% interval.
+    """
+    return _interval_by_effect(differences, z)(effect)
 
 
-def _interval_by_effect(differences: Differences) -> Callable[[float], Interval]:
+def _interval_by_effect(differences: Differences, z: float = Z) -> Callable[[float], Interval]:
     n = sum(differences.values())
     only_right_or_wrong = set(differences) <= {-1, 0, 1}
     if only_right_or_wrong:
         gains = differences.get(1, 0)
         losses = differences.get(-1, 0)
-        return lambda effect: tango(gains / effect, losses / effect, n / effect)
+        return lambda effect: tango(gains / effect, losses / effect, n / effect, z)
 
     below, above = _bootstrap_offsets(differences)
     centre = mean(differences)
 
     def widened(effect: float) -> Interval:
         # A bootstrap knows only the changes it saw. Tango's width for no changes allows for those it missed.
-        least_margin = Z_SQUARED / (n / effect + Z_SQUARED)
-        stretch = math.sqrt(effect)
+        least_margin = z * z / (n / effect + z * z)
+        stretch = math.sqrt(effect) * z / Z
         return centre + min(below * stretch, -least_margin), centre + max(above * stretch, least_margin)
 
     return widened
@@ -245,7 +267,7 @@ def _offsets_of(changes: frozenset[tuple[float, int]]) -> tuple[float, float]:
 
 def detectable(differences: Differences, n: float, alpha: float) -> float:
     """About the smallest drop in `n` rows that a one-sided test at `alpha` finds four times in five."""
-    clear_of_noise = (z_point(alpha) + z_point(1 - _POWER)) * _spread(differences) / n
+    clear_of_noise = (z_point(alpha) + z_point(1 - _POWER)) * math.sqrt(variance(differences)) / n
     # However little noise there is, fewer losses than this are not significant even with no gains.
     fewest_losses = math.ceil(-math.log2(alpha)) - 1
     return min(1.0, max(fewest_losses / sum(differences.values()), clear_of_noise))

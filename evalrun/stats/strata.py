@@ -78,8 +78,13 @@ class Stratified:
         totals = (stratum.weight * sample.n * sample.mean for stratum, sample in self._strata.items())
         return math.fsum(totals) / self.total_weight
 
-    def interval(self, of_stratum: Callable[[Stratum, Clustered], Interval | None]) -> Interval | None:
-        """Combines the strata's own 95% intervals by MOVER: each side's distances add up in quadrature."""
+    def interval(
+        self, of_stratum: Callable[[Stratum, Clustered], Interval | None], z: float = Z
+    ) -> Interval | None:
+        """Combines the strata's own intervals by MOVER: each side's distances add up in quadrature.
+
+        `z` is the number of standard errors to either end of those intervals.
+        """
         total = self.total_weight
         pulls = self._pulls()
         effect = weighted_effect(pulls)
@@ -95,7 +100,7 @@ class Stratified:
             above.append(share * (own[1] - sample.mean))
         # Many small strata that each lean one way would make MOVER narrower than the normal interval.
         squares = sum(sum(pull for _, pull in rows) ** 2 * times for rows, times in pulls)
-        least = Z * math.sqrt(squares) / total
+        least = z * math.sqrt(max(0.0, squares)) / total
         return self.mean - max(least, math.hypot(*below)), self.mean + max(least, math.hypot(*above))
 
     def _pulls(self) -> list[tuple[list[tuple[float, float]], int]]:

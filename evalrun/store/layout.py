@@ -135,6 +135,8 @@ class StoredExample:
     slices: tuple[str, ...] = ()
     digest: str | None = None
     cluster: int | None = None
+    group: int | None = None
+    duplicates: int | None = None
     ratings: tuple[str | None, ...] = ()
     correction: Correction | None = None
     repeats: tuple[StoredAttempt, ...] = ()

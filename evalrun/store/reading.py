@@ -148,6 +148,8 @@ def _result(line: Any, priced: Pricing) -> Result:
         slices=row.slices,
         digest=row.digest,
         cluster=row.cluster,
+        group=row.group,
+        duplicates=row.duplicates,
         ratings=row.ratings,
         correction=row.correction,
     )

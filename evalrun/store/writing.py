@@ -120,7 +120,8 @@ def _result_json(result: Result) -> Json:
     if example.digest:
         data["digest"] = example.digest
     if example.cluster is not None:
-        data["cluster"] = example.cluster
+        links = {"cluster": example.cluster, "group": example.group, "duplicates": example.duplicates}
+        data |= {name: number for name, number in links.items() if number is not None}
     if example.ratings:
         data["ratings"] = example.ratings
     if example.correction:

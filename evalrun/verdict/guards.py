@@ -30,7 +30,7 @@ class Guards:
         self._shifts = shifts
         self._margin = margin
         self._gains = {name: shift.gains for name, shift in shifts.items()}
-        self._lowest_ps = [paired.lowest_p(gains.totals()) for gains in self._gains.values()]
+        self._lowest_ps = [gains.lowest_p() for gains in self._gains.values()]
         self.level = paired.tarone_level(self._lowest_ps, GUARDS_ALPHA)
         self._losses = {name: -gains.mean for name, gains in self._gains.items()}
         lost = [name for name, loss in self._losses.items() if not at_least(0, loss)]
@@ -41,11 +41,11 @@ class Guards:
 
     def _p_of_fall(self, name: str) -> float:
         gains = self._gains[name]
-        p = paired.p_drop(gains.totals())
+        p = gains.p_drop()
         if not self._margin:
             return p
         # The normal form is too eager on a few rows, where the exact test of any loss at all holds it back.
-        return max(p, paired.approximate_p_drop(gains.totals(shift=self._margin)))
+        return max(p, gains.approximate_p_drop(self._margin))
 
     def _has_collapsed(self, name: str) -> bool:
         shift = self._shifts[name]

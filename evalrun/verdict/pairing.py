@@ -10,7 +10,7 @@ from evalrun.data.clusters import clustered
 from evalrun.data.selection import same_input_key
 from evalrun.measures.evidence import Evidence, Facts, PairedRows, Pairs
 from evalrun.records import Attempt, Example, Failure, Prediction, Result, RunLog, Score, Settled, Setup
-from evalrun.verdict.outcomes import RowChanges
+from evalrun.verdict.outcomes import Comparison, RowChanges
 from evalrun.verdict.run import Run
 
 MIN_OVERLAP = 0.5  # the share of rows that must pair up, overall and for each label
@@ -28,12 +28,10 @@ class Candidate(NamedTuple):
     measured: list[str]  # the names of its measures, in order
     stopped: bool
     settled: Settled | None = None  # by an early stop
-    failed_early: bool = False  # in its own gate
+    own_comparison: Comparison | None = None  # that a saved run made when it ran
 
     @classmethod
     def of(cls, run: Run) -> "Candidate":
-        sample = run.log.sample
-        failed_early = sample is not None and sample.kind == "early" and run.status == "failed"
         return cls(
             id=run.id,
             setup=run.setup,
@@ -42,15 +40,19 @@ class Candidate(NamedTuple):
             set_aside=run.set_aside,
             measured=list(run.metrics),
             stopped=bool(run.decision.stop),
-            failed_early=failed_early,
+            own_comparison=run.decision.comparison,
         )
 
 
 class Joined(NamedTuple):
     pairs: Pairs
     rows: RowChanges
-    unanswered: list[str]  # the ids of rows that are not paired, since the earlier run left them unknown
+    unanswered: PairedRows  # rows that are not paired, since the earlier run left them unknown
     given_away: PairedRows  # rows that have since become few-shot examples, each now with a wrong answer
+
+    def with_unanswered(self) -> Pairs:
+        pairs = self.pairs
+        return pairs_of(pairs.before.facts, pairs.after.facts, pairs.rows + self.unanswered)
 
     def with_given_away(self) -> Pairs:
         pairs = self.pairs
@@ -122,7 +124,7 @@ def join(before: Run, after: Candidate, *, with_unknown: bool = False) -> Joined
         elif not matcher.is_same_row(was.example, now.example):
             rows.edited.append(now.id)
         elif was.unknown and not with_unknown:
-            unanswered.append(now.id)
+            unanswered.append((_in_slices_of(now.example, was), now))
         else:
             paired.append((_in_slices_of(now.example, was), now))
             if now.pass_rate > was.pass_rate:
@@ -177,11 +179,17 @@ def _newly_given_away(before: Run, left_out: list[Result]) -> PairedRows:
     rows = []
     for was in left_out:
         if not was.unknown and same_input_key(was.input) not in given_already:
-            # Its cluster is numbered as in the earlier run, so it must not be taken for one of the later's.
-            cluster = was.example.cluster
-            example = replace(was.example, cluster=None if cluster is None else -1 - cluster)
-            rows.append((was, Result(example, tuple(map(_made_wrong, was.attempts)))))
+            rows.append((was, Result(_renumbered(was.example), tuple(map(_made_wrong, was.attempts)))))
     return rows
+
+
+def _renumbered(example: Example) -> Example:
+    """Gives a row of the earlier run negative links, so that none is taken for one of the later run's."""
+    cluster, group, duplicates = (
+        None if number is None else -1 - number
+        for number in (example.cluster, example.group, example.duplicates)
+    )
+    return replace(example, cluster=cluster, group=group, duplicates=duplicates)
 
 
 def _made_wrong(attempt: Attempt) -> Attempt:

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from evalrun.core.errors import UsageError, listing
 from evalrun.measures import catalog
 from evalrun.measures.shift import Shift
-from evalrun.stats import paired
 from evalrun.stats.basic import at_least
 from evalrun.verdict.guards import LARGE_DROP, Guards
 from evalrun.verdict.outcomes import Status
@@ -58,7 +58,7 @@ def margin_of(require: str) -> float | None:
 def shown_early(holds: bool | None, fell: Sequence[str], headline: str) -> Ruling:
     """What an early stop has settled of the whole dataset."""
     if holds is None:
-        return _cannot_tell("a missed threshold ended the run first")
+        return _cannot_tell("the run stopped early, before this was settled")
     if not holds:
         return Ruling("failed", f"the change in {listing(fell, NAMED)} would fail the whole run", fell)
     return Ruling(
@@ -95,9 +95,13 @@ class _Change:
         self.guards = guards
         self.rows = rows
         self.gain = headline.gains.mean
-        self.p_drop = paired.p_drop(headline.gains.totals())
+        self.p_drop = headline.gains.p_drop()
         self.rose = not at_least(0, self.gain)
-        self.rose_beyond_noise = self.rose and 1 - self.p_drop <= aim.rise_alpha
+        self._rise_alpha = aim.rise_alpha
+
+    @cached_property
+    def rose_beyond_noise(self) -> bool:
+        return self.rose and self.headline.shows_a_gain(self._rise_alpha)
 
     def not_worse(self) -> Ruling:
         fell = [self.name] if self.p_drop <= HEADLINE_ALPHA else []
@@ -144,6 +148,8 @@ class _Change:
             return Ruling("failed", _worsened(fell), fell)
         if not_worse.status != "passed":
             return not_worse
+        if not self.rose_beyond_noise:
+            return Ruling("passed", f"{self.name} rose on these rows, within noise, and no label fell")
         return Ruling("passed", f"{self.name} rose and no label fell")
 
     def within(self, margin: float) -> Ruling:
