@@ -70,10 +70,16 @@ def _repriced(prediction: Prediction, price: Price | None) -> Prediction:
 
 
 def with_todays_scoring(plan: Plan) -> Plan:
-    """Rescores a reference from an older edition of the scoring, where that needs no call. Its file stays."""
+    """Rescores a reference from an older edition, or with other tuples, if that needs no call.
+
+    Its file stays as it is.
+    """
     old = plan.reference
     task = plan.setup.task
-    if old is None or old.task.scoring >= task.scoring or old.setup.scored_like(plan.setup):
+    if old is None or old.task.scoring > task.scoring or old.setup.scored_like(plan.setup):
+        return plan
+    is_older = old.task.scoring < task.scoring
+    if not is_older and old.task.tuples == task.tuples:
         return plan
     same_task = old.setup.evaluated_like(plan.setup) and set(old.task.fields) <= set(task.fields)
     if not same_task or old.concealed or plan.judged:
@@ -89,5 +95,6 @@ def with_todays_scoring(plan: Plan) -> Plan:
     CALLS.start(score_each()).result()
     rescored = replace(task, labels=old.task.labels, repeats=old.task.repeats)
     reference = replace(old, setup=old.setup._replace(task=rescored), examples=results)
-    note = f"Run {old.id} was scored by an older release, so its saved answers were rescored to compare them."
+    how = "by an older release" if is_older else "with other fields as tuples"
+    note = f"Run {old.id} was scored {how}, so its saved answers were rescored to compare them."
     return plan._replace(reference=reference, notes=[*plan.notes, note])

@@ -176,4 +176,5 @@ class Setup(NamedTuple):
         same_fields = set(self.task.fields) == set(other.task.fields)
         # Every edition scores a plain label alike.
         same_edition = self.task.scoring == other.task.scoring or self.plain
-        return self.evaluated_like(other) and same_fields and same_edition
+        same_tuples = self.task.tuples == other.task.tuples
+        return self.evaluated_like(other) and same_fields and same_edition and same_tuples
