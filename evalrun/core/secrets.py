@@ -12,8 +12,8 @@ VARIABLE = re.compile(r"\$\{(\w+)\}")
 CREDENTIAL = re.compile(r"key|token|secret|auth|passw|credential|cookie|signature|^sig$|^code$", re.I)
 # Narrower than CREDENTIAL, for names whose values are shown unless they match, such as `author`.
 _SECRET_NAME = re.compile(
-    r"(^|[-_. ])(api|access)?(keys?|token|secrets?|auth|authorization|passw(or)?d|credentials?|cookie|signature)"
-    r"($|[-_. ])"
+    r"(^|[-_. ])(api|access)?"
+    r"(keys?|token|secrets?|auth|authorization|passw(or)?d|credentials?|cookie|signature)($|[-_. ])"
 )
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)")
 MASK = "[hidden]"
@@ -147,10 +147,3 @@ def redact(message: str) -> str:
 def redact_reply(body: str) -> str:
     """Masks only credentials, since any other remembered value could be part of a real answer."""
     return mask(body, _credentials)
-
-
-ONLY_CREDENTIAL = _SECRET_NAME
-
-
-def remember_written(config: object) -> None:
-    """Loading a config does this."""

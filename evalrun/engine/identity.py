@@ -26,9 +26,7 @@ def config_record(
     own_metrics = [metric for metric in config.settings.metrics if metric.function]
     classifier, *fallback = map(_classifier, provider.stages)
     keys = ("classifier", "classifier.fallback")
-    digests = {
-        key: getattr(stage, "digests", Digests)() for key, stage in zip(keys, provider.stages, strict=False)
-    }
+    digests = {key: stage.digests() for key, stage in zip(keys, provider.stages, strict=False)}
     if classifier in fallback and not digests["classifier"].differ_from(digests["classifier.fallback"]):
         place = config.source.where("classifier", "fallback")
         raise UsageError(
