@@ -143,16 +143,16 @@ def test_it_skips_decided_rows_and_overwrites_only_a_blank_queue(project):
     project.setup(rows(right=20, wrong=4)).run(to="first.json")
     assert review(project) == review(project)
     decide(project, {"20": "(keep)", "21": "(drop)"})
-    for name, reason in (("queue.csv", "may hold decisions"), ("data.csv", "not a blank queue")):
+    for name, reason in (("queue.csv", "may hold decisions"), ("data.csv", "is also an input")):
         before = project.read(name)
         assert project.cli("review", "last", "--csv", name).refused(name, reason)
         assert project.read(name) == before
     for command in (["show"], ["run"], ["rescore", "last"], ["compare", "last", "last"]):
         assert project.cli(*command, "--csv", "queue.csv").refused("may hold decisions")
-    assert project.cli("review", "last", "--csv", "queue.xlsx").refused("would hold CSV")
+    assert project.cli("review", "first.json", "--csv", "queue.xlsx").refused("would hold CSV")
     assert project.cli("show", "--csv", "data.csv").refused("is also an input")
     project.write("noted.csv", [line | {"decision": "", "Ann": "b?"} for line in lines_of(project)])
-    assert project.cli("review", "last", "--csv", "noted.csv").refused("not a blank queue")
+    assert project.cli("review", "first.json", "--csv", "noted.csv").refused("not a blank queue")
     project.setup(dataset={"corrections": "queue.csv"})
     assert ids(review(project, "first.json", to="second.csv")) == ["22", "23"]
     project.run(to="corrected.json")

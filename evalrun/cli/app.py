@@ -2,9 +2,10 @@
 
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from evalrun import __version__
 from evalrun.core.secrets import redact, remember_environment
@@ -26,6 +27,20 @@ COMMANDS = {
     "schema": "setup",
     "cache": "setup",
 }
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = list(args)  # the parser uses the list up
+        try:
+            return super().parse_args(ctx, args)
+        except typer.Exit:  # as after --help
+            raise
+        except Exception:
+            from evalrun.cli.unparsed import withdraw_reports
+
+            withdraw_reports(self.name or "", given)
+            raise
 
 
 def _version(asked: bool) -> None:
@@ -54,7 +69,7 @@ def build(wanted: str) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command()(command)
+            app.command(cls=_Command)(command)
     return app
 
 

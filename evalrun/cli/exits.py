@@ -1,7 +1,9 @@
-"""The exit code of a command that ends with no report to give."""
+"""What every command does around its work: it checks its outputs, and leaves no stale pass if it fails."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
 import typer
 
@@ -9,23 +11,54 @@ from evalrun.core.errors import SIGNAL_CODES, UsageError, signal_kind
 from evalrun.reports import console, outputs
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import of_problems
+from evalrun.store import saved
+from evalrun.workflows.inputs import Inputs
+
+_UNFINISHED = "The run did not finish."
 
 
 @contextmanager
-def refusals(files: Outputs | None = None) -> Iterator[None]:
-    """Also leaves no green report of an earlier run in `files`."""
-
-    def refuse(problems: list[str]) -> None:
-        outputs.write_refusal(files or {}, of_problems("evalrun", problems))
-
+def refusals(on_failure: Callable[[list[str]], object] = lambda problems: None) -> Iterator[None]:
+    """Gives a command that ends with no report its exit code. `on_failure` is told why."""
     try:
         yield
     except UsageError as error:
-        refuse(console.complain(error.problems))
+        on_failure(console.complain(error.problems))
         raise typer.Exit(2) from None
     except KeyboardInterrupt as interrupt:
-        refuse(["Interrupted."])
+        on_failure(["Interrupted."])
         raise typer.Exit(SIGNAL_CODES[signal_kind(interrupt)]) from None
     except Exception:
-        refuse(["evalrun crashed."])
+        on_failure(["evalrun crashed."])
         raise
+
+
+@contextmanager
+def reporting(
+    files: Outputs,
+    inputs: Inputs,
+    *,
+    makes_a_run: bool = False,
+    dry_run: bool = False,
+    further: Sequence[Outputs] = (),
+) -> Iterator[None]:
+    """Runs a command that writes `files`, and `further` ones, once it is known that all may be written.
+
+    If it fails, the earlier reports at those paths are withdrawn, and `last` no longer names an earlier run.
+    One that `makes_a_run` withdraws them first, since it runs the user's code, which may end the process.
+    """
+    checked = outputs.check([*further, files], inputs.files)
+    stale = [] if dry_run else [(kind, path) for kind, path in checked.allowed if kind != outputs.CONFIG]
+    with refusals(partial(leave_no_stale_pass, stale, makes_a_run=makes_a_run and not dry_run)):
+        checked.problems.check()
+        if makes_a_run:
+            outputs.withdraw(stale, of_problems("evalrun", [_UNFINISHED]))
+        yield
+
+
+def leave_no_stale_pass(files: list[tuple[str, Path]], problems: list[str], *, makes_a_run: bool) -> None:
+    """For a command that has failed. `files` are those of its outputs that may be written."""
+    if makes_a_run:
+        saved.note_attempt()
+    for note in outputs.withdraw(files, of_problems("evalrun", problems)):
+        console.notify(note)

@@ -5,10 +5,11 @@ from typing import Annotated
 from typer import Exit, Option
 
 from evalrun.cli import flags
-from evalrun.cli.exits import refusals
+from evalrun.cli.exits import reporting
 from evalrun.reports.examples import View
 from evalrun.reports.filters import Filter
 from evalrun.workflows.history import compare_runs, list_runs, show_run
+from evalrun.workflows.inputs import Inputs
 
 Limit = Annotated[int | None, Option("--limit", min=1, metavar="N", help="Take only the latest N runs.")]
 Label = Annotated[str | None, Option("--label", help="Only the examples that expect this label.")]
@@ -22,7 +23,7 @@ Errors = Annotated[bool, Option("--errors", help="Only the examples with an erro
 def runs(limit: Limit = None, json: flags.Json = None, html: flags.Html = None) -> None:
     """List the saved runs, newest first, or draw their measures over time."""
     files = flags.outputs(json=json, html=html)
-    with refusals(files):
+    with reporting(files, Inputs(every_saved_run=True)):
         code = list_runs(limit, files)
     raise Exit(code)
 
@@ -50,7 +51,7 @@ def show(
     outcome = "failed" if failed else None
     only = Filter(label, predicted, field, in_slice, "error" if errors else outcome)
     view = View(failures, traceback, everything, only)
-    with refusals(files):
+    with reporting(files, Inputs(runs=[run])):
         code = show_run(run, view, files, reveal=reveal)
     raise Exit(code)
 
@@ -72,6 +73,6 @@ def compare(
     """Say whether a change made things worse, with a paired test."""
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
     view = View(failures, everything=everything)
-    with refusals(files):
+    with reporting(files, Inputs(runs=[before, after])):
         code = compare_runs(before, after, require, view, files, reveal=reveal)
     raise Exit(code)

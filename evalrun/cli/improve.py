@@ -6,14 +6,16 @@ from typing import Annotated
 from typer import Exit, Option
 
 from evalrun.cli import flags
-from evalrun.cli.exits import refusals
+from evalrun.cli.exits import reporting
 from evalrun.cli.progress import ShownProgress
 from evalrun.engine.options import RunOptions
-from evalrun.reports import console
+from evalrun.reports import console, outputs
 from evalrun.reports.examples import View
 from evalrun.search.allowance import SEARCH_CALLS
 from evalrun.search.improvement import Choices
+from evalrun.search.winner import examples_file
 from evalrun.workflows.improve import improve_config
+from evalrun.workflows.inputs import Inputs
 
 Target = Annotated[Path, Option("-o", "--output", help="The new config. Its examples go beside it.")]
 With = Annotated[str | None, Option("--with", metavar="VARIANT", help="The model that rewrites the prompt.")]
@@ -57,6 +59,8 @@ def improve(
     )
     choices = Choices(target, rewriter, keep or [], max_calls)
     view = View(failures, traceback, everything)
-    with refusals(files):
+    inputs = Inputs([config], options.overrides)
+    winner = [{outputs.CONFIG: path} for path in (target, examples_file(target))]
+    with reporting(files, inputs, makes_a_run=True, dry_run=dry_run, further=winner):
         code = improve_config(config, options, choices, view, files, dry_run=dry_run)
     raise Exit(code)

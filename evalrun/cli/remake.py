@@ -5,11 +5,12 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from evalrun.cli import flags
-from evalrun.cli.exits import refusals
+from evalrun.cli.exits import reporting
 from evalrun.cli.progress import ShownProgress
 from evalrun.engine.options import RunOptions
 from evalrun.reports import console
 from evalrun.reports.examples import View
+from evalrun.workflows.inputs import Inputs
 from evalrun.workflows.merge import merge_shards
 from evalrun.workflows.rescore import rescore_run
 
@@ -44,7 +45,7 @@ def rescore(
         notify=console.notify,
         progress=ShownProgress(),
     )
-    with refusals(files):
+    with reporting(files, Inputs([config], options.overrides, [run, against]), makes_a_run=True):
         code = rescore_run(run, config, options, View(failures, traceback, everything), files)
     raise Exit(code)
 
@@ -66,6 +67,6 @@ def merge(
     """Join the shards of a run, and give its verdict."""
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
     options = RunOptions(reveal=reveal, against=against, require=require, notify=console.notify)
-    with refusals(files):
+    with reporting(files, Inputs(runs=[*shards, against]), makes_a_run=True):
         code = merge_shards(shards, options, View(failures, traceback, everything), files)
     raise Exit(code)

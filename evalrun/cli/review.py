@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from evalrun.cli import flags
 from evalrun.cli.exits import refusals
 from evalrun.workflows.review import review_runs
 
@@ -18,5 +17,5 @@ def review(
 ) -> None:
     """Queue the rows whose gold label is likeliest to be wrong, with no call."""
     with refusals():
-        code = review_runs(runs, top, flags.outputs(csv=csv), reveal=reveal)
+        code = review_runs(runs, top, csv, reveal=reveal)
     raise Exit(code)

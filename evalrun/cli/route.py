@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from evalrun.cli import flags
-from evalrun.cli.exits import refusals
+from evalrun.cli.exits import reporting
+from evalrun.workflows.inputs import Inputs
 from evalrun.workflows.route import route_runs
 
 
@@ -25,6 +26,6 @@ def route(
 ) -> None:
     """Choose a confidence cut-off from saved runs, with a guarantee and no call."""
     files = flags.outputs(json=json, html=html, markdown=markdown)
-    with refusals(files):
+    with reporting(files, Inputs(runs=runs)):
         code = route_runs(runs, accuracy, within, files)
     raise Exit(code)

@@ -6,11 +6,12 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from evalrun.cli import flags
-from evalrun.cli.exits import refusals
+from evalrun.cli.exits import reporting
 from evalrun.cli.progress import ShownProgress
 from evalrun.engine.options import RunOptions, parse_shard
-from evalrun.reports import console
+from evalrun.reports import console, outputs
 from evalrun.reports.examples import View
+from evalrun.workflows.inputs import Inputs
 from evalrun.workflows.run import run_configs
 
 
@@ -48,6 +49,8 @@ def run(
 ) -> None:
     """Run a config, and gate on its thresholds."""
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
+    configs = configs or [flags.DEFAULT_CONFIG]
+    own_files = outputs.for_each(files, configs) if len(configs) > 1 else []
     options = RunOptions(
         overrides=flags.overrides(assignments, model, concurrency, max_errors),
         variant=variant,
@@ -63,11 +66,12 @@ def run(
         shard=parse_shard(shard),
         against=against,
         require=require,
-        outputs=list(files.values()),
+        outputs=[path for group in (*own_files, files) for path in group.values()],
         notify=console.notify,
         progress=ShownProgress(),
     )
     view = View(failures, traceback, everything)
-    with refusals(files):
-        code = run_configs(configs or [flags.DEFAULT_CONFIG], options, view, files, dry_run=dry_run)
+    inputs = Inputs(configs, options.overrides, [against])
+    with reporting(files, inputs, makes_a_run=True, dry_run=dry_run, further=own_files):
+        code = run_configs(configs, options, view, files, dry_run=dry_run)
     raise Exit(code)

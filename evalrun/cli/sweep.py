@@ -3,10 +3,11 @@
 from typer import Exit
 
 from evalrun.cli import flags
-from evalrun.cli.exits import refusals
+from evalrun.cli.exits import reporting
 from evalrun.cli.progress import ShownProgress
 from evalrun.engine.options import RunOptions
 from evalrun.reports import console
+from evalrun.workflows.inputs import Inputs
 from evalrun.workflows.sweep import sweep_variants
 
 
@@ -46,6 +47,6 @@ def sweep(
         notify=console.notify,
         progress=ShownProgress(),
     )
-    with refusals(files):
+    with reporting(files, Inputs([config], options.overrides), makes_a_run=True, dry_run=dry_run):
         code = sweep_variants(config, options, files, dry_run=dry_run)
     raise Exit(code)

@@ -4,6 +4,7 @@ import codecs
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, TextIO
 
 import webencodings
 
@@ -65,14 +66,19 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{shown(path)}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
 
 
+def open_for_text(file: Path | int, mode: Literal["w", "a", "x"]) -> TextIO:
+    """Opens a path or a descriptor to write UTF-8, with the line ends as they are given."""
+    # A lone surrogate has no UTF-8 form; its backslash escape is also valid JSON.
+    return open(file, mode, encoding="utf-8", errors="backslashreplace", newline="")
+
+
 def write_atomic(path: Path, chunks: Iterable[str]) -> None:
     """Writes a draft and renames it, so that no reader sees half a file."""
     path = path.resolve()  # A link is written through, not replaced.
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
-        # A lone surrogate has no UTF-8 form; its backslash escape is also valid JSON.
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        with open_for_text(draft, "w") as file:
             file.writelines(chunks)
         draft.replace(path)
     finally:

@@ -1,23 +1,162 @@
-"""The files that the user named for a report."""
+"""The one place that writes the files which the user names, and its rule for what may be replaced.
+
+A report replaces only an empty file, or a report of evalrun's in the same format that the command does not
+read. A queue replaces only a blank queue, and a config replaces nothing. A pipe or a device is written to.
+"""
 
 import os
 import re
+import shutil
+import stat
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from evalrun.core.errors import Problems
-from evalrun.core.files import home, shown, write_atomic
+from evalrun.core.files import home, home_file, open_for_text, shown, write_atomic
+from evalrun.core.jsontext import digest
 from evalrun.data import queues
-from evalrun.reports import markdown, spreadsheet
-from evalrun.reports.report import Report, of_problems
+from evalrun.reports import markdown, own_reports, spreadsheet
+from evalrun.reports.report import Report
 
-Outputs = dict[str, Path]  # by format, which is also the option's name
-# What each format has near its start, by which a later command knows that evalrun wrote the file.
-_MARKS = {"junit": '<testsuites name="evalrun"', "markdown": markdown.MARK, "html": 'content="evalrun"'}
-_UNFINISHED = "The run did not finish."
-_MARK_WITHIN = 200  # bytes
+Outputs = dict[str, Path]  # by kind: a report's format, which is also its option's name, QUEUE or CONFIG
+QUEUE = "queue"
+CONFIG = "config"  # or a file that goes with one
+_OPTIONS = {QUEUE: "--csv", CONFIG: "-o"}
+_DATA_FORMATS = ("json", "csv")  # which hold results, and have no way to show a problem instead
+_STANDARD_STREAMS = (1, 2)
+
+
+class Checked(NamedTuple):
+    """What `check` found."""
+
+    allowed: list[tuple[str, Path]]  # each kind and path that may be written
+    problems: Problems  # one for each of the others
+
+
+def for_each(outputs: Outputs, configs: Sequence[Path]) -> list[Outputs]:
+    """With several configs, `out.json` becomes `out.NAME.json` for each. A pipe gets only the summary."""
+    names = [config.stem for config in configs]
+    if len({name.casefold() for name in names}) < len(names):
+        names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
+    files = {kind: path for kind, path in outputs.items() if not _is_stream(path)}
+    return [
+        {kind: path.parent / f"{path.stem}.{name}{path.suffix}" for kind, path in files.items()}
+        for name in names
+    ]
+
+
+def check(
+    groups: Iterable[Outputs], inputs: Callable[[], Iterable[Path]] = list, queue_columns: Sequence[str] = ()
+) -> Checked:
+    """Holds each path to the rule, and changes nothing.
+
+    `inputs` gives the files that the command reads. It is called only if some output already exists.
+    A blank queue has text in no other column than `queue_columns`.
+    """
+    read = cache(lambda: set(map(_identity, inputs())))
+    checked = Checked([], Problems())
+    earlier = set()
+    for kind, path in (output for outputs in groups for output in outputs.items()):
+        if kind != CONFIG and _is_stream(path):
+            continue
+        identity = _identity(path)
+        if identity in earlier:
+            fault: str | None = "is also another output"
+        elif kind != CONFIG and os.path.exists(path) and identity in read():
+            fault = "is also an input, which it would overwrite"
+        else:
+            fault = _misnamed(kind, path) or _obstacle(kind, path, queue_columns)
+        if fault:
+            checked.problems.append(f"{_named(kind, path)}: {fault}. Choose another path.")
+        else:
+            checked.allowed.append((kind, path))
+        earlier.add(identity)
+    return checked
+
+
+def _named(kind: str, path: Path) -> str:
+    return f"{_OPTIONS.get(kind, f'--{kind}')} {shown(path)}"
+
+
+def _identity(path: Path) -> object:
+    """Equal for every name of one file, through symbolic and hard links."""
+    with suppress(OSError, ValueError):
+        found = path.stat()
+        return found.st_dev, found.st_ino
+    with suppress(OSError, ValueError):
+        return os.path.normcase(os.path.realpath(path))
+    return path
+
+
+def _is_stream(path: Path) -> bool:
+    """Whether it is added to, and so has nothing to lose."""
+    with suppress(OSError, ValueError):
+        mode = path.stat().st_mode
+        if stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or _descriptor_of(path):
+            return True
+    return _is_the_step_summary(path)
+
+
+def _descriptor_of(path: Path) -> int | None:
+    """For `/dev/stdout` or `/dev/stderr`, which the shell may have pointed at a regular file."""
+    for descriptor in _STANDARD_STREAMS:
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+def _is_the_step_summary(path: Path) -> bool:
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    return bool(summary) and _identity(path) == _identity(Path(str(summary)))
+
+
+def _misnamed(kind: str, path: Path) -> str | None:
+    if path.name == "-":
+        return "standard output holds the report, so this needs a file"
+    if kind in ("csv", QUEUE) and path.suffix.lower() == ".xlsx":
+        return "would hold CSV, which Excel does not open under that name"
+    return None
+
+
+def _obstacle(kind: str, path: Path, queue_columns: Sequence[str]) -> str | None:
+    """Why the path cannot be written, or must not be."""
+    if kind == CONFIG and os.path.lexists(path):
+        return "already exists, and evalrun never overwrites a config or its files"
+    try:
+        real = path.resolve()
+        if _is_in_the_store(real):
+            return "belongs to evalrun's own store"
+        if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+            return "is a folder or read-only"
+        tempfile.TemporaryFile(dir=next(folder for folder in real.parents if folder.exists())).close()
+        return _what_would_be_lost(kind, path, queue_columns)
+    except (OSError, RuntimeError) as error:
+        return f"cannot be written ({getattr(error, 'strerror', error)})"
+
+
+def _is_in_the_store(path: Path) -> bool:
+    store = home().resolve()
+    if path.parent == store:
+        return re.match(r"cache\.sqlite|holdout\.jsonl", path.name) is not None
+    return path.parent == store / "runs"
+
+
+def _what_would_be_lost(kind: str, path: Path, queue_columns: Sequence[str] = ()) -> str | None:
+    if not path.exists() or not path.stat().st_size:
+        return None
+    if kind != QUEUE and own_reports.is_own_report(kind, path):
+        return None
+    if kind == QUEUE and queues.is_blank_queue(path, list(queue_columns)):
+        return None
+    if queues.may_hold_decisions(path):
+        return "may hold decisions, which it would overwrite"
+    wanted = "a blank queue" if kind == QUEUE else f"a report that evalrun wrote with --{kind}"
+    return f"exists, and is not {wanted}"
 
 
 def _render(kind: str, report: Report) -> Iterable[str]:
@@ -32,85 +171,9 @@ def _render(kind: str, report: Report) -> Iterable[str]:
         return [junit.render(report)]
     if kind == "markdown":
         return [markdown.MARK, markdown.render(report)]
-    if kind == "csv":
+    if kind in ("csv", QUEUE):
         return spreadsheet.render(report)
     return report.json()
-
-
-def for_each(outputs: Outputs, configs: list[Path]) -> list[Outputs]:
-    """With several configs, `out.json` becomes `out.NAME.json` for each."""
-    names = [config.stem for config in configs]
-    if len({name.casefold() for name in names}) < len(names):
-        names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
-    return [
-        {kind: path.parent / f"{path.stem}.{name}{path.suffix}" for kind, path in outputs.items()}
-        for name in names
-    ]
-
-
-def check(groups: Iterable[Outputs], inputs: list[Path]) -> None:
-    """Raises `UsageError` for each path that cannot be written, or must not be."""
-    problems = Problems()
-    earlier: list[Path] = []
-    for outputs in groups:
-        for kind, path in outputs.items():
-            fault = _clash(path, inputs, earlier) or _unwritable(path)
-            fault = fault or _reviewed(kind, path) or _misnamed(kind, path)
-            if fault:
-                problems.append(f"--{kind} {shown(path)}: {fault}. Choose another path.")
-            earlier.append(path)
-    problems.check()
-
-
-def _same(a: Path, b: Path) -> bool:
-    with suppress(OSError):
-        return a.samefile(b)
-    return os.path.normcase(os.path.realpath(a)) == os.path.normcase(os.path.realpath(b))
-
-
-def _clash(path: Path, inputs: list[Path], earlier: list[Path]) -> str | None:
-    if path.name == "-":
-        return "standard output holds the report, so this needs a file"
-    if any(_same(path, other) for other in inputs):
-        return "is also an input, which it would overwrite"
-    if any(_same(path, other) for other in earlier):
-        return "is also another output"
-    return None
-
-
-def _reviewed(kind: str, path: Path) -> str | None:
-    """A queue is a person's work even before a config names it."""
-    is_a_sheet = kind == "csv" or path.suffix.lower() in (".csv", ".tsv", ".xlsx")
-    if is_a_sheet and path.exists() and queues.may_hold_decisions(path):
-        return "may hold decisions, which it would overwrite"
-    return None
-
-
-def _misnamed(kind: str, path: Path) -> str | None:
-    if kind == "csv" and path.suffix.lower() == ".xlsx":
-        return "would hold CSV, which Excel does not open under that name"
-    return None
-
-
-def _unwritable(path: Path) -> str | None:
-    try:
-        real = path.resolve()
-        if _is_in_the_store(real):
-            return "belongs to evalrun's own store"
-        if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
-            return "is a folder, a device or read-only"
-        real.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=real.parent).close()
-    except (OSError, RuntimeError) as error:
-        return f"cannot be written ({getattr(error, 'strerror', error)})"
-    return None
-
-
-def _is_in_the_store(path: Path) -> bool:
-    store = home().resolve()
-    if path.parent == store:
-        return re.match(r"cache\.sqlite|holdout\.jsonl", path.name) is not None
-    return path.parent == store / "runs"
 
 
 def write(outputs: Outputs, report: Report) -> list[str]:
@@ -119,43 +182,65 @@ def write(outputs: Outputs, report: Report) -> list[str]:
 
 
 def write_one(kind: str, path: Path, chunks: Iterable[str]) -> list[str]:
+    """Writes to a path that `check` has allowed, and returns what went wrong."""
+    if kind == "markdown" and _is_the_step_summary(path):
+        return []  # every report is added to that anyway
     try:
-        write_atomic(path, chunks)
+        if _is_stream(path):
+            descriptor = _descriptor_of(path)
+            with open_for_text(os.dup(descriptor) if descriptor else path, "a") as stream:
+                stream.writelines(chunks)
+        # Someone may have saved a file there during a long run.
+        elif kind != QUEUE and (fault := _what_would_be_lost(kind, path)):
+            return [f"{_named(kind, path)}: was not written, since it now {fault}."]
+        else:
+            write_atomic(path, chunks)
     except OSError as error:
-        return [f"--{kind} {shown(path)}: could not be written ({error.strerror})."]
+        return [f"{_named(kind, path)}: could not be written ({error.strerror})."]
+    with suppress(OSError):
+        _backup_of(path).unlink()
     return []
 
 
-def withdraw(outputs: Outputs) -> None:
-    """Replaces the reports that are surely ours, which is all that is safe before `check`."""
-    existing = {kind: path for kind, path in outputs.items() if os.path.exists(path)}
-    write_refusal(existing, of_problems("evalrun", [_UNFINISHED]))
+def create(path: Path, chunks: Iterable[str]) -> None:
+    """Writes a config, or a file that goes with one. Raises `OSError`, also if a file is there by now."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open_for_text(path, "x") as file:
+        file.writelines(chunks)
 
 
-def clear(outputs: Outputs, title: str) -> None:
-    """Before a run, for paths that `check` has passed. If it dies, no earlier report may speak for it."""
-    for path in outputs.values():
-        with suppress(OSError):
-            path.resolve().unlink(missing_ok=True)  # first, since a full disk would refuse a new file
-    write_refusal(outputs, of_problems(title, [_UNFINISHED]))
+def withdraw(outputs: Iterable[tuple[str, Path]], report: Report) -> list[str]:
+    """Leaves no earlier report to speak for a command that has no result, or has none yet.
 
-
-def write_refusal(outputs: Outputs, report: Report) -> None:
-    """With no run to report, a green report of an earlier one must not be left to speak for this.
-
-    A file that evalrun did not write is left alone: it may be an input that the command never got to read.
+    `report` says why, and replaces a page, a comment or a JUnit file. JSON or CSV is moved into the store,
+    since it may be the only copy of a reference. Returns a line on each file that waits there.
     """
-    for kind in outputs.keys() & _MARKS:
-        path = outputs[kind]
+    notes = []
+    for kind, path in outputs:
         with suppress(OSError):
-            is_new_junit = kind == "junit" and path.name != "-" and not path.exists()
-            if is_new_junit or _is_ours(path, _MARKS[kind]):
-                path.resolve().unlink(missing_ok=True)
+            if _is_stream(path) or _what_would_be_lost(kind, path):
+                continue
+            if kind in _DATA_FORMATS:
+                _move_to_the_store(path)
+                if _backup_of(path).exists():
+                    notes.append(f"The earlier {shown(path)} is kept as {shown(_backup_of(path))}.")
+            elif kind == "junit" or path.exists():
+                path.resolve().unlink(missing_ok=True)  # first, since a full disk would refuse a new file
                 write_atomic(path, _render(kind, report))
+    return notes
 
 
-def _is_ours(path: Path, mark: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return mark.encode() in file.read(_MARK_WITHIN)
+def _backup_of(path: Path) -> Path:
+    """Where a withdrawn file waits, until a new report is written in its place."""
+    real = path.resolve()
+    return home() / "withdrawn" / f"{digest(str(real.parent))[:8]}-{real.name}"
+
+
+def _move_to_the_store(path: Path) -> None:
+    real = path.resolve()
+    if not real.exists() or not real.stat().st_size:
+        return
+    try:
+        shutil.move(real, home_file("withdrawn", _backup_of(path).name))
+    except OSError:
+        real.unlink()  # on a full disk too, a stale pass must not stay

@@ -13,7 +13,9 @@ from evalrun.core.files import home, home_file, write_atomic
 from evalrun.store import reading, writing
 from evalrun.verdict.run import Run, Summary
 
-_BEGUN = "begun"
+# Empty files, each of which is there from some moment until the next run is saved.
+_ATTEMPTED = "attempted"  # a command set out to make a run
+_BEGUN = "begun"  # and got past its checks
 
 
 def new_id() -> str:
@@ -24,6 +26,12 @@ def new_id() -> str:
     return f"{second}-{fraction:04x}{os.urandom(1).hex()}"
 
 
+def note_attempt() -> None:
+    """If the command is refused, `last` must not show the run before it as if that were its verdict."""
+    with suppress(OSError):
+        (home() / _ATTEMPTED).touch()  # with no store, there is no run before it
+
+
 def note_begun() -> None:
     """Until a run is saved, `last` must not mean the one before. An empty file fits even on a full disk."""
     with suppress(OSError):
@@ -32,23 +40,37 @@ def note_begun() -> None:
 
 def save(run: Run) -> None:
     write_atomic(home_file("runs", f"{run.id}.json"), writing.encode(run))
-    (home() / _BEGUN).unlink(missing_ok=True)
+    for marker in (_ATTEMPTED, _BEGUN):
+        (home() / marker).unlink(missing_ok=True)
 
 
-def _paths() -> list[Path]:
+def paths() -> list[Path]:
+    """The saved runs' files, newest first."""
     return sorted(home().glob("runs/*.json"), reverse=True)
 
 
 def summaries() -> Iterator[Summary]:
     """The saved runs without their examples, newest first."""
-    return filter(None, map(reading.read_summary, _paths()))
+    return filter(None, map(reading.read_summary, paths()))
 
 
-def locate(name: str, wanted: Callable[[Summary], bool] | None = None) -> Path:
-    """`wanted` narrows what `last` may mean."""
+def locate(name: str, wanted: Callable[[Summary], bool] | None = None, *, to_rescore: bool = False) -> Path:
+    """The file of the run with this name. `wanted` narrows what `last` may mean.
+
+    Otherwise `last` is refused while the latest attempt has no saved run. But a rescore makes its own
+    verdict, so it may follow a command that was refused, such as another rescore.
+    """
     last = re.fullmatch(r"last(?:~(\d{1,9}))?", name)
     if last:
-        return _counting_back(name, int(last[1] or 0), wanted)
+        steps = int(last[1] or 0)
+        found = _counting_back(name, steps, wanted)
+        markers = [_BEGUN] if to_rescore else [_BEGUN, _ATTEMPTED]
+        if not steps and wanted is None and any((home() / marker).exists() for marker in markers):
+            raise UsageError(
+                f"'{name}': the latest run is still going, was refused, or ended without being saved, so it "
+                f"has no verdict. The one before it is {found.stem}."
+            )
+        return found
     if os.path.exists(name):
         return Path(name)
     return _by_id(name)
@@ -61,12 +83,7 @@ def _counting_back(name: str, steps: int, wanted: Callable[[Summary], bool] | No
         summary = reading.read_summary(path)
         return summary is not None and wanted(summary)
 
-    found = next(islice(filter(fits, _paths()), steps, None), None)
-    if found and not steps and wanted is None and (home() / _BEGUN).exists():
-        raise UsageError(
-            f"'{name}': the latest run is still going, or ended without being saved, so it has no verdict. "
-            f"The one before it is {found.stem}."
-        )
+    found = next(islice(filter(fits, paths()), steps, None), None)
     if found:
         return found
     kind = "complete, unsampled run of this config and split, with no failed comparison," if wanted else "run"
@@ -77,7 +94,7 @@ def _counting_back(name: str, steps: int, wanted: Callable[[Summary], bool] | No
 
 def _by_id(name: str) -> Path:
     """By the start of an id, or by its last part."""
-    matches = [path for path in _paths() if path.stem.startswith(name) or path.stem.endswith(f"-{name}")]
+    matches = [path for path in paths() if path.stem.startswith(name) or path.stem.endswith(f"-{name}")]
     if not name or not matches:
         raise UsageError(f"'{name}' is neither a file nor a saved run. `evalrun runs` lists them.")
     if len(matches) > 1:

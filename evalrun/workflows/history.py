@@ -1,7 +1,6 @@
 """`evalrun runs`, `show` and `compare`, which only read saved runs."""
 
 from itertools import islice
-from pathlib import Path
 
 from evalrun.core.files import home
 from evalrun.reports import console, history_report, outputs
@@ -14,14 +13,12 @@ from evalrun.store.concealing import as_shown
 from evalrun.verdict import requirements
 from evalrun.verdict.compare import compare
 from evalrun.verdict.pairing import Candidate
-from evalrun.verdict.run import Run
 
 LISTED = 20  # runs in the terminal, unless the user says how many
 
 
 def list_runs(limit: int | None, files: Outputs) -> int:
     """Returns the exit code. Without a limit, the files hold every run."""
-    outputs.check([files], [])
     listed = limit or LISTED
     found = list(islice(saved.summaries(), None if files else listed + 1))
     faults = outputs.write(files, history_report.of_history(found, limit)) if files else []
@@ -37,9 +34,7 @@ def list_runs(limit: int | None, files: Outputs) -> int:
 
 def show_run(name: str, view: View, files: Outputs, *, reveal: bool) -> int:
     """Returns the run's exit code."""
-    path = saved.locate(name)
-    run = as_shown(reading.read(path), reveal=reveal)
-    outputs.check([files], [path, *_sources_of(run)])
+    run = as_shown(reading.read(saved.locate(name)), reveal=reveal)
     return console.publish(of_run(run, view), files)
 
 
@@ -50,13 +45,5 @@ def compare_runs(
     requirement = requirements.check_requirement(require or requirements.DEFAULT)
     paths = [saved.locate(before), saved.locate(after)]
     earlier, later = map(reading.read, paths)
-    outputs.check([files], [*paths, *_sources_of(earlier), *_sources_of(later)])
     comparison = compare(earlier, Candidate.of(later), requirement)
     return console.publish(of_comparison(comparison, as_shown(later, reveal=reveal), view), files)
-
-
-def _sources_of(run: Run) -> list[Path]:
-    """Its config and its dataset, if this command is given in the folder where it was run."""
-    config = Path(run.setup.config.file)
-    dataset = run.setup.config.settings.dataset.get("path")
-    return [config, config.parent / dataset] if dataset else [config]

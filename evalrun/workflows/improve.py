@@ -8,7 +8,7 @@ from evalrun.core.files import shown
 from evalrun.engine.options import RunOptions
 from evalrun.engine.predict import asks
 from evalrun.records import Stop
-from evalrun.reports import console, outputs
+from evalrun.reports import console
 from evalrun.reports.blocks import Text, dollars
 from evalrun.reports.examples import View
 from evalrun.reports.improve_report import Outcome, Rewritten, Searched, Tried, of_improvement, of_no_result
@@ -19,7 +19,7 @@ from evalrun.search.proof import level_for, prove
 from evalrun.search.searching import Ending, search
 from evalrun.search.space import ORIGINAL, Candidate
 from evalrun.search.trials import SearchEnded, Standing
-from evalrun.search.winner import Winner, examples_file
+from evalrun.search.winner import Winner
 from evalrun.verdict import pairing
 from evalrun.verdict.compare import compare
 from evalrun.verdict.requirements import Aim
@@ -29,16 +29,13 @@ def improve_config(
     config: Path, options: RunOptions, choices: Choices, view: View, files: Outputs, *, dry_run: bool
 ) -> int:
     """Returns the exit code."""
-    if not dry_run:
-        outputs.withdraw(files)
     job = set_up(config, options, choices, "preview" if dry_run else "run")
     target = choices.target
     if dry_run:
         _show_dry_run(job)
         return 0
-    outputs.check([{"output": target}, {"output": examples_file(target)}, files], job.original.inputs)
+    target.parent.mkdir(parents=True, exist_ok=True)
     check_can_be_written(job, target)
-    outputs.clear(files, job.original.setup.title)
     ending = search(job.trials, job.space, job.rows, job.allowance, job.rewriter)
     return console.publish(_report(job, ending, target, view), files)
 

@@ -10,7 +10,7 @@ from evalrun.config.settings import DatasetSettings
 from evalrun.config.source import Source
 from evalrun.config.validate import validate
 from evalrun.core.errors import Problems, UsageError, listing
-from evalrun.core.files import shown, write_atomic
+from evalrun.core.files import shown
 from evalrun.core.yamlwriting import block, inline, quoted
 from evalrun.data.guessing.answers import Answer
 from evalrun.data.guessing.roles import Guess, Roles, guess_columns
@@ -20,6 +20,7 @@ from evalrun.providers import starters
 from evalrun.providers.python import answering_with
 from evalrun.providers.starters import Starter
 from evalrun.records import Json
+from evalrun.reports import outputs
 
 STARTER_DATASET = "examples.csv"
 MOST_LISTED = 40  # columns
@@ -39,14 +40,10 @@ def write_config(dataset: Path | None, target: Path, choices: Choices) -> list[s
     """Writes the config, and returns what to tell the user."""
     starter = starters.choose(choices.provider, choices.model, own_dataset=dataset is not None)
     project = [] if dataset else [target.with_name(name) for name in (STARTER_DATASET, *starter.files)]
-    for path in (target, *project):
-        if os.path.lexists(path):
-            raise UsageError(
-                f"{shown(path)}: already exists, and init never overwrites. Choose another place with -o."
-            )
+    outputs.check({outputs.CONFIG: path} for path in (target, *project)).problems.check()
     try:
         for path in project:
-            write_atomic(path, [(resources.files("evalrun") / "starter" / path.name).read_text("utf-8")])
+            outputs.create(path, [(resources.files("evalrun") / "starter" / path.name).read_text("utf-8")])
         notes = _write(dataset or project[0], target, choices, starter)
     except OSError as error:
         raise UsageError(
@@ -77,7 +74,7 @@ def _write(dataset: Path, target: Path, choices: Choices, starter: Starter) -> l
     target.parent.mkdir(parents=True, exist_ok=True)
     trial = RunOptions(overrides=answering_with(lambda **_: None))
     plan = Experiment(Source.parse(text, target), trial).plan("preview")
-    write_atomic(target, [text])
+    outputs.create(target, [text])
     return [*_notes(starter, guess), *plan.notes, *filter(None, [starter.note])]
 
 

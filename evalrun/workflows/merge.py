@@ -13,7 +13,7 @@ from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference
 from evalrun.records import Checkout, Counts, Result, Results, Shard, Spend
 from evalrun.records.task import SCORING
-from evalrun.reports import console, outputs
+from evalrun.reports import console
 from evalrun.reports.examples import View
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.run_report import of_run
@@ -37,9 +37,7 @@ def merge_shards(names: list[str], options: RunOptions, view: View, files: Outpu
     runs = [part.run for part in sorted(parts, key=lambda part: part.shard)]
     setup = runs[0].setup._replace(shard=None, git=_common_checkout(runs))
     results = _joined(runs)
-    reference, reference_files = find_reference(options.against, setup)
-    outputs.check([files], [*paths, *reference_files])
-    outputs.clear(files, setup.title)
+    reference, _ = find_reference(options.against, setup)
     saved.note_begun()
     whole = decide(setup, results, reference, options.requirement)
     return console.publish(of_run(keep(whole, options), view), files)

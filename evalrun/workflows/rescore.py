@@ -11,7 +11,7 @@ from evalrun.engine.plan import Plan
 from evalrun.engine.rescore import needs_the_fallback
 from evalrun.records import Json, Setup
 from evalrun.records.attachments import by_content
-from evalrun.reports import console, outputs
+from evalrun.reports import console
 from evalrun.reports.examples import View
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.run_report import of_run
@@ -22,8 +22,7 @@ from evalrun.verdict.settings_diff import classifier_changes
 
 def rescore_run(name: str, config: Path, options: RunOptions, view: View, files: Outputs) -> int:
     """Returns the exit code."""
-    path = saved.locate(name)
-    old = reading.read(path)
+    old = reading.read(saved.locate(name, to_rescore=True))
     if old.concealed:
         raise UsageError(f"this file conceals its holdout rows. Name the saved run instead: {old.id}.")
     same_rows = options._replace(
@@ -39,8 +38,6 @@ def rescore_run(name: str, config: Path, options: RunOptions, view: View, files:
         raise UsageError(
             *problems, "Saved answers hold only for the same classifier and inputs. Use `evalrun run`."
         )
-    outputs.check([files], [path, *plan.inputs])
-    outputs.clear(files, plan.setup.title)
     return console.publish(of_run(experiment.rescore(plan, old), view), files)
 
 

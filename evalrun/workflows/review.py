@@ -10,12 +10,12 @@ from evalrun.core.errors import Problems, UsageError, count
 from evalrun.core.files import shown
 from evalrun.data import queues
 from evalrun.reports import console, outputs
-from evalrun.reports.outputs import Outputs
 from evalrun.reports.review_report import Queue, header_of, of_queue
 from evalrun.store import reading, saved
 from evalrun.verdict import suspects
 from evalrun.verdict.ballot import Ballot
 from evalrun.verdict.run import Run, Summary
+from evalrun.workflows.inputs import Inputs
 
 _Split = tuple[Any, Any]  # `dataset.holdout` and `dataset.split_column`
 
@@ -27,10 +27,9 @@ class _Today(NamedTuple):
     split: _Split
 
 
-def review_runs(names: list[str], top: int, files: Outputs, *, reveal: bool) -> int:
+def review_runs(names: list[str], top: int, file: Path | None, *, reveal: bool) -> int:
     """Returns the exit code."""
     paths = {saved.locate(name): name for name in names}
-    outputs.check([files], list(paths))
     runs = {path: reading.read_summary(path) or reading.read(path) for path in paths}
     runs = dict(sorted(runs.items(), key=lambda entry: entry[1].id, reverse=True))
     newest = next(iter(runs.values()))
@@ -53,9 +52,8 @@ def review_runs(names: list[str], top: int, files: Outputs, *, reveal: bool) -> 
     problems.check()
 
     queue = _queue(ballot, today.decided, top, reveal=reveal)
-    file = files.get("csv")
-    if file and file.exists() and file.stat().st_size and not queues.is_blank_queue(file, header_of(queue)):
-        raise UsageError(f"--csv {shown(file)}: exists, and is not a blank queue. Choose another path.")
+    files = {outputs.QUEUE: file} if file else {}
+    outputs.check([files], Inputs(runs=names).files, header_of(queue)).problems.check()
     subject = f"{count(len(ballot.examples), 'row')}, {count(len(ballot.voices), 'classifier')}"
     if len(paths) > len(ballot.voices):
         subject += f" in {len(paths)} runs"

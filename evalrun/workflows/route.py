@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evalrun.core.errors import Problems, UsageError
 from evalrun.measures import execution
 from evalrun.measures.evidence import Evidence
-from evalrun.reports import console, outputs, route_report
+from evalrun.reports import console, route_report
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import Report
 from evalrun.store import reading, saved
@@ -25,7 +25,6 @@ def route_runs(names: list[str], accuracy: float | None, within: float | None, f
     if not 0 < goal < 1:
         raise UsageError(f"{flag}: must be above 0 and below 1. {_USAGE}")
     paths = [saved.locate(name) for name in names]
-    outputs.check([files], paths)
     runs = [reading.read(path) for path in paths]
     problems = Problems()
     for name, run in zip(names, runs, strict=True):

@@ -1,13 +1,12 @@
 """`evalrun run`: one config, or several under one budget."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from evalrun.calls.account import Account
 from evalrun.config.source import Source
 from evalrun.core.errors import SIGNAL_CODES, UsageError
-from evalrun.core.files import read_text, shown
+from evalrun.core.files import shown
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan, Purpose
@@ -17,6 +16,7 @@ from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import Report, of_problems
 from evalrun.reports.run_report import of_run
 from evalrun.reports.summary_report import of_several
+from evalrun.store import saved
 from evalrun.verdict.run import Run
 
 
@@ -32,15 +32,13 @@ def run_configs(
     options.check()
     purpose: Purpose = "preview" if dry_run else "run"
     if not dry_run:
-        outputs.withdraw(files)  # now, since planning already runs the user's code
+        saved.note_attempt()  # now, since planning already runs the user's code
     if len(configs) > 1:
         return _run_several(configs, options, purpose, view, files)
     experiment = Experiment(Source.read(configs[0]), options)
     plan = experiment.plan(purpose)
-    outputs.check([files], plan.inputs)
     if dry_run:
         return show_dry_run([(plan, files)])
-    outputs.clear(files, plan.setup.title)
     finished = experiment.run(plan)
     code = console.publish(of_run(finished, view), files)
     return signal_code(finished) or code
@@ -65,14 +63,11 @@ def _run_several(
     account = Account(options.max_cost)
     entries = [_plan_or_refuse(config, options, purpose, account) for config in configs]
     own_files = outputs.for_each(files, configs)
-    _check_outputs([*own_files, files], configs, entries)
     if purpose == "preview":
         pairs = zip(entries, own_files, strict=True)
         plans = [(entry.plan, own) for entry, own in pairs if isinstance(entry, _Ready)]
         return max(show_dry_run(plans), 0 if len(plans) == len(entries) else 2)
 
-    for group in (*own_files, files):
-        outputs.clear(group, "evalrun")
     reports = []
     codes = []
     signal = 0
@@ -85,7 +80,8 @@ def _run_several(
             console.blank_line()
         else:
             report = entry if isinstance(entry, Report) else _never_began(entry.plan, signal)
-            outputs.write_refusal(own, report)
+            for note in outputs.withdraw(own.items(), report):
+                console.notify(note)
         reports.append(report)
     codes.append(console.publish(of_several(reports, own_files), files, annotate=False))
     return signal or max(codes)
@@ -101,17 +97,3 @@ def _plan_or_refuse(config: Path, options: RunOptions, purpose: Purpose, account
 
 def _never_began(plan: Plan, signal: int) -> Report:
     return of_problems(plan.setup.title, ["Interrupted before it began."], signal)
-
-
-def _check_outputs(groups: list[Outputs], configs: list[Path], entries: list[_Ready | Report]) -> None:
-    paths = [path for group in groups for path in group.values()]
-    inputs = list(configs)
-    for config, entry in zip(configs, entries, strict=True):
-        if isinstance(entry, _Ready):
-            inputs += entry.plan.inputs
-            continue
-        # The inputs of a config that did not load are not known, so whatever it mentions is protected.
-        with suppress(UsageError):
-            text = read_text(config)
-            inputs += [path for path in paths if path.name in text and path.exists()]
-    outputs.check(groups, inputs)

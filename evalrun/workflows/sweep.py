@@ -11,6 +11,7 @@ from evalrun.reports import console, outputs
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import of_problems
 from evalrun.reports.sweep_report import of_sweep
+from evalrun.store import saved
 from evalrun.verdict.sweep import rank
 from evalrun.workflows.run import show_dry_run, signal_code
 
@@ -18,21 +19,18 @@ from evalrun.workflows.run import show_dry_run, signal_code
 def sweep_variants(config: Path, options: RunOptions, files: Outputs, *, dry_run: bool) -> int:
     """Returns the exit code."""
     if not dry_run:
-        outputs.withdraw(files)  # now, since planning already runs the user's code
+        saved.note_attempt()  # now, since planning already runs the user's code
     experiment = Experiment(Source.read(config), options)
     plans = experiment.plan_variants("preview" if dry_run else "run")
     if len(plans) == 1:
         raise UsageError(
             f"{shown(config)}: has no variants. Add some, such as `variants: {{cheap: {{model: NAME}}}}`."
         )
-    outputs.check([files], [path for plan in plans for path in plan.inputs])
     if dry_run:
         return show_dry_run([(plan, {}) for plan in plans])
-    name = plans[0].setup.name
-    outputs.clear(files, name)
     runs = experiment.run_all(plans)
     if signal_code(runs[-1]):
         console.notify(f"Interrupted. The finished work is kept, up to run {runs[-1].id}.")
-        outputs.write_refusal(files, of_problems(name, ["Interrupted."]))
+        outputs.withdraw(files.items(), of_problems(plans[0].setup.name, ["Interrupted."]))
         return signal_code(runs[-1])
     return console.publish(of_sweep(rank(runs)), files)

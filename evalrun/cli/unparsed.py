@@ -1,0 +1,31 @@
+"""A command line that cannot be parsed is exit 2 like any other refusal, and so leaves no stale pass."""
+
+from pathlib import Path
+
+from evalrun.cli import flags
+from evalrun.cli.exits import leave_no_stale_pass
+from evalrun.reports import outputs
+from evalrun.workflows.inputs import Inputs
+
+_FORMATS = ("json", "html", "markdown", "junit", "csv")
+_MAKE_A_RUN = ("run", "sweep", "improve", "rescore", "merge")
+
+
+def withdraw_reports(command: str, arguments: list[str]) -> None:
+    """Takes the word after each format's option for an output, and any other word for an input."""
+    if "--dry-run" in arguments:
+        return
+    words = iter(word for one in arguments for word in (one.split("=", 1) if one.startswith("--") else [one]))
+    files = {}
+    others = []
+    for word in words:
+        kind = word.removeprefix("--")
+        if kind != word and kind in _FORMATS and (path := next(words, None)):
+            files[kind] = Path(path)
+        else:
+            others.append(word)
+    configs = [Path(word) for word in others if word.endswith((".yaml", ".yml"))]
+    groups = [*outputs.for_each(files, configs), files] if len(configs) > 1 else [files]
+    inputs = Inputs([flags.DEFAULT_CONFIG, *map(Path, others)], others, ["last", *others])
+    allowed = outputs.check(groups, inputs.files).allowed
+    leave_no_stale_pass(allowed, ["The command line is not valid."], makes_a_run=command in _MAKE_A_RUN)

@@ -1,0 +1,87 @@
+"""The files that a command reads, which none of its reports may replace.
+
+They are found before any work, and must be found for a config that does not load. So every text in a config
+is taken for a path, whichever key or variant holds it.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evalrun.config.overrides import Assignment
+from evalrun.core import yamltext
+from evalrun.core.errors import UsageError
+from evalrun.core.files import MAX_CONFIG_BYTES, decode, read_bytes
+from evalrun.store import reading, saved
+
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+_BETWEEN_VALUES = re.compile(r"""['",\[\]{}\n]|:\s|\s- """)
+
+
+class Inputs(NamedTuple):
+    """What the command line names."""
+
+    configs: Sequence[Path] = ()
+    overrides: Sequence[Assignment] = ()
+    runs: Sequence[str | None] = ()  # as `saved.locate` takes them; None for an option that was not given
+    every_saved_run: bool = False
+
+    def files(self) -> Iterator[Path]:
+        """Each file that may be read, among many paths at which there is none."""
+        assigned = [one.partition("=")[2] for one in self.overrides if isinstance(one, str)]
+        named = {config: {text for value in assigned for text in _texts_in(value)} for config in self.configs}
+        for run in self._run_files():
+            yield run
+            for config, recorded in _read_by(run):
+                named.setdefault(config, set()).update(recorded)
+        for config, names in named.items():
+            yield config
+            yield from (config.parent / name for name in {*names, *_named_in(config)})
+
+    def _run_files(self) -> Iterator[Path]:
+        if self.every_saved_run:
+            yield from saved.paths()
+        for name in filter(None, self.runs):
+            with suppress(UsageError):  # the command itself will say so
+                yield saved.locate(name, wanted=lambda summary: True)
+
+
+def _read_by(run: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each place where a run's config may be, with the files that it named at the time.
+
+    The run gives its path from the folder in which it was made: this one, or one that holds the run file.
+    """
+    summary = reading.read_summary(run)
+    if summary is None and run.is_file():
+        with suppress(UsageError):
+            summary = reading.read(run)  # a formatter has spread its first line over many
+    if summary:
+        config = summary.setup.config
+        names = list(_texts(config.settings.dataset))
+        for folder in (Path.cwd(), *run.resolve().parents):
+            yield folder / config.file, names
+
+
+def _named_in(config: Path) -> list[str]:
+    with suppress(UsageError, OSError):
+        if config.is_file():  # a pipe can be read only once
+            return _texts_in(decode(read_bytes(config, MAX_CONFIG_BYTES), errors="replace"))
+    return []
+
+
+def _texts_in(yaml: str) -> list[str]:
+    """The values in a piece of YAML. One that does not parse is cut at its punctuation."""
+    try:
+        return [yaml, *_texts(yamltext.parse(yaml, ""))]
+    except UsageError:
+        return [yaml, *map(str.strip, _BETWEEN_VALUES.split(_COMMENT.sub("", yaml)))]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
