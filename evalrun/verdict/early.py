@@ -8,6 +8,7 @@ from evalrun.core.errors import listing
 from evalrun.measures import catalog, fields
 from evalrun.measures.evidence import Facts
 from evalrun.measures.mean import SIDES, Assumption, MeanEstimator
+from evalrun.measures.missing import result_with_unknown
 from evalrun.measures.spec import MeasureSpec
 from evalrun.records import Example, MeasureKey, Result, Settled, Setup, Task, Threshold
 from evalrun.stats.basic import at_least
@@ -146,6 +147,7 @@ class EarlyGate:
         return True
 
     def add(self, result: Result) -> bool:
+        result = result_with_unknown(self._task, result)  # an unusable answer must not help a pass
         assumptions: Sequence[Assumption | None] = (
             [Assumption(side) for side in SIDES] if result.unknown else [None]
         )

@@ -8,6 +8,7 @@ from evalrun.core.errors import listing
 from evalrun.measures import catalog
 from evalrun.measures.evidence import Facts, PairedRows
 from evalrun.measures.mean import MeanEstimator
+from evalrun.measures.missing import result_with_unknown
 from evalrun.measures.shift import Shift
 from evalrun.records import Example, Result, Settled, Setup
 from evalrun.verdict import claims, compare, early, pairing, requirements
@@ -129,6 +130,7 @@ class EarlyComparison:
 
     def add(self, result: Result) -> bool:
         """Takes the next result that it wants, and says whether the verdict is now settled."""
+        result = result_with_unknown(self._setup.task, result)  # an unusable answer must not help a pass
         open_claims = self._open_claims(result.example)
         moves = self._moves.of(result, {claim.name for claim in open_claims})
         for claim in open_claims:
