@@ -136,6 +136,14 @@ def test_a_report_that_is_read_is_not_replaced_under_any_name(project):
     assert refused_with_nothing_changed(project, "show", "out.json", "--csv", "hard.csv", why="an input")
 
 
+def test_a_report_that_a_run_took_as_examples_is_not_replaced(project):
+    project.setup(rows(2)).cli("run", "--csv", "report.csv")
+    data = [{"id": "x", "input.text": "a other", "expected.label": "a"}]
+    project.setup(data, "openai", dataset=REPORT_COLUMNS)
+    assert project.run("--set", "classifier.examples=report.csv").code == 0
+    assert refused_with_nothing_changed(project, "show", "--csv", "report.csv", why="an input")
+
+
 def test_a_file_that_appears_during_the_run_is_kept(project):
     code = "def classify(text):\n    open('o.csv', 'w').write('mine')\n    return text[0]"
     project.write("user.py", code)

@@ -64,12 +64,10 @@ def check(
         if kind != CONFIG and _is_stream(path):
             continue
         identity = _identity(path)
-        if identity in earlier:
-            fault: str | None = "is also another output"
-        elif kind != CONFIG and os.path.exists(path) and identity in read():
+        fault = "is also another output" if identity in earlier else _misnamed(kind, path)
+        if not fault and kind != CONFIG and os.path.exists(path) and identity in read():
             fault = "is also an input, which it would overwrite"
-        else:
-            fault = _misnamed(kind, path) or _obstacle(kind, path, queue_columns)
+        fault = fault or _obstacle(kind, path, queue_columns)
         if fault:
             checked.problems.append(f"{_named(kind, path)}: {fault}. Choose another path.")
         else:
@@ -120,6 +118,8 @@ def _misnamed(kind: str, path: Path) -> str | None:
         return "standard output holds the report, so this needs a file"
     if kind in ("csv", QUEUE) and path.suffix.lower() == ".xlsx":
         return "would hold CSV, which Excel does not open under that name"
+    if _is_in_the_store(Path(os.path.realpath(path))):
+        return "belongs to evalrun's own store"
     return None
 
 
@@ -129,8 +129,6 @@ def _obstacle(kind: str, path: Path, queue_columns: Sequence[str]) -> str | None
         return "already exists, and evalrun never overwrites a config or its files"
     try:
         real = path.resolve()
-        if _is_in_the_store(real):
-            return "belongs to evalrun's own store"
         if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
             return "is a folder or read-only"
         tempfile.TemporaryFile(dir=next(folder for folder in real.parents if folder.exists())).close()

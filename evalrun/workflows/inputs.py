@@ -38,7 +38,10 @@ class Inputs(NamedTuple):
                 named.setdefault(config, set()).update(recorded)
         for config, names in named.items():
             yield config
-            yield from (config.parent / name for name in {*names, *_named_in(config)})
+            for name in {*names, *_named_in(config)}:
+                yield config.parent / name
+                if ".py:" in name:  # as in `user.py:classify`
+                    yield config.parent / name.rpartition(":")[0]
 
     def _run_files(self) -> Iterator[Path]:
         if self.every_saved_run:
@@ -59,7 +62,7 @@ def _read_by(run: Path) -> Iterator[tuple[Path, list[str]]]:
             summary = reading.read(run)  # a formatter has spread its first line over many
     if summary:
         config = summary.setup.config
-        names = list(_texts(config.settings.dataset))
+        names = [*_texts(config.settings.dataset), *config.examples_files]
         for folder in (Path.cwd(), *run.resolve().parents):
             yield folder / config.file, names
 

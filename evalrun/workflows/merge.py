@@ -20,6 +20,7 @@ from evalrun.reports.run_report import of_run
 from evalrun.store import reading, saved
 from evalrun.store.concealing import conceal
 from evalrun.verdict.run import Run
+from evalrun.verdict.settings_diff import digest_changes
 
 
 class _Part(NamedTuple):
@@ -76,6 +77,8 @@ def _marks(part: _Part) -> dict[str, object]:
 def _check_that_they_fit(parts: list[_Part]) -> None:
     first = parts[0]
     wanted = _marks(first)
+    # A shard from an older release has no digests, so it cannot stand for the others in those.
+    digested = next((part for part in parts if part.run.setup.config.digests is not None), first)
     problems = Problems()
     seen: dict[int, str] = {}
     for part in parts:
@@ -85,6 +88,8 @@ def _check_that_they_fit(parts: list[_Part]) -> None:
             problems.append(
                 f"{part.file}: its {different[0]} differs from that of {first.file}. Run it again."
             )
+        elif changes := digest_changes(digested.run.setup, part.run.setup):
+            problems.append(f"{part.file}: differs from {digested.file} in {changes[0]}. Run it again.")
         elif number in seen:
             problems.append(f"{part.file}: repeats shard {number}, as in {seen[number]}. Drop one.")
         seen[number] = part.file

@@ -54,9 +54,9 @@ def _classifier_changes(old: Run, plan: Plan) -> list[str]:
     now = plan.setup
     if not (then.task.cascade and now.task.cascade):  # one of them takes no answer from a fallback
         then, now = map(_without_a_fallback, (then, now))
-    if _what_decides_the_answers(then) == _what_decides_the_answers(now):
-        return []
-    changes = classifier_changes(then, now) or ["classifier"]
+    changes = classifier_changes(then, now)
+    if not changes and _what_decides_the_answers(then) != _what_decides_the_answers(now):
+        changes = ["classifier"]
     return [f"{plan.setup.config.file}: differs from the run in {change}" for change in changes]
 
 
