@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from evalrun.core.errors import listing
+from evalrun.data.selection import shuffled
 from evalrun.measures import catalog
 from evalrun.measures.evidence import Facts, PairedRows
 from evalrun.measures.mean import MeanEstimator
 from evalrun.measures.missing import result_with_unknown
 from evalrun.measures.shift import Shift
+from evalrun.measures.spec import MeasureSpec
 from evalrun.records import Example, Result, Settled, Setup
+from evalrun.stats.basic import at_least
 from evalrun.verdict import claims, compare, early, pairing, requirements
 from evalrun.verdict.claims import HAIR, Claim, Earlier
 from evalrun.verdict.early import ALPHA, ErrorWatch, Rates
@@ -30,6 +33,11 @@ def _tested_rates(setup: Setup) -> Rates:
     return [(spec, spec.estimator) for spec in specs if isinstance(spec.estimator, MeanEstimator)]
 
 
+def _can_be_bet_on(spec: MeasureSpec) -> bool:
+    is_a_plain_rate = isinstance(spec.estimator, MeanEstimator) and spec.is_rate and spec.better == "higher"
+    return is_a_plain_rate and spec.on_error is not None and not spec.reads_text
+
+
 def obstacle(reference: Run, setup: Setup, examples: list[Example], given_away: list[str]) -> str | None:
     """Why this comparison cannot be decided early, if it cannot."""
     if "group" in setup.config.settings.dataset:
@@ -38,15 +46,17 @@ def obstacle(reference: Run, setup: Setup, examples: list[Example], given_away: 
         return "the earlier run is a sample"
     if set(given_away) & {result.id for result in reference.examples}:
         return "the few-shot examples give away rows that the earlier run scored"
-    odd = [
-        spec.name
-        for spec, _ in _tested_rates(setup)
-        if not spec.is_rate or spec.better != "higher" or spec.on_error is None or spec.reads_text
-    ]
+    tested = (spec for spec in catalog.specs_for(_facts(setup)) if compare.is_tested(setup, spec))
+    odd = [spec.name for spec in tested if not _can_be_bet_on(spec)]
     if odd:
         return f"it cannot guard {listing(odd, 4)}"
     gate = early.obstacle(setup, against_a_reference=True)
     return gate or pairing.obstacle(reference, setup, examples, sampled=False)
+
+
+def in_early_order(examples: list[Example], setup: Setup) -> list[Example]:
+    """The random order in which `--early` asks about the rows."""
+    return shuffled(examples, seed=setup.config.classifier)
 
 
 class EarlyComparison:
@@ -63,6 +73,9 @@ class EarlyComparison:
         self._earlier = pairing.earlier_results(reference, setup, examples)
         self._errors = ErrorWatch(setup, len(examples))
         self._seen: PairedRows = []
+        self._to_come = iter(in_early_order(examples, setup))
+        self._none_passed_over = True
+        self._sample: PairedRows = []  # the rows that the report measures: those before any was passed over
         self._next_look = 0.0
         self._narrowed = False
 
@@ -135,8 +148,11 @@ class EarlyComparison:
         moves = self._moves.of(result, {claim.name for claim in open_claims})
         for claim in open_claims:
             claim.add(moves[claim.name])
+        self._none_passed_over = self._none_passed_over and result.id == next(self._to_come).id
         if result.id in self._earlier:
             self._seen.append((self._earlier[result.id], result))
+            if self._none_passed_over:
+                self._sample.append(self._seen[-1])
         if not self._errors.allow_a_verdict_after(result):
             return False
         if any(claim.fails.won for claim in self._every_claim()) or self._has_an_undefined_threshold():
@@ -152,7 +168,7 @@ class EarlyComparison:
         if self._margin is None or not self._headline.holds.won or len(self._seen) < self._next_look:
             return False
         self._next_look = LOOK_AGAIN * len(self._seen)
-        shifts = self._shifts()
+        shifts = self._shifts(self._seen)
         headline = self._setup.task.headline
         if shifts.get(headline) is None:
             return False
@@ -162,15 +178,22 @@ class EarlyComparison:
     def _has_passed(self) -> bool:
         if not self._narrowed or not all(claim.holds.won for claim in self._every_claim()):
             return False
-        shifts = self._shifts()
+        shifts = self._shifts(self._seen)
         guards = {name: shift for name, shift in shifts.items() if shift and name != self._headline.name}
         on_rows_seen = Guards(guards, self._margin or 0, sampled=False)
         # A key that an answer has made up was in no claim, so it must not have shown itself at all.
         claimed = {claim.name for claim in self._guards}
-        return not on_rows_seen.fallen and claimed.issuperset(on_rows_seen.dipped)
+        if on_rows_seen.fallen or not claimed.issuperset(on_rows_seen.dipped):
+            return False
+        return self._sample_is_within_the_margin()
 
-    def _shifts(self) -> dict[str, Shift | None]:
-        pairs = pairing.pairs_of(self._then, _facts(self._setup), self._seen)
+    def _sample_is_within_the_margin(self) -> bool:
+        """The sample can grow after the headline is settled, and its interval must still show the pass."""
+        headline = self._shifts(self._sample).get(self._headline.name)
+        return headline is not None and at_least(headline.gain_interval()[0], -(self._margin or 0))
+
+    def _shifts(self, rows: PairedRows) -> dict[str, Shift | None]:
+        pairs = pairing.pairs_of(self._then, _facts(self._setup), rows)
         return compare.tested(self._setup, pairs, "worst" if pairs.after.unknown else None)
 
     @property
