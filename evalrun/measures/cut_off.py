@@ -10,7 +10,8 @@ from dataclasses import replace
 from evalrun.measures import confidence
 from evalrun.measures.missing import NO_USABLE_ANSWER, Gap
 from evalrun.measures.pool_intervals import Intervals
-from evalrun.measures.pooled import Open, Pool, Pooled, Values, spanning_all
+from evalrun.measures.pooled import Open, Pool, Values, spanning_all
+from evalrun.measures.pooled_share import PooledShare
 from evalrun.measures.spec import POOLED, RATE, Extents, MeasureSpec, Need
 from evalrun.measures.values import UNDEFINED, Measure
 from evalrun.records import Attempt, Example, MeasureKey, Task
@@ -86,13 +87,15 @@ def _share(
         fewest = [None if None in items else items[0] for items in options]  # may leave it undefined
         return spanning_all([values(task, unknown.added_to(known, one)) for one in (lowest, highest, fewest)])
 
-    estimator = Pooled(holds, values, measures, extents)
+    estimator = PooledShare(holds, values, measures, extents, possible)
     gaps = (NO_CONFIDENCE, NO_USABLE_ANSWER)
     return MeasureSpec(key, "higher", RATE, POOLED, estimator, A_CUT_OFF, reads_text=False, gaps=gaps)
 
 
 COVERAGE = _share("coverage", _is_covered)
-COVERED_ACCURACY = _share("covered_accuracy", right_if_covered, _right_wrong_or_uncovered)
+COVERED_ACCURACY = replace(
+    _share("covered_accuracy", right_if_covered, _right_wrong_or_uncovered), guard="part"
+)
 ESCALATION_RATE = replace(
     _share("escalation_rate", _is_escalated), better="lower", needs=A_FALLBACK, quality=False
 )
