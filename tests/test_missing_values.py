@@ -173,3 +173,39 @@ def test_no_series_of_losses_makes_a_missed_floor_or_ceiling_hold(seed):
         row = generator.randrange(len(results))
         results[row] = Result(results[row].example, (with_a_loss(generator, results[row].attempts[0]),))
     assert len(missed) > 100
+
+
+def answered(answers):
+    """Rows that all expect `a`, with these answers first and the right one after."""
+    said = [*answers, *"a" * 200]
+    return [row | {"prediction": answer} for row, answer in zip(rows(200, 0, "a"), said, strict=False)]
+
+
+@pytest.mark.parametrize(("earlier", "code"), [("aaaaaaaa", 1), (["", "", "", "", *"aaaa"], 3)])
+def test_failed_calls_in_the_reference_do_not_hide_a_regression(project, earlier, code):
+    project.setup(answered(earlier)).run(to="reference.json")
+    ran = project.setup(answered("bbbbbbbb")).run("--against", "reference.json")
+    assert ran.code == code, ran.last
+
+
+def test_invented_values_that_go_off_schema_do_not_pass_a_comparison(project):
+    schema = {"properties": {name: {"type": ["number", "null"]} for name in ("n", "rare")}}
+
+    def run(spoil, *flags, **options):
+        gold = [{"n": row, "rare": 1 if row < 2 else None} for row in range(60)]
+        data = [
+            {"id": row, "text": str(row), "label": one, "prediction": spoil(one) if 2 <= row < 6 else one}
+            for row, one in enumerate(gold)
+        ]
+        return project.setup(data, file="data.jsonl", classifier={"schema": schema}).run(*flags, **options)
+
+    run(lambda gold: gold | {"n": -1}, to="reference.json")
+    assert run(lambda gold: {"n": -1, "rare": 1}, "--against", "reference.json").code == 3
+    assert run(lambda gold: {"n": "many"}, "--against", "reference.json").code == 3
+
+
+@pytest.mark.parametrize(("wrong", "code"), [("no", 1), ("?", 3)])
+def test_false_rejections_that_go_off_schema_do_not_pass_early(project, wrong, code):
+    gate = {"false_rejection_rate": 0.1}
+    project.setup(answered([wrong] * 40), classifier={"reject_label": "no"}, thresholds=gate)
+    assert project.run("--early", "--max-errors", 100).code == code

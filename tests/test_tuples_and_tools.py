@@ -141,3 +141,13 @@ def test_an_argument_that_is_left_out_equals_its_default(project, api):
     ]
     found, _ = call_scores(project, api, [(gold, calling("forecast", **given)) for gold, given, _ in cases])
     assert found == pytest.approx([score for _, _, score in cases])
+
+
+def test_declaring_a_tuple_to_be_a_set_is_no_gain_over_the_reference(project):
+    pairs = [([row, row + 1], [row + 1, row]) for row in range(12)]
+    assert scores(project, array(NUMBER), pairs) == [0] * 12
+    project.run(to="reference.json")
+    assert scores(project, array(NUMBER, uniqueItems=True), pairs) == [1] * 12
+    assert project.cli("compare", "reference.json", "last", "--require", "better").code == 3
+    ran = project.run("--against", "reference.json", "--require", "better")
+    assert (ran.code, "score did not rise" in ran.last) == (1, True)
