@@ -359,16 +359,30 @@ def test_holdout_rows_that_give_one_prompt_count_as_one(project, api):
     assert (outcome.code, outcome.data["fixed"]) == (3, 8)
 
 
-def test_a_threshold_that_only_the_winner_misses_is_named_as_such(project, api):
+def loses_a_row_of_a(call):
+    return "b" if "magic" in instructions(call) and call.text.endswith(" 60") else fits_only_dev(20)(call)
+
+
+def test_a_winner_that_misses_a_threshold_which_the_original_held_fails(project, api):
     set_up(project, thresholds={"accuracy": 0.99, "recall.a": 1})
+    serve(api, loses_a_row_of_a, lambda message: "magic")
+    outcome = project.json("improve", *REWRITING)
+    assert (outcome.code, outcome.data["passed"], list(project.folder.glob("improved*"))) == (1, False, [])
+    assert "FAILED: the winner misses a threshold that the original held: recall.a is 0.950" in outcome.last
+    assert "It still misses, on the holdout: accuracy" in outcome.said
+    assert project.cli("improve", *REWRITING, "--set", "thresholds.recall.a=0.9").code == 0
+
+
+def test_a_failed_call_of_the_original_does_not_excuse_a_lost_threshold(project, api):
+    set_up(project, thresholds={"recall.a": 1})
 
     def classify(call):
-        return "b" if "magic" in instructions(call) and call.text.endswith(" 60") else fits_only_dev(20)(call)
+        fails = "magic" not in instructions(call) and call.text.endswith(" 62")
+        return failure(400) if fails else loses_a_row_of_a(call)
 
     serve(api, classify, lambda message: "magic")
-    said = project.cli("improve", *REWRITING).said
-    assert "Unlike the original, it misses on the holdout: recall.a" in said
-    assert "It still misses, on the holdout: accuracy" in said
+    outcome = project.cli("improve", *REWRITING)
+    assert (outcome.code, "whether the winner gives up recall.a" in outcome.last) == (3, True)
 
 
 def test_each_further_winner_needs_more(project, api):

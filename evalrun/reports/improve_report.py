@@ -12,6 +12,7 @@ from evalrun.reports.blocks import Block, Cases, Check, Either, Table, Text, dol
 from evalrun.reports.examples import View
 from evalrun.reports.report import Report, Section, are_crowded
 from evalrun.store.writing import comparison_json
+from evalrun.verdict.lost_thresholds import is_about_thresholds
 from evalrun.verdict.outcomes import EXIT_CODES, Comparison
 from evalrun.verdict.run import Run
 from evalrun.verdict.sweep import cost_per_1000
@@ -105,6 +106,8 @@ def _verdict(outcome: Outcome) -> str:
     word = "FAILED" if compared.status == "failed" else "NO VERDICT"
     reason = compared.reason.partition(";")[0]
     gain = f" ({_gain(compared)})" if outcome.has_a_rival else ""
+    if is_about_thresholds(compared):
+        return f"{word}: {compared.reason}{gain}"
     return f"{word}: nothing better was shown: {reason}{gain}"
 
 

@@ -11,6 +11,7 @@ from evalrun.search.trials import SearchEnded, objective_of
 from evalrun.store import holdout
 from evalrun.store.concealing import conceal
 from evalrun.verdict.compare import compare
+from evalrun.verdict.lost_thresholds import with_thresholds_kept
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.pairing import Candidate
 from evalrun.verdict.requirements import RISE_ALPHA, Aim
@@ -40,6 +41,7 @@ def prove(experiment: Experiment, original: Plan, winner: Plan) -> Proof:
     number = _record(winner, digest([_evidence(before), _evidence(after)]))
     aim = Aim(objective_of(winner.setup.task).name, level_for(number))
     comparison = compare(before, Candidate.of(after), "better", aim=aim, with_unknown=True)
+    comparison = with_thresholds_kept(comparison, before, after)
     return Proof(conceal(before), conceal(after), comparison, number)
 
 
