@@ -114,13 +114,12 @@ def test_a_file_with_new_bytes_is_an_edited_row_and_a_new_call(project, api):
     )
 
 
-def test_copies_of_a_file_are_one_cluster_and_an_example_gives_its_copy_away(project, api):
+def test_copies_of_a_file_are_one_cluster_and_an_example_is_withheld_from_its_copy(project, api):
     files = {"red.png": RED, "copy.png": RED, "blue.png": BLUE, "shot.png": BLUE}
     examples = [{"scan": "shot.png", "label": "a"}]
     ran = scans(project, "anthropic", list(files)[:3], files, classifier={"examples": examples}).run()
-    assert [one["cluster"] for one in ran.data["examples"]] == [0, 0]
-    assert ran.data["counts"]["given_away"] == 1
-    assert [call.files for call in api.calls] == [[BLUE, RED]]
+    assert [one.get("cluster") for one in ran.data["examples"]] == [0, 0, None]
+    assert sorted((call.files for call in api.calls), key=len) == [[BLUE], [BLUE, RED]]
 
 
 @pytest.mark.parametrize(

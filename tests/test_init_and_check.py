@@ -84,12 +84,12 @@ def test_check_reports_on_the_dataset_with_no_call_and_no_key(project, api):
     assert ran.code == 0
     assert not api.requests
     for phrase in (
-        "a 40 97.6%",
+        "a 41 97.6%",
         "Baseline: 0.976",
         "Duplicate inputs",
         "different labels",
         "data.csv:42, 43",
-        "left out of the measures: data.csv:5",
+        "hold 1 row of the dataset: data.csv:5",
     ):
         assert phrase in ran.said
     assert "it is met: b (1 row, needs 0.8). Add rows." in ran.said

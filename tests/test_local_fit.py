@@ -66,11 +66,11 @@ def fits(monkeypatch):
 def test_the_fifth_example_of_the_last_label_turns_it_on(project):
     data = labelled(a=8, b=8)
     averaged = project.setup(data, "local", classifier={"examples": labelled(a=6, b=4)}).run()
-    assert averaged.data["counts"]["given_away"] == 10
+    assert averaged.data["counts"]["examples"] == 16
     assert "it would fit a classifier to them. Add some of: b." in averaged.said
     assert "fit" not in averaged.data["config"]["settings"]["classifier"]
     fitted = project.setup(data, "local", classifier={"examples": labelled(a=5, b=5)}).run()
-    assert (fitted.data["counts"]["examples"], "give away" in fitted.said) == (16, False)
+    assert fitted.data["counts"]["examples"] == 16
     assert fitted.data["config"]["settings"]["classifier"]["fit"] == "logistic regression"
     assert fitted.values["accuracy"] > 0.9
     assert project.json("rescore", "last").data["metrics"] == fitted.data["metrics"]

@@ -170,17 +170,14 @@ def test_a_variant_keeps_it_wherever_it_means_something(nearest):
 
 
 @pytest.mark.parametrize(
-    ("first", "fallback", "scored"),
-    [
-        ({}, {}, 2),
-        ({}, {"nearest": None}, 1),
-        ({"nearest": None}, {"nearest": 2}, 1),
-        ({}, {"nearest": None, "examples": labelled(CAT)}, 2),
-    ],
+    ("first", "fallback"), [({}, {}), ({}, {"nearest": None}), ({"nearest": None}, {"nearest": 2})]
 )
-def test_in_a_cascade_a_row_stays_only_if_no_stage_sees_it(nearest, first, fallback, scored):
-    classifier = {"confidence": "logprobs", "min_confidence": 0.5, "fallback": "dear", **first}
+def test_in_a_cascade_no_stage_shows_a_row_its_own_example(nearest, api, first, fallback):
+    api.answer = lambda call: {"label": "a", "confidence": 0.1}
+    schema = {"properties": {"label": {"enum": ["a", "b"]}, "confidence": {"type": "number"}}}
+    classifier = {"schema": schema, "min_confidence": 0.5, "fallback": "dear", **first}
     project = nearest(
         data=labelled(DOG, TRAIN), classifier=classifier, variants={"dear": {"model": "dear", **fallback}}
     )
-    assert project.run().data["counts"]["examples"] == scored
+    assert project.run().data["counts"]["examples"] == 2
+    assert [str(call.body).count(DOG) for call in api.calls if call.text == DOG] == [1, 1]

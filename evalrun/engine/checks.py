@@ -7,7 +7,6 @@ from evalrun.config.load import Config
 from evalrun.core import schemas
 from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.data.examples import Dataset
-from evalrun.data.selection import same_input_key
 from evalrun.engine.models import EvaluatorModels
 from evalrun.engine.options import RunOptions
 from evalrun.evaluators.scorer import Scorer
@@ -19,16 +18,20 @@ from evalrun.records.attachments import files_in, with_names
 from evalrun.stats.basic import at_least
 
 
+def rejected_inputs(config: Config, dataset: Dataset) -> set[int]:
+    """The rows that the input schema rejects, which are never asked."""
+    if not config.input_schema:
+        return set()
+    fault_in = schemas.validator(config.input_schema)
+    return {example.row for example in dataset.examples if fault_in(with_names(example.input))}
+
+
 def check_rows(
     config: Config, dataset: Dataset, provider: AnyProvider | None, scorer: Scorer, problems: Problems
-) -> set[int]:
-    """Adds a problem for each row that cannot be asked or scored. Returns those the input schema rejects."""
-    unasked = set()
-    if config.input_schema:
-        fault_in = schemas.validator(config.input_schema)
-        unasked = {example.row for example in dataset.examples if fault_in(with_names(example.input))}
+) -> None:
+    """Adds a problem for each row that cannot be asked or scored."""
     for example in dataset.examples:
-        if provider and example.row not in unasked:
+        if provider and example.row not in provider.context.unasked:
             try:
                 provider.check_input(example)
             except UsageError as error:
@@ -37,7 +40,6 @@ def check_rows(
         for example in dataset.examples:
             faults = scorer.rules.faults_in(example.expected)
             problems.extend(f"{dataset.where(example)}: {fault}" for fault in faults)
-    return unasked
 
 
 def check_features(provider: AnyProvider, problems: Problems) -> None:
@@ -64,45 +66,24 @@ def check_judges(config: Config, dataset: Dataset, models: EvaluatorModels, prob
                 models.check_files(files_in(*example.input.values()))
 
 
-def check_shots(
-    dataset: Dataset,
-    shots: list[Dataset],
-    provider: AnyProvider | None,
-    unasked: set[int],
-    problems: Problems,
-) -> set[int]:
-    """`shots` holds each stage's few-shot examples. Returns the rows whose answers any stage is shown."""
-    given_away = set()
-    for number, own in enumerate(shots):
-        stage = provider.stages[number] if provider else None
-        also_examples = _rows_among(own, dataset, stage, unasked, problems)
-        if stage is None or not stage.withholds_examples:
-            given_away |= also_examples
-    return given_away
-
-
-def _rows_among(
-    shots: Dataset, dataset: Dataset, stage: AnyProvider | None, unasked: set[int], problems: Problems
-) -> set[int]:
-    """One in the holdout is a problem even if it is withheld from itself, since other rows would show it."""
-    if not shots.examples:
-        return set()
-    by_input = {same_input_key(shot.input): shot for shot in shots.examples}
-    as_shown = {stage.as_shown(shot): shot for shot in shots.examples} if stage else {}
-    rows = set()
-    for example in dataset.examples:
-        shot = by_input.get(same_input_key(example.input))
-        if shot is None and stage and example.row not in unasked:
-            shot = as_shown.get(stage.as_shown(example))
-        if shot is None:
-            continue
-        rows.add(example.row)
-        if dataset.holdout[example.row]:
-            problems.append(
-                f"{shots.where(shot)}: this few-shot example is in the holdout, "
-                f"at {dataset.where(example)}. Use another."
-            )
-    return rows
+def check_shots(stage: AnyProvider, shots: Dataset, split: str | None, problems: Problems) -> None:
+    """Adds a problem for few-shot examples that cannot be used with these rows. `shots` are the stage's."""
+    dataset = stage.context.dataset
+    also_examples = stage.duplicates.also_examples(dataset.examples)
+    held = [row for row in also_examples if dataset.holdout[row.row]]
+    # It would be withheld from its own row, but the requests of the dev rows would show it.
+    for row in held:
+        shot = shots.examples[min(stage.duplicates.examples_of(row))]
+        problems.append(
+            f"{shots.where(shot)}: this few-shot example is in the holdout, "
+            f"at {dataset.where(row)}. Use another."
+        )
+    every_dev_row = 0 < len(also_examples) - len(held) == dataset.holdout.count(False)
+    if stage.sends_fixed_examples and every_dev_row and split != "holdout":
+        problems.append(
+            f"{stage.config.source.where('classifier', 'examples')}: every row is among these, so none "
+            "could be asked with the whole prompt. Take them from other rows, or set `nearest`."
+        )
 
 
 def check_mix(config: Config, task: Task, rows: list[Example], split: str | None) -> None:

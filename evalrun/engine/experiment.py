@@ -30,11 +30,11 @@ class Experiment:
         self._account = account or Account(options.max_cost)
         self._datasets = DatasetLoader()
 
-    def plan(self, purpose: Purpose = "run") -> Plan:
-        """Does all that needs no call, and raises every problem that it finds at once."""
+    def plan(self, purpose: Purpose = "run", rescored: Run | None = None) -> Plan:
+        """Does all that needs no call, and raises every problem at once. A rescore names its saved run."""
         options = self._options
         source = overridden(self._source, options.overrides, options.variant, PROVIDER_KEYS)
-        return make_plan(source, options, purpose, self._datasets, self._account)
+        return make_plan(source, options, purpose, self._datasets, self._account, rescored)
 
     def plan_of(self, source: Source, purpose: Purpose = "run", split: str = "dev") -> Plan:
         """For the same config with another classifier. It is taken as it is, with no override."""

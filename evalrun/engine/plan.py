@@ -13,9 +13,8 @@ from evalrun.core.errors import Problems
 from evalrun.data.clusters import joined_further
 from evalrun.data.dataset import DatasetLoader, load_shots
 from evalrun.data.examples import Dataset
-from evalrun.data.selection import same_input_key
 from evalrun.data.survey import Survey, assume, survey
-from evalrun.engine import checks, identity
+from evalrun.engine import checks, identity, leaks
 from evalrun.engine.checkout import checkout_of
 from evalrun.engine.fallback import fallback_config
 from evalrun.engine.models import EvaluatorModels
@@ -27,7 +26,7 @@ from evalrun.evaluators.scorer import Scorer
 from evalrun.providers.cascade import Cascade
 from evalrun.providers.provider import AnyProvider, Context
 from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
-from evalrun.records import Example, Setup
+from evalrun.records import Setup
 from evalrun.records.attachments import files_in
 from evalrun.verdict.run import Run
 
@@ -57,11 +56,18 @@ class _Rows(NamedTuple):
     dataset: Dataset
     shots: Dataset
     survey: Survey
+    unasked: set[int]
 
 
 def make_plan(
-    source: Source, options: RunOptions, purpose: Purpose, datasets: DatasetLoader, account: Account
+    source: Source,
+    options: RunOptions,
+    purpose: Purpose,
+    datasets: DatasetLoader,
+    account: Account,
+    rescored: Run | None = None,
 ) -> Plan:
+    """Checks a config against its rows, and settles what the run will do. A rescore names its saved run."""
     # First, everything that can be wrong with the config or the rows, gathered to be shown at once.
     problems = Problems()
     config = load_config(source, PROVIDER_KEYS, problems)
@@ -83,14 +89,16 @@ def make_plan(
     scorer = Scorer(config, rows.survey, models, problems, traceback=options.traceback)
     if purpose != "preview":
         problems.extend(f"{source.name}: {reason}" for reason in caller.missing_credentials)
-    unasked = checks.check_rows(config, rows.dataset, provider, scorer, problems)
+    checks.check_rows(config, rows.dataset, provider, scorer, problems)
     checks.check_judges(config, rows.dataset, models, problems)
-    given_away = checks.check_shots(rows.dataset, shots, provider, unasked, problems)
+    for stage, own in zip(provider.stages if provider else (), shots, strict=False):
+        checks.check_shots(stage, own, options.split, problems)
     problems.check()
     assert provider is not None  # or a missing key would have been a problem
 
     # Then, what this run will do.
-    dataset = _with_alike_rows_joined(rows.dataset, provider.stages[0], unasked)
+    dataset = _with_duplicates_joined(provider)
+    given_away = leaks.left_out_of(rescored, provider) if rescored else set()
     selection = select(config, dataset, rows.survey.task, options, given_away)
     own_files = [path for stage in provider.stages for path in identity.input_files(stage.config)]
     own_files += _attached(config, [rows.dataset, *shots])
@@ -112,19 +120,20 @@ def make_plan(
     if reference:
         is_free = purpose != "preview" and not models.has_judge
         reference = with_todays_corrections(reference, setup, selection.asked, scorer if is_free else None)
+    notes = [*rows.dataset.notes, *rows.shots.notes, *provider.notes(), *leaks.notes(provider, selection)]
     return Plan(
         setup=setup,
         config=config,
         options=options,
         dataset=dataset,
         selection=selection,
-        unasked=unasked,
+        unasked=rows.unasked,
         provider=provider,
         scorer=scorer,
         judged=models.has_judge,
         caller=caller,
         reference=reference,
-        notes=[*rows.dataset.notes, *rows.shots.notes, *provider.notes(), *selection.notes, *wanted.notes],
+        notes=[*notes, *wanted.notes],
         inputs=[*own_files, *reference_files],
     )
 
@@ -138,23 +147,15 @@ def _read_rows(config: Config, datasets: DatasetLoader, problems: Problems) -> _
         dataset = loaded
     with problems.gather():
         shots = load_shots(config)
-    return _Rows(dataset, shots, found)
+    return _Rows(dataset, shots, found, checks.rejected_inputs(config, dataset))
 
 
-def _with_alike_rows_joined(dataset: Dataset, provider: AnyProvider, unasked: set[int]) -> Dataset:
-    """Rows that differ only in a column that the prompt leaves out share a reply, so they move together."""
-    config = provider.config
-    if len(config.dataset.input) == 1:
+def _with_duplicates_joined(provider: AnyProvider) -> Dataset:
+    """Rows that differ only in what the prompt leaves out share a reply, so they move together."""
+    dataset = provider.context.dataset
+    if not provider.duplicates.may_join_inputs:
         return dataset
-
-    def key(example: Example) -> int | None:
-        if example.row in unasked:
-            return None
-        # These go in whole, since `as_shown` passes over their system turns.
-        conversations = {column: example.input[column] for column in config.conversation_columns}
-        return hash((provider.as_shown(example), same_input_key(conversations)))
-
-    return dataset._replace(examples=joined_further(dataset.examples, map(key, dataset.examples)))
+    return dataset._replace(examples=joined_further(dataset.examples, provider.duplicates.prompt_keys))
 
 
 def _attached(config: Config, files: list[Dataset]) -> set[Path]:
@@ -171,7 +172,7 @@ def _provider(config: Config, rows: _Rows, caller: Caller, options: RunOptions) 
     """None if it lacks a key that it needs, which loading the config has made a problem."""
     if PROVIDER_KEYS.missing(config.classifier):
         return None
-    context = Context(config, rows.dataset, rows.shots.examples, caller, options.traceback)
+    context = Context(config, rows.dataset, rows.shots.examples, rows.unasked, caller, options.traceback)
     return PROVIDERS[config.classifier.provider](context)
 
 

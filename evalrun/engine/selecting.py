@@ -4,7 +4,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from evalrun.config.load import Config
-from evalrun.core.errors import UsageError, count, listing
+from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import digest
 from evalrun.data import selection
 from evalrun.data.examples import Dataset
@@ -12,8 +12,6 @@ from evalrun.engine.checks import check_mix
 from evalrun.engine.options import RunOptions
 from evalrun.records import Example, Sample, Task
 from evalrun.records.attachments import content_of
-
-SHOWN_GIVEN_AWAY = 5
 
 
 class Selection(NamedTuple):
@@ -26,8 +24,7 @@ class Selection(NamedTuple):
     sample: Sample | None
     shared_out: str | None  # for a shard, a digest of the rows in all the shards
     content: str  # a digest of the split's rows, in whatever order
-    given_away: list[str]  # the ids of the split's rows that are left out, since they are few-shot examples
-    notes: list[str]
+    given_away: list[str]  # the ids of the rows that a rescore leaves out. See `leaks.left_out_of`.
 
     @property
     def asked(self) -> list[Example]:
@@ -45,11 +42,7 @@ def select(
         place = config.source.where("dataset", "holdout")
         raise UsageError(f"{place}: the {options.split} split has no rows. {fix}")
 
-    left_out = [example for example in rows if example.row in given_away]
     fair = [example for example in rows if example.row not in given_away]
-    if not fair:
-        place = config.source.where("classifier", "examples")
-        raise UsageError(f"{place}: these give away every row of the dataset. Take them from other rows.")
     scorable = _scorable(fair)
     if not scorable:
         raise UsageError(
@@ -82,8 +75,7 @@ def select(
         sample=sample,
         shared_out=shared_out,
         content=_content(rows),
-        given_away=[example.id for example in left_out],
-        notes=[_note_on(left_out, dataset)] if left_out else [],
+        given_away=[example.id for example in rows if example.row in given_away],
     )
 
 
@@ -106,11 +98,3 @@ def _content(rows: list[Example]) -> str:
         total += crc32(ascii((cells, example.expected, example.also_accept, example.slices)).encode())
         total += example.set_aside
     return digest(total)
-
-
-def _note_on(left_out: list[Example], dataset: Dataset) -> str:
-    places = dataset.place + listing((dataset.numbers[example.row] for example in left_out), SHOWN_GIVEN_AWAY)
-    return (
-        f"The few-shot examples give away the answer to {count(len(left_out), 'row')}, "
-        f"left out of the measures: {places}."
-    )

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from evalrun.config.settings import ProviderOptions
 from evalrun.core.errors import Problems
+from evalrun.data.duplicates import Duplicates
 from evalrun.providers.provider import AnyProvider, Capabilities, Provider
 from evalrun.records import Example, Prediction, Price
 
@@ -12,7 +14,7 @@ _SPENDING = ["none", "metered", "unseen"]  # from the least to worry about
 
 
 class Cascade(Provider[ProviderOptions]):
-    """Its config and its price are the first's. What else differs between the two is asked of `stages`."""
+    """Its config, price and duplicates are the first's. What else differs is asked of `stages`."""
 
     def __init__(self, first: AnyProvider, fallback: AnyProvider) -> None:
         super().__init__(first.context)
@@ -28,6 +30,10 @@ class Cascade(Provider[ProviderOptions]):
     @property
     def stages(self) -> list[AnyProvider]:
         return [self._first, self._fallback]
+
+    @cached_property
+    def duplicates(self) -> Duplicates:
+        return self._first.duplicates
 
     def has_confidence(self) -> bool:
         return self._first.has_confidence()

@@ -12,13 +12,16 @@ from evalrun.calls.request import Request
 from evalrun.config.prompt import variable
 from evalrun.core.errors import Problems, UsageError, count
 from evalrun.core.files import home, read_text
+from evalrun.data.duplicates import Withheld
 from evalrun.providers import answer_forms, price_list
 from evalrun.providers.chat_options import ChatOptions, LogprobOptions
 from evalrun.providers.credentials import target_of
 from evalrun.providers.example_uses import ExampleUse, up_to_half
+from evalrun.providers.folds import Folds
 from evalrun.providers.model import BYTES_PER_TOKEN, GUESSED_OUTPUT, Model
 from evalrun.providers.model_options import KEYS_OF_SOME_WIRES
 from evalrun.providers.nearest import Nearest
+from evalrun.providers.preamble import Preamble
 from evalrun.providers.prompting import Prompter
 from evalrun.providers.provider import Asks, Capabilities, Forecast, Provider
 from evalrun.providers.wires.wire import AnswerFormat, Wire
@@ -38,14 +41,22 @@ class Chat(Provider[ChatOptions]):
     _model: Model
     _common_turns = 0  # at the start of every row's conversation, which the model holds as shared
     _examples: list[list[Message]]  # the turns of each few-shot example
+    _preambles: dict[Withheld, Preamble]  # for each fold, the shared turns without its examples
 
     @cached_property
     def _nearest(self) -> Nearest | None:
-        return Nearest(self.context, self.options.nearest) if self.options.nearest else None
+        wanted = self.options.nearest
+        return Nearest(self.context, wanted, self.duplicates) if wanted else None
 
     @property
-    def withholds_examples(self) -> bool:
-        return self.options.nearest is not None
+    def sends_fixed_examples(self) -> bool:
+        return bool(self.context.shots) and not self.options.nearest
+
+    @cached_property
+    def _folds(self) -> Folds | None:
+        if not self.sends_fixed_examples:
+            return None
+        return Folds(self.duplicates, self.context.shots, self.output.label_field)
 
     @cached_property
     def _system(self) -> str | None:
@@ -83,6 +94,7 @@ class Chat(Provider[ChatOptions]):
             "prompt": self._prompt,
             **options.model_dump(include={"answer", *KEYS_OF_SOME_WIRES}, exclude_defaults=True),
             **(self._nearest.identity() if self._nearest else {}),
+            **self.withholding(always=self._nearest is not None),
         }
 
     def digests(self) -> Digests:
@@ -95,8 +107,8 @@ class Chat(Provider[ChatOptions]):
             return self._prompter or Prompter(self.config, self._prompt)
         return None
 
-    def as_shown(self, example: Example) -> Hashable:
-        if self._unchecked_prompter:
+    def as_shown(self, example: Example) -> Hashable | None:
+        if self._unchecked_prompter and not self._unchecked_prompter.shows_the_whole_input:
             with suppress(UsageError):  # `check_input` reports a row that cannot fill the prompt in
                 return self._unchecked_prompter.as_shown(example.input)
         return super().as_shown(example)
@@ -130,22 +142,31 @@ class Chat(Provider[ChatOptions]):
             with problems.gather(self.config.source.where("classifier", prompt_key)):
                 prompter = Prompter(self.config, prompt)
         with problems.gather(self.config.source.where("classifier")):
-            wire = self.wire.chosen_by(self.options)(self.options, self._answer_format())
-            shared = [*system, *self._shared_turns(prompter, wire.answer)] if prompter else system
-            self._model = Model(wire, shared, self.output, self.context.caller)
-            wire.check_messages(shared)
-            self._prompter = prompter
-            if prompter and self._nearest:
-                for turns in self._examples:
-                    self._model.check(turns)
+            self._set_up_model(system, prompter)
         if self._nearest:
             with problems.gather(self.config.source.where("classifier", "nearest")):
                 self._nearest.check()
 
+    def _set_up_model(self, system: list[Message], prompter: Prompter | None) -> None:
+        """With no prompter, the prompt has a fault, and this only looks for further ones."""
+        wire = self.wire.chosen_by(self.options)(self.options, self._answer_format())
+        self._examples = []
+        if prompter:
+            system = [*system, *self._common_opening(prompter)]
+            self._examples = [self._as_an_example(shot, prompter, wire.answer) for shot in self.context.shots]
+        shared = system if self._nearest else [*system, *self._examples_without(frozenset())]
+        self._model = Model(wire, shared, self.output, self.context.caller)
+        wire.check_messages(shared)
+        self._prompter = prompter
+        folds = self._folds.all if self._folds else []
+        self._preambles = {fold: Preamble(wire, [*system, *self._examples_without(fold)]) for fold in folds}
+        if self._nearest:
+            for turns in self._examples:
+                self._model.check(turns)
+
     def load(self) -> None:
         if self._nearest:
-            assert self._prompter is not None
-            self._nearest.load(self._prompter)
+            self._nearest.load()
 
     def _answer_format(self) -> AnswerFormat:
         kind = self.options.answer
@@ -159,14 +180,15 @@ class Chat(Provider[ChatOptions]):
             raise UsageError("a tool call has no logprobs. Remove `confidence`.")
         return form
 
-    def _shared_turns(self, prompter: Prompter, form: AnswerFormat) -> list[Message]:
-        """The system turns that all the rows have, and then the few-shot examples, if all are sent those."""
+    def _common_opening(self, prompter: Prompter) -> list[Message]:
+        """The system turns that all the rows have."""
         shared = prompter.common_opening(example.input for example in self.context.dataset.examples)
         self._common_turns = len(shared)
-        self._examples = [self._as_an_example(shot, prompter, form) for shot in self.context.shots]
-        if self._nearest:
-            return shared
-        return [*shared, *chain.from_iterable(self._examples)]
+        return shared
+
+    def _examples_without(self, withheld: Withheld) -> list[Message]:
+        kept = (turns for position, turns in enumerate(self._examples) if position not in withheld)
+        return list(chain.from_iterable(kept))
 
     def _as_an_example(self, shot: Example, prompter: Prompter, form: AnswerFormat) -> list[Message]:
         """Without its own system turns."""
@@ -186,6 +208,13 @@ class Chat(Provider[ChatOptions]):
         chosen = (self._examples[position] for position in self._nearest.choose(example))
         return [*system, *chain.from_iterable(chosen), *rest]
 
+    def _preamble(self, example: Example) -> Preamble | None:
+        """The shared turns for a row that must not see some of the examples, and None for any other."""
+        return self._preambles.get(self._folds.of(example)) if self._folds else None
+
+    def _request(self, example: Example, repeat: int) -> Request:
+        return self._model.request(self._turns(example), repeat, self._preamble(example))
+
     def _check_system(self, system: str) -> None:
         for column in self.config.dataset.input:
             if re.search(r"\{\{\s*" + variable(column) + r"\s*\}\}", system):
@@ -202,7 +231,7 @@ class Chat(Provider[ChatOptions]):
         if self._nearest:
             # On the event loop, embedding this row would count as the latency of the calls in flight.
             await asyncio.to_thread(self._nearest.choose, example)
-        return await self._model.ask(self._turns(example), repeat)
+        return await self._model.ask(self._turns(example), repeat, self._preamble(example))
 
     @property
     def price(self) -> Price | None:
@@ -217,7 +246,7 @@ class Chat(Provider[ChatOptions]):
         return price_list.configured(self.options.price, self.wire)
 
     def _uncached(self, asks: Asks) -> tuple[list[Request], int]:
-        requests = (self._model.request(self._turns(example), repeat) for example, repeat in asks)
+        requests = (self._request(example, repeat) for example, repeat in asks)
         return self._model.service.uncached(requests)
 
     def forecast(self, asks: Asks, *, batch: bool) -> Forecast:
@@ -226,7 +255,7 @@ class Chat(Provider[ChatOptions]):
         self.load()  # a dry run has not, and the requests depend on it
         service = self._model.service
         asks = list(asks)
-        first = self._model.request(self._turns(asks[0][0]), 0).body if asks else None
+        first = self._request(asks[0][0], 0).body if asks else None
         uncached, cached = self._uncached(asks)
         submitted = {key for job in open_jobs(service.endpoint) for key in job.keys} if batch else set()
         needed = [request for request in uncached if request.key not in submitted]

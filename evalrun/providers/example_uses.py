@@ -26,7 +26,7 @@ def label_by_label(rows: list[Example], field: str | None) -> list[list[Example]
 
 
 def up_to_half(rows: list[Example], field: str | None) -> list[Example]:
-    """For examples that give their rows away, so that each label keeps some to be scored on.
+    """Up to half of each label's rows, so that the rest are scored with every example in the prompt.
 
     The labels take turns, so that the first few are as varied as they can be.
     """

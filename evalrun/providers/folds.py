@@ -1,39 +1,43 @@
-"""Shares out the examples that are also rows, so that a classifier can be fitted without each share."""
+"""Divides the few-shot examples that are also rows into folds, as cross-validation does.
+
+A row is answered without its fold. Leaving out only its own example would take a fit for each row, or a
+prompt that no server could cache.
+"""
 
 import math
 from collections import Counter, defaultdict
 
-from evalrun.core.jsontext import digest
+from evalrun.core.jsontext import as_text, digest
+from evalrun.data.duplicates import Duplicates, Withheld
 from evalrun.data.selection import input_key
-from evalrun.providers.overlap import Overlap, Withheld
 from evalrun.records import Example
 
 MOST_FOLDS = 5
 
 
 class Folds:
-    """An example that is no row is in no fold, so every classifier learns from it."""
+    """An example that is no row is in no fold, so every row is answered with it."""
 
-    def __init__(self, overlap: Overlap, shots: list[Example], labels: list[str]) -> None:
-        """`labels` holds the label of each of the `shots`."""
-        self._overlap = overlap
-        wanted = _folds_wanted(overlap, labels)
-        numbers = {together: _hash(together, shots) % wanted for together in overlap.sets}
+    def __init__(self, duplicates: Duplicates, shots: list[Example], label_field: str | None) -> None:
+        self._duplicates = duplicates
+        sets = duplicates.withheld_together
+        wanted = _folds_wanted(sets, [as_text(shot.expected.get(label_field or "")) for shot in shots])
         members: dict[int, set[int]] = defaultdict(set)
-        for together, number in numbers.items():
-            members[number] |= together
-        folds = {number: frozenset(positions) for number, positions in members.items()}
-        self._fold_with = {together: folds[number] for together, number in numbers.items()}
+        for together in sets:
+            members[_hash(together, shots) % wanted] |= together
+        self.all = [frozenset(positions) for positions in members.values()]
+        self._fold_with = {position: fold for fold in self.all for position in fold}
 
     def of(self, example: Example) -> Withheld:
-        """The examples that this row's classifier is fitted without. Most often there are none."""
-        return self._fold_with.get(self._overlap.withheld_from(example), frozenset())
+        """The examples that this row is answered without. Most often there are none."""
+        withheld = self._duplicates.withheld_from(example)
+        return self._fold_with[next(iter(withheld))] if withheld else withheld
 
 
-def _folds_wanted(overlap: Overlap, labels: list[str]) -> int:
-    """As few as leave each label about four fifths of its examples, since each fold takes a fit."""
+def _folds_wanted(sets: list[Withheld], labels: list[str]) -> int:
+    """As few as leave each label about four fifths of its examples, since each takes a fit or a prompt."""
     totals = Counter(labels)
-    also_rows = Counter(labels[position] for together in overlap.sets for position in together)
+    also_rows = Counter(labels[position] for together in sets for position in together)
     return max((math.ceil(MOST_FOLDS * also_rows[label] / totals[label]) for label in also_rows), default=1)
 
 

@@ -15,12 +15,11 @@ from evalrun.config.settings import KeyRules
 from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.jsontext import as_text
 from evalrun.core.threads import in_thread
-from evalrun.data.selection import same_input_key
+from evalrun.data.duplicates import Withheld
 from evalrun.providers import embedding, label_scores
-from evalrun.providers.example_uses import ExampleUse, label_by_label, up_to_half
+from evalrun.providers.example_uses import ExampleUse, label_by_label
 from evalrun.providers.folds import Folds
 from evalrun.providers.label_scores import LabelScores
-from evalrun.providers.overlap import Overlap, Withheld
 from evalrun.providers.provider import Capabilities, FewShotOptions, Provider, rejection
 from evalrun.providers.vectors import Vectors, text_of
 from evalrun.records import Digests, Example, Json, Prediction, Price
@@ -54,7 +53,7 @@ class Local(Provider[LocalOptions]):
     _positions: list[int]  # of the few-shot examples that it learns from
     _known: Any  # a vector for each label's name, and then for each of those examples
     _numbers: Any  # the label of each of those vectors. The reject label is numbered last.
-    _folds: Folds | None
+    _folds: Folds
     _learnt: dict[Withheld, _Learnt]
     _learning: asyncio.Lock  # One fold at a time, since each takes a copy of the vectors.
 
@@ -85,20 +84,11 @@ class Local(Provider[LocalOptions]):
         """Otherwise it averages."""
         return bool(self._labels) and not self._thin_labels
 
-    @cached_property
-    def _overlap(self) -> Overlap:
-        return Overlap(self.context)
-
-    @property
-    def withholds_examples(self) -> bool:
-        return self._fits
-
     def identity(self) -> Json:
         model = self.options.model or embedding.DEFAULT_MODEL
         identity = {"min_similarity": self.options.min_similarity, "model": model}
-        if self._fits:
-            return {**identity, "fit": "logistic regression", **self._overlap.identity()}
-        return identity
+        fit = {"fit": "logistic regression"} if self._fits else {}
+        return {**identity, **fit, **self.withholding(always=self._fits)}
 
     def digests(self) -> Digests:
         return embedding.digests(self.options.model, self.config.source.folder)
@@ -107,21 +97,15 @@ class Local(Provider[LocalOptions]):
         field = self.output.label_field
 
         def balanced(rows: list[Example]) -> list[Example]:
-            by_label = label_by_label(self._as_many_as_it_can_take(rows), field)
-            return [row for own in by_label for row in own[:BALANCED]]
+            return [row for own in label_by_label(rows, field) for row in own[:BALANCED]]
 
         return [
-            ExampleUse("as many examples as it can take", self._as_many_as_it_can_take, {}, self._why_no_fit),
+            ExampleUse("as many examples as it can take", list, {}, self._why_no_fit),
             ExampleUse(f"{BALANCED} examples of each label", balanced, {}),
         ]
 
-    def _as_many_as_it_can_take(self, rows: list[Example]) -> list[Example]:
-        """All of them if it would then fit, since only a fit keeps its examples scored."""
-        return up_to_half(rows, self.output.label_field) if self._why_no_fit(rows) else rows
-
     def _why_no_fit(self, rows: list[Example]) -> str | None:
-        distinct = {same_input_key(one.input): one for one in (*rows, *self.context.shots)}
-        thin = self._thin_among(distinct.values())
+        thin = self._thin_among([*self.context.shots, *self.duplicates.new_examples(rows)])
         return _only_averages(thin) if thin else None
 
     def notes(self) -> Iterator[str]:
@@ -161,9 +145,11 @@ class Local(Provider[LocalOptions]):
         self._vectors = Vectors(self.options.model, self.context)
         self._known = self._vectors.matrix(texts)
         self._numbers = numpy.array([number_of[name] for name in names])
-        self._folds = Folds(self._overlap, shots, self._shot_labels) if self._fits else None
+        self._folds = Folds(self.duplicates, shots, self.output.label_field)
         # Averaging is quick. Done now, no row waits for it, so an early stop asks no row beyond its last.
-        self._learnt = {} if self._fits else {frozenset(): self._learn(frozenset())}
+        self._learnt = (
+            {} if self._fits else {fold: self._learn(fold) for fold in (frozenset(), *self._folds.all)}
+        )
         self._learning = asyncio.Lock()
 
     def _learn(self, withheld: Withheld) -> _Learnt:
@@ -178,7 +164,7 @@ class Local(Provider[LocalOptions]):
 
     async def _learnt_for(self, example: Example) -> _Learnt:
         """A fold is fitted when its first row comes, on a thread, so that no call in flight waits for it."""
-        withheld = self._folds.of(example) if self._folds else frozenset()
+        withheld = self._folds.of(example)
         if withheld not in self._learnt:
             async with self._learning:
                 if withheld not in self._learnt:

@@ -1,19 +1,15 @@
 """`classifier.nearest`: for each row, the few-shot examples that are most like it."""
 
 import threading
-from collections import defaultdict
-from functools import cached_property
 from typing import Any
 
 from evalrun.core.errors import UsageError
 from evalrun.data.conversations import messages_of
+from evalrun.data.duplicates import Duplicates
 from evalrun.providers import embedding
-from evalrun.providers.overlap import Overlap
-from evalrun.providers.prompting import Prompter
 from evalrun.providers.provider import Context
 from evalrun.providers.vectors import Vectors, text_of
 from evalrun.records import Example, Json
-from evalrun.records.messages import Message
 
 _DECIMALS = 9  # of a similarity. Beyond them, equal examples may differ by how their sums were rounded.
 
@@ -21,15 +17,15 @@ _DECIMALS = 9  # of a similarity. Beyond them, equal examples may differ by how 
 class Nearest:
     """Building one embeds nothing."""
 
-    def __init__(self, context: Context, wanted: int) -> None:
+    def __init__(self, context: Context, wanted: int, duplicates: Duplicates) -> None:
         self._context = context
         self._wanted = wanted
-        self._overlap = Overlap(context)
+        self._duplicates = duplicates
         self._chosen: dict[int, list[int]] = {}  # by row, since repeats and a batch ask again
         self._lock = threading.Lock()
 
     def identity(self) -> Json:
-        return {"nearest": self._wanted, "nearest_by": embedding.DEFAULT_MODEL, **self._overlap.identity()}
+        return {"nearest": self._wanted, "nearest_by": embedding.DEFAULT_MODEL}
 
     def check(self) -> None:
         classifier = self._context.config.classifier
@@ -39,9 +35,8 @@ class Nearest:
             raise UsageError("compares only text, and cannot tell which attachments are alike. Remove it.")
         embedding.require_extra()
 
-    def load(self, prompter: Prompter) -> None:
+    def load(self) -> None:
         shots = self._context.shots
-        self._prompter = prompter
         self._vectors = Vectors(None, self._context)
         self._matrix = self._vectors.matrix([self._text(shot.input) for shot in shots])
 
@@ -55,21 +50,12 @@ class Nearest:
     def _choose(self, example: Example) -> list[int]:
         import numpy
 
-        withheld = self._overlap.withheld_from(example)
-        withheld = withheld.union(self._shown_alike.get(self._prompter.as_shown(example.input), ()))
+        withheld = self._duplicates.withheld_from(example)
         similarities: Any = self._matrix @ self._vectors.of(self._text(example.input)).vector
         ranked = numpy.argsort(-similarities.round(_DECIMALS), kind="stable")
         candidates = ranked[: self._wanted + len(withheld)].tolist()
         chosen = [position for position in candidates if position not in withheld][: self._wanted]
         return chosen[::-1]
-
-    @cached_property
-    def _shown_alike(self) -> dict[tuple[Message, ...], list[int]]:
-        """An example gives the answer away too if it differs only in what the prompt leaves out."""
-        positions = defaultdict(list)
-        for position, shot in enumerate(self._context.shots):
-            positions[self._prompter.as_shown(shot.input)].append(position)
-        return positions
 
     def _text(self, given: Json) -> str:
         """A conversation goes from its last turn backwards, since only the start of a long text is read."""

@@ -1,7 +1,7 @@
 """Turns a row's input into the turns that a model is sent: a conversation, files and a prompt."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from evalrun.config.load import Config
 from evalrun.config.output import fold
@@ -27,6 +27,8 @@ class Prompter:
         else:
             self._check_names_no_file(template)
         self._render = compile_prompt(template, columns, may_be_constant=not self.is_plain)
+        # This spares the search for duplicates a second rendering of every row.
+        self.shows_the_whole_input = self.is_plain and _shows_whole(template, config.dataset.input)
 
     def _check_names_no_file(self, template: str) -> None:
         """A name such as `cats/1.jpg` gives the answer away."""
@@ -55,10 +57,14 @@ class Prompter:
             raise UsageError("ends in an empty turn of the user's. Fill it in, or delete the row.")
         return turns
 
-    def as_shown(self, given: Json) -> tuple[Message, ...]:
+    def as_shown(self, given: Json) -> Hashable:
         """Equal for rows that differ only in what the prompt leaves out, or in letter case and spacing."""
         _, turns = split_opening(self.turns(given))
-        return tuple(turn._replace(text=fold(turn.text)) for turn in turns)
+        # A file goes by its bytes, since the model is not told its name.
+        return tuple(
+            (turn.role, fold(turn.text), tuple(file.sha256 for file in turn.files), turn.calls, turn.name)
+            for turn in turns
+        )
 
     def _conversation_of(self, given: Json) -> list[Message]:
         return messages_of(given[self._conversation]) if self._conversation else []
@@ -69,3 +75,10 @@ class Prompter:
             return []
         openings = {tuple(split_opening(self._conversation_of(given))[0]) for given in rows}
         return list(openings.pop()) if len(openings) == 1 else []
+
+
+def _shows_whole(template: str | None, columns: list[str]) -> bool:
+    """Whether there is one column, which the prompt always shows as it is."""
+    if len(columns) > 1 or template is None:
+        return len(columns) == 1
+    return "{%" not in template and bool(re.search(rf"\{{\{{\s*{variable(columns[0])}\s*\}}\}}", template))

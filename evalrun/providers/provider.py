@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast
 
 from evalrun.calls.caller import Caller
@@ -11,8 +12,8 @@ from evalrun.config.output import Output
 from evalrun.config.settings import ProviderOptions
 from evalrun.core.errors import Problems, Unusable
 from evalrun.core.written_keys import hide_keys
+from evalrun.data.duplicates import Duplicates
 from evalrun.data.examples import Dataset
-from evalrun.data.selection import same_input_key
 from evalrun.providers.example_uses import ExampleUse
 from evalrun.records import Digests, Example, Failure, Json, Prediction, Price
 
@@ -41,6 +42,7 @@ class Context(NamedTuple):
     config: Config
     dataset: Dataset
     shots: list[Example]  # the few-shot examples
+    unasked: set[int]  # the rows that the input schema rejects
     caller: Caller
     traceback: bool  # whether to keep the tracebacks of errors
 
@@ -99,20 +101,34 @@ class Provider(ABC, Generic[O]):
     def has_confidence(self) -> bool:
         return self.capabilities.confidence or self.output.confidence_field in self.output.shape.names
 
+    def as_shown(self, example: Example) -> Hashable | None:
+        """A key that is equal for rows that it cannot tell apart, as where a prompt omits a column.
+
+        Returns None if it sees the whole input. A rescore asks this too, so it cannot count on `prepare`.
+        """
+        return None
+
+    @cached_property
+    def duplicates(self) -> Duplicates:
+        """The index of its duplicates. It must answer each row without the examples `withheld_from` it."""
+        context = self.context
+        return Duplicates(self.config, context.dataset, context.shots, self.as_shown, context.unasked)
+
+    def withholding(self, *, always: bool) -> Json:
+        """The part of its identity that says which examples a row is answered without.
+
+        Where the groups decide that, a rescore must notice that their column has changed. `always` is for
+        the uses of examples whose stored runs name the rule even without groups.
+        """
+        group = self.config.dataset.group
+        if group and self.duplicates.withheld_together:
+            return {"withholds": f"equal inputs, and their groups by {group}"}
+        return {"withholds": "equal inputs"} if always else {}
+
     @property
-    def withholds_examples(self) -> bool:
-        """Whether a row that is also a few-shot example is answered without it, and so can be scored.
-
-        One that does must say so in its identity too, under `withholds`, for a later comparison to read.
-        """
+    def sends_fixed_examples(self) -> bool:
+        """Whether its few-shot examples are part of a prompt that is meant to be the same for every row."""
         return False
-
-    def as_shown(self, example: Example) -> Hashable:
-        """Equal for rows that it cannot tell apart, as where a prompt omits a column.
-
-        A rescore asks this too, so it cannot count on `prepare`.
-        """
-        return same_input_key(example.input)
 
     def example_uses(self) -> list[ExampleUse]:
         return []

@@ -32,16 +32,12 @@ def rewrite(
     trials: Trials, rewriter: Rewriter, texts: dict[Part, str], rows: Rows, allowance: Allowance
 ) -> None:
     """Starts from the best so far. What it finds goes into the standings."""
-    scored = {example.row for example in trials.plan(trials.best.candidate).selection.examples}
-    learning = [example for example in rows.learning if example.row in scored]
-    if not learning:
-        return
-    batch = min(BATCH, len(learning), len(rows.choosing))
+    batch = min(BATCH, len(rows.learning), len(rows.choosing))
     adapter = _Adapter(trials, rewriter, texts, rows, allowance, batch)
     try:
         optimize(
             seed_candidate={str(number): text for number, text in enumerate(texts.values())},
-            trainset=learning,
+            trainset=rows.learning,
             valset=rows.choosing,
             adapter=adapter,
             candidate_selection_strategy="current_best",

@@ -1,11 +1,10 @@
 """Divides the dev rows: a search learns from one part, and chooses on the other."""
 
 from collections import defaultdict
-from collections.abc import Hashable
 from typing import NamedTuple
 
 from evalrun.core.errors import UsageError
-from evalrun.data.selection import same_input_key, shuffled
+from evalrun.data.selection import shuffled
 from evalrun.engine.plan import Plan
 from evalrun.records import Example, Task
 
@@ -37,14 +36,10 @@ def divide(original: Plan, most_to_choose_on: int) -> Rows:
 
 
 def _unlike(others: list[Example], examples: list[Example], plan: Plan) -> list[Example]:
-    """Those examples that would give none of the others away. A split column or a prompt can make twins."""
-
-    def looks(example: Example) -> list[Hashable]:
-        stages = [] if example.row in plan.unasked else plan.provider.stages
-        return [same_input_key(example.input), *(stage.as_shown(example) for stage in stages)]
-
-    taken = {look for example in others for look in looks(example)}
-    return [example for example in examples if taken.isdisjoint(looks(example))]
+    """Those examples that duplicate none of the others, for the first model or for its fallback."""
+    for stage in plan.provider.stages:
+        examples = stage.duplicates.unlike(others, examples)
+    return examples
 
 
 def _a_share_of(examples: list[Example], share: float, task: Task) -> set[int]:

@@ -7,7 +7,6 @@ from evalrun.core.dotted import lineage
 from evalrun.core.errors import UsageError, suggest
 from evalrun.core.yamltext import YamlMap
 from evalrun.data.example_rows import row_of
-from evalrun.data.selection import same_input_key
 from evalrun.engine.plan import Plan
 from evalrun.providers.example_uses import ExampleUse
 from evalrun.records import Example, Json
@@ -61,11 +60,7 @@ class Space:
         if candidate.use is None:
             return []
         own = self._provider.context.shots
-        known = {same_input_key(shot.input) for shot in own}
-        fresh: dict[tuple[str, ...], Example] = {}
-        for example in pool:
-            fresh.setdefault(same_input_key(example.input), example)
-        added = self.uses[candidate.use].pick([row for key, row in fresh.items() if key not in known])
+        added = self.uses[candidate.use].pick(self._provider.duplicates.new_examples(pool))
         return [row_of(example, self._config) for example in (*own, *added)] if added else []
 
     def tree_of(self, candidate: Candidate, examples: list[Json]) -> YamlMap:

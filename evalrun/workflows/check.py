@@ -1,20 +1,20 @@
 """`evalrun check`: validates a config and its variants, and reports on the dataset's health."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from evalrun.config.source import Source
 from evalrun.core.errors import count, listing
-from evalrun.core.jsontext import dumps
 from evalrun.data.cells import is_blank
 from evalrun.data.examples import Dataset
-from evalrun.data.selection import same_input_key
 from evalrun.engine.experiment import Experiment
+from evalrun.engine.leaks import places
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan
 from evalrun.measures import labels, rejection
 from evalrun.measures.corrected import Corrected
+from evalrun.providers.provider import AnyProvider
 from evalrun.records import Example, Setup
 from evalrun.reports import console
 from evalrun.reports.annotator_sections import one_by_one
@@ -23,12 +23,14 @@ from evalrun.stats.basic import wilson
 from evalrun.workflows.dry_run import opening
 
 SHOWN = 10  # findings of one kind
+PLACES = 12  # rows in one finding
 
 
 def check_config(config: Path, options: RunOptions) -> None:
-    base, *_ = Experiment(Source.read(config), options).plan_variants("preview")
+    plans = Experiment(Source.read(config), options).plan_variants("preview")
+    base = plans[0]
     gold = Counter(base.setup.task.gold(example) for example in base.selection.examples)
-    findings = [*_empty_inputs(base.dataset), *_duplicates(base.dataset), *_thin_labels(base.setup, gold)]
+    findings = [*_empty_inputs(base.dataset), *_duplicates(plans), *_thin_labels(base.setup, gold)]
     blocks = [*opening(base), *_label_counts(base, gold), *_gold_labels(base)]
     blocks += [Text(finding, "warn") for finding in findings]
     console.show(blocks, last=Text("OK: the config and the dataset are valid", "good"))
@@ -62,35 +64,42 @@ def _gold_labels(plan: Plan) -> Iterator[Block]:
         yield from one_by_one(plan.setup.task, examples)
 
 
-def _places(dataset: Dataset, examples: list[Example]) -> str:
-    """Rows are named by place and not by text, which may belong to the holdout."""
-    return dataset.place + listing(dataset.numbers[example.row] for example in examples)
-
-
 def _empty_inputs(dataset: Dataset) -> Iterator[str]:
     empty = [example for example in dataset.examples if all(map(is_blank, example.input.values()))]
     if empty:
-        yield f"Empty inputs ({len(empty):,}): {_places(dataset, empty)}"
+        yield f"Empty inputs ({len(empty):,}): {places(dataset, empty, PLACES)}"
 
 
-def _duplicates(dataset: Dataset) -> Iterator[str]:
-    by_input = defaultdict(list)
-    for example in dataset.examples:
-        if not example.set_aside:
-            by_input[same_input_key(example.input)].append(example)
-    repeated = [group for group in by_input.values() if len(group) > 1]
-    conflicting = [group for group in repeated if len({dumps(one.expected) for one in group}) > 1]
-    leaking = [group for group in repeated if len({dataset.holdout[one.row] for one in group}) > 1]
-    kinds = {
+def _duplicates(plans: list[Plan]) -> Iterator[str]:
+    """For the base, and then whatever is new in each variant, whose prompt may leave out other columns."""
+    said = set()
+    for plan in plans:
+        for stage in plan.provider.stages:
+            whose = "" if stage is plans[0].provider.stages[0] else f"{_name_of(plan, stage)}: "
+            for kind, sets in _findings(stage).items():
+                rows = (kind, *(tuple(row.row for row in one) for one in sets))
+                if sets and rows not in said:
+                    said.add(rows)
+                    yield f"{whose}{kind} ({len(sets):,}):"
+                    yield from (f"  {places(plan.dataset, one, PLACES)}" for one in sets[:SHOWN])
+
+
+def _name_of(plan: Plan, stage: AnyProvider) -> str:
+    is_first = stage is plan.provider.stages[0]
+    return f"Variant {plan.setup.variant if is_first else plan.config.classifier.fallback}"
+
+
+def _findings(stage: AnyProvider) -> dict[str, list[list[Example]]]:
+    """Each kind of duplicate, with its sets of rows."""
+    duplicates = stage.duplicates
+    scored = ([row for row in rows if not row.set_aside] for rows in duplicates.repeated)
+    repeated = [rows for rows in scored if len(rows) > 1]
+    conflicting = duplicates.conflicting()
+    return {
         "Duplicate inputs, which count more than once, but as one cluster in an interval": repeated,
         "Equal inputs with different labels, a conflict that no classifier can satisfy": conflicting,
-        "Inputs in both dev and holdout, which makes the holdout no fair test": leaking,
+        "Inputs in both dev and holdout, which makes the holdout no fair test": duplicates.in_both_splits(),
     }
-    for kind, groups in kinds.items():
-        if groups:
-            yield f"{kind} ({len(groups):,}):"
-        for group in groups[:SHOWN]:
-            yield f"  {_places(dataset, group)}"
 
 
 def _thin_labels(setup: Setup, gold: Counter[str | None]) -> Iterator[str]:
