@@ -47,7 +47,6 @@ class Plan(NamedTuple):
     caller: Caller
     reference: Run | None  # to compare with
     notes: list[str]
-    inputs: list[Path]  # the files that it reads
 
 
 class _Rows(NamedTuple):
@@ -113,7 +112,7 @@ def make_plan(
         git=checkout_of(source.folder, own_files, options.outputs) if purpose != "preview" else None,
     )
     caller.traffic.cache.run = identity.run_key(setup, options.limit, config.run.cache_ttl)
-    reference, reference_files = find_reference(options.against, setup)
+    reference, _ = find_reference(options.against, setup)
     checks.check_spending(setup, options, provider, caller)
     if purpose != "preview":
         _download(source, models, provider if purpose == "run" else None)
@@ -134,7 +133,6 @@ def make_plan(
         caller=caller,
         reference=reference,
         notes=[*notes, *wanted.notes],
-        inputs=[*own_files, *reference_files],
     )
 
 

@@ -16,7 +16,7 @@ from evalrun.search.rewriter import Rewriter
 from evalrun.search.rows import Rows, divide
 from evalrun.search.space import ORIGINAL, Space
 from evalrun.search.trials import Trials
-from evalrun.search.winner import Winner, check_is_free
+from evalrun.search.winner import Winner
 
 
 class Choices(NamedTuple):
@@ -41,7 +41,6 @@ class Improvement(NamedTuple):
 
 
 def set_up(config: Path, options: RunOptions, choices: Choices, purpose: Purpose) -> Improvement:
-    check_is_free(choices.target)
     account = Account(options.max_cost)
     experiment = Experiment(Source.read(config), options._replace(reveal=True), account)  # see `prove`
     original = experiment.plan(purpose)

@@ -1,6 +1,5 @@
 """The winner as files: a config, and its examples beside it."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,10 +7,11 @@ from evalrun.config.moving import move
 from evalrun.config.source import Source
 from evalrun.core import secrets, yamlwriting
 from evalrun.core.errors import UsageError
-from evalrun.core.files import home, home_file, shown, write_atomic
+from evalrun.core.files import home, home_file, write_atomic
 from evalrun.core.jsontext import digest, dumps
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import Json
+from evalrun.reports import outputs
 from evalrun.search.space import EXAMPLES, Candidate, Space
 
 _HEADING = "# Written by `evalrun improve`.\n"
@@ -19,14 +19,6 @@ _HEADING = "# Written by `evalrun improve`.\n"
 
 def examples_file(config: Path) -> Path:
     return config.parent / f"{config.stem}.examples.jsonl"
-
-
-def check_is_free(config: Path) -> None:
-    for path in (config, examples_file(config)):
-        if os.path.lexists(path):
-            raise UsageError(
-                f"{shown(path)}: already exists, and improve never overwrites. Choose another -o."
-            )
 
 
 class Winner(NamedTuple):
@@ -67,6 +59,5 @@ class Winner(NamedTuple):
         files = {examples_file(config): self._lines()} if self.examples else {}
         files[config] = [self._text(config, examples_file(config).name)]
         for path, lines in files.items():
-            with path.open("x", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                file.writelines(lines)
+            outputs.create(path, lines)
         return list(reversed(files))
