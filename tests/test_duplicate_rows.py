@@ -25,6 +25,7 @@ def test_check_names_holdout_rows_with_a_dev_rows_prompt_and_their_conflicts(pro
     assert checked.code == 0
     assert "makes the holdout no fair test (2): data.csv:2, 8 data.csv:3, 9" in checked.said
     assert "no classifier can satisfy (1): data.csv:3, 9" in checked.said
+    assert "differ only in what the classifier is not shown" in checked.said
     assert "secret" not in checked.said
 
 

@@ -1,10 +1,11 @@
 """A row that is also a few-shot example is asked without that example, and scored like any other."""
 
 import json
+import random
 
 import pytest
 from support.parts import text_of
-from support.project import EVERY_WIRE, WIRES, rows
+from support.project import EVERY_WIRE, WIRES, rows, seeds
 from support.server import Raw, Said, envelope
 
 from evalrun.providers.folds import MOST_FOLDS
@@ -73,6 +74,35 @@ def test_a_common_input_does_not_withhold_an_example_from_every_group(project, a
     project.setup(data, "openai", dataset={"group": "chat"}, classifier=shots(data[:1])).run()
     assert sorted(call.text for call in api.calls if not examples_in(call)) == ["a row 0", "a thanks"]
     assert len(api.calls) == 4
+
+
+@seeds(40, quick=[0])
+def test_no_request_shows_an_example_from_its_rows_group(project, api, seed):
+    """Few texts, so that copies cross the groups, and many labels, so that most have one example."""
+    draw = random.Random(seed)
+    labels = [f"l{number}" for number in range(draw.choice([2, 150]))]
+    data = [
+        {
+            "text": f"t{draw.randrange(50)}",
+            "time": at,
+            "chat": draw.randrange(30),
+            "label": draw.choice(labels),
+        }
+        for at in range(60)
+    ]
+    examples = [row | {"time": -1} for row in draw.sample(data, draw.randint(1, 20))]
+    dataset = {"id": None, "input": ["text", "time"], "group": "chat"}
+    classifier = {"labels": labels, "prompt": "{{ text }}", "examples": examples}
+    api.answer = lambda call: "l0"
+    assert (
+        project.setup(data, "openai", dataset=dataset, classifier=classifier).run().values["error_rate"] == 0
+    )
+    assert sorted(api.texts) == sorted({row["text"] for row in data})
+    for call in api.calls:
+        chats = {row["chat"] for row in data if row["text"] == call.text}
+        unfair = {row["text"] for row in data if row["chat"] in chats} & {one["text"] for one in examples}
+        assert unfair.isdisjoint(examples_in(call))
+        assert unfair or len(examples_in(call)) == len(examples)
 
 
 def test_a_row_without_its_long_example_is_not_taken_for_a_cut_prompt(project, api):

@@ -42,7 +42,7 @@ class Counts:
     retries: int
     examples: int  # that were scored
     errors: int  # examples with an error in any repeat
-    given_away: int = 0  # rows of the split that are left out, since they are also few-shot examples
+    given_away: int = 0  # rows that an older release left out of this run for being few-shot examples
     set_aside: int = 0  # tied or dropped rows that this run was to ask too. Only `rows` counts them.
 
 

@@ -82,6 +82,8 @@ def _duplicates(plans: list[Plan]) -> Iterator[str]:
                     said.add(rows)
                     yield f"{whose}{kind} ({len(sets):,}):"
                     yield from (f"  {places(plan.dataset, one, PLACES)}" for one in sets[:SHOWN])
+    if said and any(stage.duplicates.may_join_inputs for plan in plans for stage in plan.provider.stages):
+        yield "Inputs count as equal if they differ only in what the classifier is not shown."
 
 
 def _name_of(plan: Plan, stage: AnyProvider) -> str:
