@@ -195,3 +195,14 @@ def test_rising_rates_equal_scikit_learns(seed):
     shares = [outcomes[level][0] / tries[level] for level in levels]
     wanted = IsotonicRegression().fit_transform(levels, shares, sample_weight=[tries[x] for x in levels])
     assert [rising_rates(outcomes)[level] for level in levels] == pytest.approx(list(wanted))
+
+
+@pytest.mark.parametrize("heading", ["Decision", "decision ", "decision", "decision.1", "Decision2", "KEY"])
+def test_a_second_column_of_decisions_is_refused_and_kept(project, heading):
+    project.setup(rows(right=4, wrong=1)).run(to="first.json")
+    review(project)
+    header, line = project.read("queue.csv").splitlines()
+    queue = project.write("queue.csv", f'{header},"{heading}"\n{line},(drop)\n').read_bytes()
+    assert project.cli("run", "--set", "dataset.corrections=queue.csv").refused("queue.csv", "named '")
+    assert project.cli("review", "first.json", "--csv", "queue.csv").refused("may hold decisions")
+    assert (project.folder / "queue.csv").read_bytes() == queue

@@ -11,12 +11,16 @@ MAX_DEPTH = 64
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
+class RepeatedKey(ValueError):
+    """Its message quotes the key."""
+
+
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         uses = Counter(key for key, _ in pairs)
         repeated = next(key for key in uses if uses[key] > 1)
-        raise ValueError(f"the key '{repeated}' is written twice")
+        raise RepeatedKey(f"the key '{repeated}' is written twice")
     return mapping
 
 

@@ -61,10 +61,13 @@ def _typed_scalar(text: Plain) -> bool | int | float | str | None:
     return str(text)
 
 
-def parse(text: str, name: str) -> Any:
-    """A document made of YamlMap, YamlList, Plain and str. `name` is the file's name, for messages."""
+def parse(text: str, name: str, *, may_quote: bool = True) -> Any:
+    """A document made of YamlMap, YamlList, Plain and str. `name` is the file's name, for messages.
+
+    Unless it `may_quote`, a message holds none of the document's words.
+    """
     try:
-        return _Builder(yaml.parse(text, _LOADER), name).document()
+        return _Builder(yaml.parse(text, _LOADER), name, may_quote).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, name) from None
     except (yaml.YAMLError, UnicodeError):
@@ -94,9 +97,10 @@ class _Builder:
     PyYAML's own composer has neither limit, and its tree of nodes doubles the memory that a dataset needs.
     """
 
-    def __init__(self, events: Iterator[Any], name: str) -> None:
+    def __init__(self, events: Iterator[Any], name: str, may_quote: bool) -> None:
         self.events = events
         self.name = name
+        self.may_quote = may_quote
         self.anchors: dict[str, _Anchor] = {}
         self.size = 0  # characters so far, with aliases expanded
         self.alias_growth = 0  # the part of `size` that aliases added
@@ -187,7 +191,8 @@ class _Builder:
                 raise self.error(event, "a key must be text. Quote a value that starts with '{{'.")
             if key in mapping.lines:
                 first = mapping.lines[key]
-                raise self.error(event, f"'{key}' is written twice (first on line {first}). Merge the two.")
+                which = f"'{key}'" if self.may_quote else "a key"
+                raise self.error(event, f"{which} is written twice (first on line {first}). Merge the two.")
             key = str(key)  # A key is always text, so it loses the mark of being Plain.
             mapping.lines[key] = event.start_mark.line + 1
             if key == "<<":

@@ -8,7 +8,7 @@ import warnings
 from typing import Any
 
 from evalrun.core import jsontext
-from evalrun.core.errors import clip
+from evalrun.core.errors import clip, suggest
 from evalrun.core.jsontext import as_text
 from evalrun.core.yamltext import Plain, is_null, typed
 
@@ -36,12 +36,22 @@ class BadCell(Exception):
     """A cell that cannot be used.
 
     `message` holds `{}` where the value goes, so that a holdout row's value can be left out.
+    Nothing else in it may come from the row. `noun` is what stands in for the value then.
     """
 
-    def __init__(self, message: str, value: Any = "") -> None:
+    def __init__(self, message: str, value: Any = "", noun: str = "the value") -> None:
         super().__init__(message)
         self.message = message
         self.value = clip(as_text(typed(value)), 60)
+        self._noun = noun
+
+    def worded(self, *, may_quote: bool) -> str:
+        return self.message.replace("{}", f"'{self.value}'" if may_quote else self._noun, 1)
+
+
+def unknown_field(path: str, key: str, names: list[str]) -> BadCell:
+    """For a key that the schema does not allow. `path` leads to it, and ends in a dot unless it is empty."""
+    return BadCell(f"the schema has no field {{}}. {suggest(key, names)}", path + key, "for one of its keys")
 
 
 def is_blank(value: Any) -> bool:

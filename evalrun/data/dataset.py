@@ -130,7 +130,8 @@ def _wanted(
     columns = [*settings.input, *columns_of(settings.gold_columns), *columns_of(answer_columns)]
     columns += [*settings.slices, *settings.where]
     columns += filter(None, (settings.id, settings.also_accept, settings.group, settings.split_column, costs))
-    return Wanted(list(dict.fromkeys(columns)), settings.columns)
+    has_holdout = bool(settings.holdout or settings.split_column)
+    return Wanted(list(dict.fromkeys(columns)), settings.columns, may_quote=not has_holdout)
 
 
 def check_fields(

@@ -56,7 +56,7 @@ def read_delimited(text: str, name: str, wanted: Wanted, problems: Problems) -> 
             f"The cells of {name} are taken to be quoted with {quote}, since only then do they line up."
         )
     rows = _readable(islice(records, 1 if header.number else 0, None), name, problems)
-    return read_grid(file, header, top_records, rows, wanted.columns, problems)
+    return read_grid(file, header, top_records, rows, wanted, problems)
 
 
 def _text_lines(text: str, first: int = 1) -> Iterator[str]:

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from evalrun.core import jsontext, yamltext
-from evalrun.core.errors import Problems, UsageError, listing, suggest
+from evalrun.core.errors import Problems, UsageError, listing, nearest, suggest
 from evalrun.data import paging
 from evalrun.data.nested_rows import Numbered, read_records
 from evalrun.data.paths import ABSENT, value_at
@@ -37,7 +37,7 @@ def read_json(
     `kind` is "lines" for text that says it is JSON Lines, and otherwise where it came from: "file" or "url".
     """
     by_line = kind == "lines"
-    values = json_values(text, name, problems, by_line=by_line)
+    values = json_values(text, name, problems, by_line=by_line, may_quote=wanted.may_quote)
     first_two = list(islice(values, 2))
     if len(first_two) == 1:
         _, only_value = first_two[0]
@@ -47,7 +47,9 @@ def read_json(
     return read_records(chain(first_two, values), name, f"{name}:", wanted, problems)
 
 
-def json_values(text: str, name: str, problems: Problems, *, by_line: bool) -> Iterator[Numbered]:
+def json_values(
+    text: str, name: str, problems: Problems, *, by_line: bool, may_quote: bool = True
+) -> Iterator[Numbered]:
     """Each top-level JSON value with its line, so that one reader serves both a document and JSON Lines.
 
     Bad JSON is added to `problems`. With `by_line`, reading then goes on at the next line.
@@ -65,8 +67,9 @@ def json_values(text: str, name: str, problems: Problems, *, by_line: bool) -> I
         except (ValueError, RecursionError) as error:
             # In JSON Lines, a row that is cut short fails only on the line after it.
             bad_line = line if by_line else getattr(error, "lineno", line)
+            reason = _reason(error, may_quote=may_quote)
             problems.append(
-                f"{name}:{bad_line}: not valid JSON: {_reason(error)}. Check its quotes, commas and brackets."
+                f"{name}:{bad_line}: not valid JSON: {reason}. Check its quotes, commas and brackets."
             )
             end = text.find("\n", start)
             if not by_line or end == -1 or len(problems) > _MAX_PROBLEMS:
@@ -75,7 +78,9 @@ def json_values(text: str, name: str, problems: Problems, *, by_line: bool) -> I
             yield line, value
 
 
-def _reason(error: ValueError | RecursionError) -> str:
+def _reason(error: ValueError | RecursionError, *, may_quote: bool) -> str:
+    if isinstance(error, jsontext.RepeatedKey) and not may_quote:
+        return "a key is written twice"
     if isinstance(error, RecursionError):
         return "nested past the limit"
     if isinstance(error, json.JSONDecodeError):
@@ -86,7 +91,8 @@ def _reason(error: ValueError | RecursionError) -> str:
 def read_yaml(
     text: str, name: str, records: str | None, wanted: Wanted, problems: Problems, *, remote: bool
 ) -> DataFile:
-    return read_document(yamltext.parse(text, name), name, records, wanted, problems, remote=remote)
+    document = yamltext.parse(text, name, may_quote=wanted.may_quote)
+    return read_document(document, name, records, wanted, problems, remote=remote)
 
 
 def read_document(
@@ -102,7 +108,7 @@ def read_document(
     notes: list[str] = []
     held = document
     if records:
-        held = _follow(document, records, name)
+        held = _follow(document, records, name, may_quote=wanted.may_quote)
     elif records is None and isinstance(document, dict):
         held, notes = _guess_rows(document, name, wanted)
     rows = _as_list(held, wanted) if isinstance(held, dict) else held
@@ -123,12 +129,14 @@ def read_document(
     return file
 
 
-def _follow(document: Any, records: str, name: str) -> Any:
+def _follow(document: Any, records: str, name: str, *, may_quote: bool) -> Any:
     """The value at the dotted path `records`."""
     node = document
     for key in records.split("."):
         if not isinstance(node, dict) or key not in node:
-            fix = suggest(key, node) if isinstance(node, dict) else "Remove it."
+            fix = "Remove it."
+            if isinstance(node, dict):  # whose keys may be the rows' text
+                fix = suggest(key, node) if may_quote or nearest(key, node) else "Check it."
             raise UsageError(f"{name}: has no '{records}', which dataset.records names. {fix}")
         node = node[key]
     return node

@@ -90,31 +90,33 @@ def read_grid(
     header: Header,
     top: list[Line],
     lines: Iterator[Line],
-    columns: list[str],
+    wanted: Wanted,
     problems: Problems,
 ) -> DataFile:
-    """Gives the file the `lines` under a header. With no `columns`, every column that has a name is read."""
+    """Gives the file the `lines` under a header. With none wanted, every column that has a name is read."""
     if not any(header.names):
         raise UsageError(f"{file.name}: is empty. Add a header and rows.")
     if header.number > 1:
         file.notes.append(f"The header is at {file.where(header.number)}; what is above it is not data.")
-    reader = _RowReader(file, header, columns, problems)
+    reader = _RowReader(file, header, wanted, problems)
     above = [line for line in top if line[0] < header.number]
     file.above = [
         (number, reader.row_of(cells)) for number, cells in above if len(cells) >= reader.fewest_cells
     ]
     file.rows = reader.read(lines)
     file.textual = True
+    file.headings = header.names
     return file
 
 
-def _column_indexes(file: DataFile, header: Header, columns: list[str]) -> dict[str, int]:
+def _column_indexes(file: DataFile, header: Header, wanted: Wanted) -> dict[str, int]:
     """Where each column is in the header. One that is not there exactly once is a UsageError."""
-    if not columns:
-        columns = [name.strip() for name in header.names if name.strip()]
+    columns = wanted.columns or [name.strip() for name in header.names if name.strip()]
     where = file.where(header.number) if header.number else f"{file.name}, in dataset.columns"
     fix = " Name the right one in the config."
-    if header.number and not header.fit.named_columns:
+    may_be_a_row = header.number and not header.fit.named_columns
+    listed = () if may_be_a_row and not wanted.may_quote else None
+    if may_be_a_row:
         fix += f" If there is no header, name the cells with {NAME_THE_CELLS}."
     indexes = {}
     faults = Problems()
@@ -125,7 +127,7 @@ def _column_indexes(file: DataFile, header: Header, columns: list[str]) -> dict[
         elif found:
             faults.append(f"{where}: {len(found)} columns are named '{column}'. Rename one.")
         else:
-            faults.append(f"{where}: {missing_column(column, header.names, fix)}")
+            faults.append(f"{where}: {missing_column(column, header.names, fix, listed=listed)}")
     faults.check()
     return indexes
 
@@ -133,15 +135,15 @@ def _column_indexes(file: DataFile, header: Header, columns: list[str]) -> dict[
 class _RowReader:
     """Turns lines into rows, and reports the lines that do not fit the header."""
 
-    def __init__(self, file: DataFile, header: Header, columns: list[str], problems: Problems) -> None:
+    def __init__(self, file: DataFile, header: Header, wanted: Wanted, problems: Problems) -> None:
         self.file = file
         self.problems = problems
         self.width = len(header.names)
         self.named_by = "the header has" if header.number else "dataset.columns names"
-        self.indexes = _column_indexes(file, header, columns)
+        self.indexes = _column_indexes(file, header, wanted)
         self.fewest_cells = max(self.indexes.values(), default=0) + 1
         # When every column is read, an error may be in one that nobody will use.
-        self.refuses_errors = bool(columns)
+        self.refuses_errors = bool(wanted.columns)
         # An unnamed first column is a data frame's index. Text in a later one may have spilt over.
         named = [bool(name.strip()) for name in header.names]
         self.unnamed = (

@@ -17,7 +17,7 @@ def read_records(
     records: Iterable[Numbered], name: str, place: str, wanted: Wanted, problems: Problems
 ) -> DataFile:
     file = DataFile(name, place, iter(()))
-    file.rows = _rows(_as_mappings(records, file, wanted, problems), file, wanted.columns, problems)
+    file.rows = _rows(_as_mappings(records, file, wanted, problems), file, wanted, problems)
     return file
 
 
@@ -61,8 +61,9 @@ def _match_keys(keys: tuple[str, ...], columns: list[str]) -> _KeyMatch:
     )
 
 
-def _rows(records: Iterable[Row], file: DataFile, columns: list[str], problems: Problems) -> Iterator[Row]:
+def _rows(records: Iterable[Row], file: DataFile, wanted: Wanted, problems: Problems) -> Iterator[Row]:
     """Each record's values under the config's column names. A column that no record has is a UsageError."""
+    columns = wanted.columns
     # Most records have the same keys, so each set of keys is matched only once.
     matches: dict[tuple[str, ...], _KeyMatch] = {}
     first = None
@@ -82,7 +83,11 @@ def _rows(records: Iterable[Row], file: DataFile, columns: list[str], problems: 
                 file.nested.add(path)
         yield number, row
     all_keys = list(dict.fromkeys(chain.from_iterable(matches)))
+    file.headings = all_keys
     absent = [column for column in columns if column not in file.nested and not find(column, all_keys)]
     if all_keys and absent:
         leaves = [path for path, value in paths_in(first) if "." in path and not any(paths_in(value))]
-        raise UsageError(*(f"{file.name}: {missing_column(column, all_keys + leaves)}" for column in absent))
+        names = all_keys + leaves
+        # A nested key may be a row's text. So may any key, unless some show these to be the columns.
+        listed = names if wanted.may_quote else all_keys if len(absent) < len(columns) else []
+        raise UsageError(*(f"{file.name}: {missing_column(one, names, listed=listed)}" for one in absent))

@@ -27,7 +27,10 @@ def read_parquet(data: bytes, name: str, wanted: Wanted, problems: Problems) -> 
     features = {}
     with contextlib.suppress(ValueError, LookupError, TypeError):  # not written by Hugging Face
         features = jsontext.loads(about["huggingface"])["info"]["features"]
-    rows = (row for _, row in documents.json_values(lines, name, problems, by_line=True))
+    rows = (
+        row
+        for _, row in documents.json_values(lines, name, problems, by_line=True, may_quote=wanted.may_quote)
+    )
     return read_records(
         enumerate(class_names.named(rows, features), 1), name, f"{name}, record ", wanted, problems
     )

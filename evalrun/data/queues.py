@@ -1,10 +1,12 @@
 """The file that `evalrun review` writes and a person fills in: how it names a row, and how it is read."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evalrun.config.output import fold
 from evalrun.config.settings import DatasetSettings
 from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.files import MAX_DATASET_BYTES, decode, read_bytes
@@ -70,8 +72,26 @@ def read_decisions(path: Path) -> list[Decided]:
             f"{file.place}{listing(file.unheaded, 3)}: text in a column with no heading. "
             f"Move it under '{DECISION}', or give its column a heading."
         )
+    problems.extend(_doubled_headings(file))
     problems.check()
     return decided
+
+
+def _doubled_headings(file: DataFile) -> Iterator[str]:
+    """Of `decision` and `Decision`, only one would be read. So too once a tool has made one `decision.1`."""
+    folded = list(map(fold, file.headings))
+    for column in (KEY, DECISION):
+        first = folded.index(column) if column in folded else len(folded)
+        # The queue's own inputs come after its key, and may have any such name.
+        pattern = column if column == KEY else rf"{column}([ ._]?\d+)?"
+        others = [
+            file.headings[at] for at in range(first + 1, len(folded)) if re.fullmatch(pattern, folded[at])
+        ]
+        if others:
+            yield (
+                f"{file.name}: has both '{file.headings[first]}' and '{others[0]}', and only one is read. "
+                f"Put them in one column named '{column}', or give the other a different name."
+            )
 
 
 def may_hold_decisions(path: Path) -> bool:

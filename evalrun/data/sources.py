@@ -83,8 +83,7 @@ def open_rows(
     elif lossy:
         file = _read_text(decode(data, errors="replace"), fetched, settings, wanted, problems)
     else:
-        has_holdout = bool(settings.holdout or settings.split_column)
-        text = dataset_text(data, name, settings.encoding, may_quote=not has_holdout, setting=encoding_key)
+        text = dataset_text(data, name, settings.encoding, may_quote=wanted.may_quote, setting=encoding_key)
         file = _read_text(text, fetched, settings, wanted, problems)
     if fetched.headers:
         file.rows = paging.checked(name, fetched.headers, file.rows)

@@ -28,6 +28,7 @@ class Wanted(NamedTuple):
     columns: list[str]  # with none, every column is read
     names: Sequence[str] = ()  # of the cells, in order, where the file does not name them
     likely: Sequence[str] = ()  # headings that help to find the header, where there are no `columns`
+    may_quote: bool = True  # False where any row may be in the holdout, until its split is known
 
 
 @dataclass
@@ -42,6 +43,7 @@ class DataFile:
     above: list[Row] = field(default_factory=list)  # the lines above the header, read as if they were rows
     unheaded: list[int] = field(default_factory=list)  # rows with text under no heading, as rows are read
     nested: set[str] = field(default_factory=set)  # the columns that were found by a path, as rows are read
+    headings: list[str] = field(default_factory=list)  # all, wanted or not, once the rows are read
 
     def where(self, number: int) -> str:
         return f"{self.place}{number}"
@@ -56,12 +58,22 @@ def find(column: str, names: Iterable[str]) -> list[str]:
     return [name for name in names if fold(name) == fold(column)]
 
 
-def missing_column(column: str, names: Iterable[str], fix: str = " Name the right one in the config.") -> str:
-    """The message for a column that is not among a file's `names`."""
+def missing_column(
+    column: str,
+    names: Iterable[str],
+    fix: str = " Name the right one in the config.",
+    *,
+    listed: Iterable[str] | None = None,
+) -> str:
+    """The message for a column that is not among a file's `names`. It quotes those `listed`, or else all."""
     names = [name for name in names if name.strip()]
     match = nearest(column, names)
     guess = f"Did you mean '{match}'? " if match else ""
-    return f"no column '{column}'. {guess}The columns are: {listing(names)}.{fix}"
+    quoted = listing(names if listed is None else listed)
+    columns = (
+        f"The columns are: {quoted}." if quoted else "None is named here, since they may be holdout text."
+    )
+    return f"no column '{column}'. {guess}{columns}{fix}"
 
 
 def is_header(cells: Sequence[str], names: Sequence[str]) -> bool:

@@ -45,7 +45,7 @@ def read_workbook(data: bytes, name: str, sheet: str | None, wanted: Wanted, pro
     header = headers[title]
     under_header = islice(_lines(sheets[title]), header.number, None)
     file = DataFile(name, f"{name}, sheet {title}, row ", iter(()))
-    return read_grid(file, header, tops[title], under_header, wanted.columns, problems)
+    return read_grid(file, header, tops[title], under_header, wanted, problems)
 
 
 def _mark(values: _SheetValues, unstored: list[sheet_xml.Address]) -> None:
