@@ -32,7 +32,7 @@ def rescore_run(name: str, config: Path, options: RunOptions, view: View, files:
         limit=_limit_of(old),
     )
     experiment = Experiment(Source.read(config), same_rows)
-    plan = experiment.plan("rescore")
+    plan = experiment.plan("rescore", old)
     problems = [*_classifier_changes(old, plan), *_input_changes(old, plan), *_answers_lacking(old, plan)]
     if problems:
         raise UsageError(
