@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from support.project import ROOT, rows
-from support.server import KEY, Raw
+from support.server import KEY, Raw, envelope
 
 import evalrun
 from evalrun.core import usercode
@@ -16,7 +16,7 @@ from evalrun.core import usercode
 SETTINGS = {
     "a header": ({"headers": {"X-Routing-Key": "${CHOICE_KEY}"}}, "classifier.headers.x-routing-key: has"),
     "a query": ({"base_url": "${SERVER}/v1?lang_code=${CHOICE_KEY}"}, "classifier.base_url: the server's"),
-    "an address": ({"base_url": "${SERVER}/${CHOICE_KEY}/../v1"}, "classifier.base_url: the server's"),
+    "an address": ({"base_url": "${SERVER}/${CHOICE_KEY}/v1"}, "classifier.base_url: the server's"),
 }
 FIRST, SECOND = {"CHOICE_KEY": "choice-one"}, {"CHOICE_KEY": "choice-two"}
 WITH_A_HOLDOUT = [row | {"split": "holdout" if index > 5 else "dev"} for index, row in enumerate(rows(10))]
@@ -27,6 +27,19 @@ GRADER = (
     "class Lax:\n    def __init__(self, config): pass\n"
     "    def evaluate(self, got, want, row, path): return max(lax.FLOOR, got == want)\n"
 )
+
+
+@pytest.fixture
+def gateway(api):
+    """The headers of each request, to a server that takes any key at any path."""
+    seen = []
+
+    def route(method, path, headers, content):
+        seen.append(headers)
+        return Raw(200, envelope("openai", json.loads(content)["messages"][-1]["content"][0]))
+
+    api.route = route
+    return seen
 
 
 def changes_against(project, reference, **env):
@@ -55,12 +68,12 @@ def is_seen_everywhere(project, change, words):
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
-def test_a_value_that_chooses_the_model(project, api, setting):
+def test_a_value_that_chooses_the_model(project, api, gateway, setting):
     keys, words = SETTINGS[setting]
     project.env["SERVER"] = api.url
     project.setup(WITH_A_HOLDOUT, "openai", dataset={"split_column": "split"}, classifier=keys)
     assert is_seen_everywhere(project, lambda: SECOND, words)
-    assert len(api.calls) == 2 * len(WITH_A_HOLDOUT)
+    assert len(gateway) == 2 * len(WITH_A_HOLDOUT)
     assert b"choice-" not in project.everything_stored()
 
 
@@ -105,17 +118,17 @@ def test_a_services_header_and_a_fallbacks(project, api):
         ({"api_key_env": "K", "headers": {"X-Again": "${K}"}}, "x-again", "{}"),
     ],
 )
-def test_a_new_key_is_the_same_classifier(project, api, keys, header, sent):
+def test_a_new_key_is_the_same_classifier(project, gateway, keys, header, sent):
     project.setup(rows(2), "openai", classifier=keys).run(to="before.json", K="first-key-0001")
-    assert api.calls[0].headers[header] == sent.format("first-key-0001")
+    assert gateway[0][header] == sent.format("first-key-0001")
     assert changes_against(project, "before.json", K="second-key-002") == []
-    assert len(api.calls) == 2
+    assert len(gateway) == 2
     assert project.cli("rescore", "before.json").code == 0
 
 
-def test_the_key_goes_only_in_the_header_that_is_named(project, api):
+def test_the_key_goes_only_in_the_header_that_is_named(project, gateway):
     project.setup(rows(1), "openai", classifier={"api_key_header": "X-Pass"}).run()
-    assert [name for name, value in api.calls[0].headers.items() if KEY in value] == ["x-pass"]
+    assert [name for name, value in gateway[0].items() if KEY in value] == ["x-pass"]
 
 
 @pytest.mark.parametrize("provider", ["openai", "http"])
@@ -147,7 +160,7 @@ def test_an_evaluator_changes_with_its_own_imports_and_not_the_classifiers(proje
     project.run("--shard", "1/2", to="one.json")
     project.write("lax.py", "FLOOR = 1.0\n")
     project.run("--shard", "2/2", to="two.json")
-    assert project.cli("merge", "one.json", "two.json").refused("evaluators.default", "lax")
+    assert project.cli("merge", "one.json", "two.json").refused("changed in what it loads: lax")
 
     project.write("helper.py", "def label(text): return 'b'\n")
     ran = project.run("--against", "before.json")

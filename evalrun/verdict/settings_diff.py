@@ -26,12 +26,12 @@ _WORD = re.compile(r"(?:\\.|[0-9A-Za-z\u00c0-\u06ff]{1,20}|.) *")
 OTHER_ANSWERS = "classifier.output: the recorded answers differ"
 _OTHER_ADDRESS = "the server's address, or its query, has another value"
 UNSEEN_FILES = "the files that your code reads are not checked"
+_OTHER_WITHHELD = "dataset.group: other examples are withheld from each row"
 _NOT_SET = "needs an environment variable that is not set"
 # A run records each of these under another name than the key that it comes from.
 _DERIVED = {
     "classifier.answers": OTHER_ANSWERS,
     "classifier.address": f"classifier.url: {_OTHER_ADDRESS}",
-    "classifier.withholds": "dataset.group: other examples are withheld from each row",
     "classifier.nearest_by": "classifier.nearest: goes by another embedding model",
 }
 
@@ -146,6 +146,8 @@ def _changes(before: Any, after: Any, path: str) -> list[str]:
         return [] if hidden(str(before)) == hidden(str(after)) else [f"{path}: has another value"]
     if path in _EXAMPLES and (counted := _counted(before, after)):
         return [f"{path}: {counted}"]
+    if path.endswith(".withholds"):  # It may be unset where no group matters.
+        return [_OTHER_WITHHELD] if "groups" in f"{before} {after}" else []
     if path in _DERIVED:
         return [_DERIVED[path]] if _UNSET not in (before, after) else []  # or another key has changed
     return [f"{path}: {old} -> {new}" for old, new in _edits(_shown(before), _shown(after))]
