@@ -1,21 +1,34 @@
 """Whether a plan can stop early, and by which rule."""
 
+from dataclasses import replace
+
 from evalrun.engine.plan import Plan
-from evalrun.verdict import early, early_comparison
+from evalrun.records import Results, Sample, Settled
+from evalrun.verdict import early, early_comparison, pairing, requirements
+from evalrun.verdict.early_fields import unguarded_field
+from evalrun.verdict.run import Run
 
 
 def why_not_early(plan: Plan) -> list[str]:
     """A note, if `--early` was asked for and cannot be used."""
-    if not plan.options.early:
-        return []
-    selection = plan.selection
-    if plan.reference is None:
-        obstacle = early.obstacle(plan.setup)
-    else:
-        obstacle = early_comparison.obstacle(
-            plan.reference, plan.setup, selection.examples, selection.given_away
-        )
+    obstacle = _obstacle(plan) if plan.options.early else None
     return [f"--early was not used: {obstacle}."] if obstacle else []
+
+
+def _obstacle(plan: Plan) -> str | None:
+    if plan.reference is None:
+        return early.obstacle(plan.setup)
+    examples = plan.selection.examples
+    if obstacle := early_comparison.obstacle(plan.reference, plan.setup, examples):
+        return obstacle
+    if requirements.margin_of(plan.options.requirement) is None:  # it can only fail early
+        return None
+    earlier = pairing.earlier_results(plan.reference, plan.setup, examples).values()
+    path = unguarded_field(plan.config.output.shape, plan.setup.task, earlier)
+    if path is None:
+        return None
+    fix = ". To allow it, set `additionalProperties: false` there" if path.endswith("*") else ""
+    return f"any answer could make up a value at '{path}', so only a whole run can guard that{fix}"
 
 
 def early_verdict(plan: Plan) -> early.EarlyVerdict:
@@ -23,3 +36,35 @@ def early_verdict(plan: Plan) -> early.EarlyVerdict:
     if plan.reference is None:
         return early.EarlyGate(plan.setup, examples)
     return early_comparison.EarlyComparison(plan.reference, plan.setup, examples, plan.options.requirement)
+
+
+def settled_again(plan: Plan, earlier: Run, results: Results) -> Results:
+    """Holds the rescored `results` of a run that stopped early to the rule of `--early`.
+
+    That run stopped at a moment that its answers chose, and did not save the further rows that its guards
+    asked for, so the rules for a plain sample could pass what it failed. Any other results stay as they are.
+    """
+    was = earlier.log.sample
+    if was is None or was.kind != "early" or results.log.sample is None:
+        return results
+    # The order is the earlier run's, even if today's cut-off would seed another.
+    config = replace(plan.setup.config, classifier=earlier.setup.config.classifier)
+    plan = plan._replace(setup=plan.setup._replace(config=config))
+    nothing = Settled({threshold.metric: None for threshold in plan.setup.thresholds})
+    settled = None if _obstacle(plan) else _replay(plan, results)
+    log = results.log._replace(sample=Sample("early", results.log.sample.of))
+    return results._replace(log=log, settled=settled or nothing)
+
+
+def _replay(plan: Plan, results: Results) -> Settled | None:
+    """What `--early` settles before it comes to a row that has no saved answer."""
+    saved = {result.id: result for result in results.examples}
+    verdict = early_verdict(plan)
+    for example in filter(
+        verdict.wants, early_comparison.in_early_order(plan.selection.examples, plan.setup)
+    ):
+        if example.id not in saved:
+            return None
+        if verdict.add(saved[example.id]):
+            return verdict.settled
+    return None

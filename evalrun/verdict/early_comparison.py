@@ -38,14 +38,12 @@ def _can_be_bet_on(spec: MeasureSpec) -> bool:
     return is_a_plain_rate and spec.on_error is not None and not spec.reads_text
 
 
-def obstacle(reference: Run, setup: Setup, examples: list[Example], given_away: list[str]) -> str | None:
+def obstacle(reference: Run, setup: Setup, examples: list[Example]) -> str | None:
     """Why this comparison cannot be decided early, if it cannot."""
     if "group" in setup.config.settings.dataset:
         return "the rows of a dataset.group move together, so a comparison needs them all"
     if reference.log.sample:
         return "the earlier run is a sample"
-    if set(given_away) & {result.id for result in reference.examples}:
-        return "the few-shot examples give away rows that the earlier run scored"
     tested = (spec for spec in catalog.specs_for(_facts(setup)) if compare.is_tested(setup, spec))
     odd = [spec.name for spec in tested if not _can_be_bet_on(spec)]
     if odd:
@@ -181,7 +179,7 @@ class EarlyComparison:
         shifts = self._shifts(self._seen)
         guards = {name: shift for name, shift in shifts.items() if shift and name != self._headline.name}
         on_rows_seen = Guards(guards, self._margin or 0, sampled=False)
-        # A key that an answer has made up was in no claim, so it must not have shown itself at all.
+        # A measure that is in no claim must not have fallen at all.
         claimed = {claim.name for claim in self._guards}
         if on_rows_seen.fallen or not claimed.issuperset(on_rows_seen.dipped):
             return False

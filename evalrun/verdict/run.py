@@ -73,7 +73,8 @@ class Summary:
         sample = self.log.sample
         if sample is None:
             return self._outcome()
-        early = ", decided early" if sample.kind == "early" else ""
+        how = "stopped" if self.status == "incomplete" else "decided"
+        early = f", {how} early" if sample.kind == "early" else ""
         return f"{self._outcome()} (sample: {self.log.counts.planned:,} of {sample.of:,}{early})"
 
     def _outcome(self) -> str:

@@ -10,6 +10,7 @@ from evalrun.config.source import Source
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.providers.python import answering_with
+from evalrun.store import saved
 from evalrun.workflows.finished import Run
 
 
@@ -40,6 +41,7 @@ def run(
     to evaluator classes. `overrides` maps dotted keys to values, as `--set` does. The rest are the options of
     `evalrun run`. A mistake in the config or the dataset raises `UsageError` before any call.
     """
+    saved.note_attempt()
     options = RunOptions(
         overrides=_assignments(overrides or {}, classifier, evaluators or {}),
         variant=variant,

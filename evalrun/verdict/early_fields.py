@@ -1,0 +1,61 @@
+"""Finds a field that an early comparison could not guard, since no row of the reference has it.
+
+A whole run fails if a few answers make such a field up. Any rows could be those few, so no sample rules
+that out.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from evalrun.core.schemas import Schema, Shape
+from evalrun.records import Result, Task
+
+_DEPTH = 8  # cuts off a recursive schema
+_COMBINATIONS = ("$ref", "allOf", "anyOf", "oneOf")
+
+
+def unguarded_field(shape: Shape, task: Task, earlier: Iterable[Result]) -> str | None:
+    """A path at which the schema lets an answer have a value, and no `earlier` result has a score."""
+    if task.label_only:
+        return None
+    guarded = {field.path for result in earlier for _, score in result.attempts for field in score.fields}
+    possible = (path for name in task.fields for path in _paths(shape.child(name), name, _DEPTH))
+    return next((path for path in possible if path not in guarded), None)
+
+
+def _paths(shape: Shape | None, path: str, depth: int) -> Iterator[str]:
+    """Each path under which a value here could be scored. `*` stands for the keys that are not listed."""
+    if shape is None or not depth:
+        yield f"{path}.*"
+        return
+    if shape.enum or shape.types - {"object", "array", "null"}:
+        yield path
+    if "array" in shape.types:
+        yield from _paths(shape.item, path, depth - 1)
+        if _may_be_empty(shape.item):  # such an item is scored at the list's own path
+            yield path
+    if _is_open(shape):
+        yield f"{path}.*"
+    for name in shape.names:
+        yield from _paths(shape.child(name), f"{path}.{name}", depth - 1)
+
+
+def _may_be_empty(item: Shape) -> bool:
+    needed = filter(None, map(item.child, item.required))
+    return item.nullable or not any(
+        not one.nullable and not one.types & {"object", "array"} for one in needed
+    )
+
+
+def _is_open(shape: Shape) -> bool:
+    """Whether it allows an object with a key that it does not list."""
+    if "object" not in shape.types and (shape.types or shape.enum):
+        return False
+    objects = [part for part in shape.parts if _describes_an_object(part)]
+    return not objects or any(
+        part.get("additionalProperties") is not False or "patternProperties" in part for part in objects
+    )
+
+
+def _describes_an_object(part: Schema) -> bool:
+    is_only_a_choice = any(keyword in part for keyword in _COMBINATIONS)
+    return "properties" in part or ("object" in part.get("type", ()) and not is_only_a_choice)
