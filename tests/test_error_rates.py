@@ -7,7 +7,16 @@ import numpy
 import pytest
 from scipy.stats import hypergeom
 from support.project import rows
-from support.simulation import blocked, grouped_trials, ruling, trials
+from support.simulation import (
+    blocked,
+    chances,
+    crossed_trials,
+    grouped_trials,
+    mixed_trials,
+    passed,
+    ruling,
+    trials,
+)
 
 import evalrun
 from evalrun.engine.decide import decide
@@ -60,6 +69,53 @@ def test_an_equal_prompt_with_every_row_doubled(shape):
 @pytest.mark.parametrize("together", [0.5, 1])
 def test_an_equal_prompt_with_ten_rows_to_a_group(together):
     assert blocked(grouped_trials(SHAPES["3x100"], TRIALS, together), grouped=True) <= 0.06
+
+
+# The rows of each label, and the first label's share of the mix.
+MIXES = {
+    "1% to 100 rows": ([100] * 3, 0.01),
+    "70% to 100 rows": ([100] * 3, 0.7),
+    "half to 15 rows": ([15, 150, 150], 0.5),
+}
+
+
+@pytest.mark.parametrize(("mix", "most"), list(zip(MIXES, [0.06, 0.06, 0.15], strict=True)))
+def test_an_equal_prompt_under_a_mix(mix, most):
+    better, not_worse = passed(mixed_trials(*MIXES[mix], TRIALS, [chances()] * 2), "better", "not-worse")
+    assert better <= 0.06
+    assert 1 - not_worse <= most
+
+
+@pytest.mark.parametrize(("mix", "least"), list(zip(MIXES, [0.92, 0.92, 0.45], strict=True)))
+def test_a_change_of_10_points_under_a_mix(mix, least):
+    [better] = passed(mixed_trials(*MIXES[mix], TRIALS, [chances(0.1)] * 2), "better")
+    [not_worse] = passed(mixed_trials(*MIXES[mix], TRIALS, [chances(-0.1)] * 2), "not-worse")
+    assert better >= least
+    assert not_worse <= 0.06
+
+
+@pytest.mark.parametrize("loss", [0.06, 0.12, 0.18])
+def test_better_rarely_passes_a_gain_that_a_heavy_label_pays_for(loss):
+    """The label with half the weight loses a point more than the others gain: a true change of -0.005."""
+    table = [[0.8 - loss, loss, 0, 0.2], [0.8, 0, loss - 0.01, 0.21 - loss]]
+    better, within = passed(mixed_trials(*MIXES["half to 15 rows"], TRIALS, table), "better", "within:0.004")
+    assert better <= 0.06
+    assert within <= 0.03
+
+
+SHARED_TEXTS = {
+    "one turn": ["thanks" if row % 10 == 9 and row < 170 else str(row) for row in range(400)],
+    "half the rows": [f"common {row * 7 % 61}" if row % 2 else str(row) for row in range(400)],
+}
+
+
+@pytest.mark.parametrize("shared", SHARED_TEXTS)
+def test_an_equal_prompt_where_groups_share_inputs(shared):
+    better, not_worse = passed(
+        crossed_trials(SHARED_TEXTS[shared], TRIALS), "better", "not-worse", grouped=True
+    )
+    assert better <= 0.06
+    assert 1 - not_worse <= 0.07
 
 
 def test_an_even_1_point_loss_on_10000_rows_is_within_2_points():

@@ -233,8 +233,7 @@ def _notes_on_the_averages(headline: str, delta: dict[str, Change]) -> Iterator[
     if names:
         yield (
             f"The interval excludes 0 for {listing(names)}, but not for {headline}, which is what is tested. "
-            "An average over labels works within each label, so it varies less with how many rows "
-            "each label has."
+            "An average weighs the labels differently, and its interval rests on the changes within each."
         )
 
 

@@ -1,13 +1,19 @@
 """Seeded pairs of runs at accuracy 0.80, in which 10% of the answers flip: 5% each way."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy
 
+from evalrun.data.clusters import clustered
 from evalrun.measures import labels
+from evalrun.measures.evidence import Evidence, Pairs
 from evalrun.measures.shift import Shift
+from evalrun.measures.stratified import StratifiedShift
+from evalrun.stats.strata import Stratum
 from evalrun.verdict.requirements import Aim, Rows, rule
+from support.drawn import result, task_of
 
 MOVES = [(1.0, 1.0), (1.0, 0.0), (0.0, 1.0), (0.0, 0.0)]  # kept, broken, fixed, still wrong
 
@@ -69,3 +75,65 @@ def blocked(some_trials, require="not-worse", *, grouped=False):
     share = numpy.mean([ruling(trial, require, grouped=grouped).status != "passed" for trial in some_trials])
     print(f"blocked: {share:.4f}")
     return share
+
+
+def mixed_trials(sizes, share, count, table, seed=0):
+    """Yields each trial's shifts, where a mix gives the first label this share of the weight.
+
+    `table` has the chances of MOVES for the first label, and for the others.
+    """
+    generator = numpy.random.default_rng(seed)
+    others = len(sizes) - 1
+    strata = [Stratum(share / sizes[0], 0, 1), *[Stratum((1 - share) / sum(sizes[1:]), 0, 1)] * others]
+    for drawn in generator.multinomial(sizes, [table[0], *[table[1]] * others], (count, len(sizes))).tolist():
+        trial = [
+            {(move,): times for move, times in zip(MOVES, label, strict=True) if times} for label in drawn
+        ]
+        weighted = [
+            ([(stratum, *move)], times)
+            for stratum, label in zip(strata, trial, strict=True)
+            for (move,), times in label.items()
+        ]
+        yield shifts_of(trial) | {"accuracy": StratifiedShift(labels.ACCURACY, weighted)}
+
+
+def crossed_trials(texts, count, *, change=0.0, seed=0):
+    """Yields each trial's shifts, for groups of ten rows with these texts.
+
+    A row follows its group half the time. A text that occurs again moves as it did at first.
+    """
+    generator = numpy.random.default_rng(seed)
+    groups = numpy.arange(len(texts)) // 10
+    first = numpy.array([texts.index(text) for text in texts])
+    golds = ["abc"[groups[row] % 3] for row in first]
+    plain = [result(row, gold, gold).example for row, gold in enumerate(golds)]
+    examples = clustered(
+        [replace(one, input={"text": text}) for one, text in zip(plain, texts, strict=True)], groups.tolist()
+    )
+    wrong_or_right = [
+        [replace(result(0, gold, answer), example=example) for answer in ("d", gold)]
+        for example, gold in zip(examples, golds, strict=True)
+    ]
+    for _ in range(count):
+        of_group, own = (
+            generator.choice(4, size, p=chances(change)) for size in (groups[-1] + 1, len(texts))
+        )
+        moves = numpy.where(generator.random(len(texts)) < 0.5, of_group[groups], own)[first].tolist()
+        before, after = (
+            [either[int(MOVES[move][side])] for either, move in zip(wrong_or_right, moves, strict=True)]
+            for side in (0, 1)
+        )
+        pairs = Pairs(Evidence.of(task_of("abcd"), before), Evidence.of(task_of("abcd"), after))
+        found = (spec.estimator.shifts(spec, pairs) for spec in (labels.ACCURACY, labels.RECALL))
+        yield {key.name: shift for shifts in found for key, shift in shifts.items()}
+
+
+def passed(trials_shifts, *requirements, grouped=False):
+    """The share of the trials that each requirement passes."""
+    statuses = [
+        [rule(require, Aim("accuracy"), shifts, Rows(grouped=grouped)).status for require in requirements]
+        for shifts in trials_shifts
+    ]
+    shares = numpy.mean(numpy.array(statuses) == "passed", axis=0).tolist()
+    print("passed:", dict(zip(requirements, shares, strict=True)))
+    return shares
