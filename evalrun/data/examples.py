@@ -188,8 +188,7 @@ class _Reader:
                 if self.cost_column:
                     dataset.costs.append(self._cost(row, self.cost_column))
             except BadCell as error:
-                value = "the value" if held else f"'{error.value}'"
-                problems.append(f"{self.file.where(number)}: {error.message.replace('{}', value, 1)}")
+                problems.append(f"{self.file.where(number)}: {error.worded(may_quote=not held)}")
                 continue
             dataset.examples.append(example)
             dataset.numbers.append(number)
