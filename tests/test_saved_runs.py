@@ -167,3 +167,10 @@ def test_a_sweep_with_nothing_gated_ranks_but_recommends_nothing(project, api):
     ran = project.json("sweep", "--limit", 50)
     assert (ran.code, ran.data["best"], ran.data["cheapest"]) == (0, "base", None)
     assert "The lowest cost is that of tiny. Against the best, base, its accuracy is -" in ran.said
+
+
+def test_a_rescore_does_not_pass_on_a_price_that_was_removed(project):
+    assert project.setup(rows(4), "openai", thresholds={"cost_usd": 1}).run().code == 0
+    project.setup(provider="openai", classifier={"price": None}, thresholds={"cost_usd": 1})
+    assert project.cli("rescore", "out.json").refused("classifier.price")
+    assert project.cli("run").code != 0

@@ -33,7 +33,12 @@ def rescore_run(name: str, config: Path, options: RunOptions, view: View, files:
     )
     experiment = Experiment(Source.read(config), same_rows)
     plan = experiment.plan("rescore", old)
-    problems = [*_classifier_changes(old, plan), *_input_changes(old, plan), *_answers_lacking(old, plan)]
+    problems = [
+        *_classifier_changes(old, plan),
+        *_input_changes(old, plan),
+        *_answers_lacking(old, plan),
+        *_price_lacking(old, plan),
+    ]
     if problems:
         raise UsageError(
             *problems, "Saved answers hold only for the same classifier and inputs. Use `evalrun run`."
@@ -83,6 +88,14 @@ def _answers_lacking(old: Run, plan: Plan) -> list[str]:
         return []
     place = plan.config.source.where("classifier", "min_confidence")
     return [f"{place}: the run has no answer from the fallback for {count(len(lacking), 'row')} below this."]
+
+
+def _price_lacking(old: Run, plan: Plan) -> list[str]:
+    """A run would now go by the price list, and the saved costs go by the price that was removed."""
+    had_one = (old.setup.config.other or {}).get("classifier", {}).get("price") is not None
+    if had_one and plan.provider.stages[0].configured_price is None:
+        return [f"{plan.setup.config.file}: no longer has the classifier.price that gave the run its costs."]
+    return []
 
 
 def _input_changes(old: Run, plan: Plan) -> list[str]:
