@@ -197,6 +197,12 @@ def test_on_other_rows_the_test_of_covered_accuracy_is_that_of_two_proportions()
     assert shift.steps.p_drop() == pytest.approx(p)
 
 
+def test_a_few_covered_rows_that_held_no_miss_by_luck_set_no_standard():
+    shift = covered_shift("a" * 30 + "-" * 270, "-" * 30 + "a" * 261 + "b" * 9)
+    _, p = proportions_ztest([261, 30], [270, 30], alternative="smaller")
+    assert shift.steps.p_drop() == pytest.approx(p)
+
+
 def test_on_the_same_rows_it_is_mcnemars():
     shift = covered_shift("b" + "a" * 20 + "--", "a" + "b" * 7 + "a" * 13 + "--")
     assert shift.steps.p_drop() == pytest.approx(stats.binom.cdf(1, 8, 0.5) - stats.binom.pmf(1, 8, 0.5) / 2)

@@ -106,6 +106,16 @@ class _ShareShift(Shift):
         )
         return old, new
 
+    def unseen_variance(self, row: _Paired) -> float:
+        """The variance of a row that weighs more in one share than in the other, less its squared residual.
+
+        A share of a few rows may hold no miss by luck, and so show none of the variance that it has.
+        """
+        (was, now), (before, after) = row, self._totals
+        weight = self._rows * (now.tries / after.tries - was.tries / before.tries)
+        own = now if weight > 0 else was
+        return weight**2 * (self._pooled * (1 - self._pooled) - (own.hits / own.tries - self._pooled) ** 2)
+
     @property
     def before(self) -> float:
         return self._totals[0].hits / self._totals[0].tries
@@ -137,4 +147,6 @@ def _shift(spec: MeasureSpec, clusters: Counter[tuple[_Paired, ...]]) -> Shift |
     for rows, times in counted:
         if rows:
             shift.add(list(map(shift.move, rows)), times)
+    unseen = math.fsum(shift.unseen_variance(row) * times for row, times in each_row.items())
+    shift.steps.unseen_variance = max(0.0, unseen)
     return shift

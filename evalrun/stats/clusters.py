@@ -43,6 +43,7 @@ class Clustered:
         self.rows: Counter[float] = Counter()
         self.clusters: Counter[tuple[float, float]] = Counter()
         self.disjoint: Clustered | None = None
+        self.unseen_variance = 0.0  # of the total: what it is known to have, beyond what the values show
 
     def add(self, values: Sequence[float], times: int = 1) -> None:
         """Adds `times` clusters that each hold these values."""
@@ -93,19 +94,21 @@ class Clustered:
         return paired.lowest_p((self.disjoint or self).totals())
 
     def _sign_flip(self, test: Callable[[paired.Differences], float], shift: float) -> float:
-        """Tests the disjoint clusters, and then allows for any further variance that their overlap shows."""
-        if self.disjoint is None:
-            return test(self.totals(shift))
-        totals = self.disjoint.totals(shift)
+        """Tests the disjoint clusters, and then allows for any variance that those do not show."""
+        totals = (self.disjoint or self).totals(shift)
         p = test(totals)
-        tested, two_way = paired.variance(totals), paired.variance(self.totals(shift))
-        if not 0 < tested < two_way or not 0 < p < 1:
+        if self.disjoint is None and not self.unseen_variance:
             return p
-        return normal_tail(z_point(p) * math.sqrt(tested / two_way))
+        tested = paired.variance(totals)
+        whole = max(tested, paired.variance(self.totals(shift))) + self.unseen_variance
+        if not 0 < tested < whole or not 0 < p < 1:
+            return p
+        return normal_tail(z_point(p) * math.sqrt(tested / whole))
 
     def negated(self) -> "Clustered":
         mirror = Clustered()
         mirror.rows.update({-value: times for value, times in self.rows.items()})
         mirror.clusters.update({(-total, size): times for (total, size), times in self.clusters.items()})
         mirror.disjoint = self.disjoint.negated() if self.disjoint else None
+        mirror.unseen_variance = self.unseen_variance
         return mirror
