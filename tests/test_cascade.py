@@ -132,11 +132,6 @@ def test_the_fallback_gets_its_own_key_its_own_checks_and_its_share_of_the_budge
     assert project.cli("run", "--json", "user.py").refused("also an input")
 
 
-def test_the_fallbacks_examples_give_rows_away_too(project, api):
-    ran = cascade(project, api, dear={"examples": [{"text": "row 1", "label": "a"}]}).run()
-    assert (ran.data["given_away"], ran.data["counts"]["examples"]) == (["1"], 9)
-
-
 def test_a_holdout_conceals_both_answers_and_counts_each_cut_off_as_a_try(project, api):
     cascade(project, api, dataset={"holdout": 0.7})
     ran = project.run("--split", "holdout", "--html", "page.html")

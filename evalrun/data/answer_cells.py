@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 from evalrun.config.kinds import AnswerColumns
 from evalrun.config.output import Output, match
 from evalrun.config.tools import ARGUMENTS, TOOL
-from evalrun.core.errors import suggest
 from evalrun.core.schemas import Shape
 from evalrun.core.yamltext import typed
-from evalrun.data.cells import BadCell, is_blank, parse_structure
+from evalrun.data.cells import BadCell, is_blank, parse_structure, unknown_field
 from evalrun.data.conforming import conform
 from evalrun.data.label_cells import holds_scores, is_unanswered, label
 from evalrun.data.table import find
@@ -154,12 +153,13 @@ class AnswerCells:
     def _conformed(self, cell: Any, name: str, column: str, output: Output) -> Any:
         shape = output.shape.child(name) or (self._shape_or_confidence(name) if self._recorded else None)
         if shape is None:
-            raise BadCell(f"the schema has no field '{name}'. {suggest(name, output.shape.names)}")
+            raise unknown_field("", name, output.shape.names)
         if name == output.label_field:
             return None if is_unanswered(cell, self._output.options) else label(cell, output.options)
         if column and self._textual and is_blank(cell):
             return _blank_value(cell, shape, required=name in output.shape.required)
-        return conform(cell, shape, self._marks.get(column, set()), f"{name}.")
+        listed = name if name in output.shape.names else "*"
+        return conform(cell, shape, self._marks.get(column, set()), f"{listed}.")
 
 
 def _without_other_tools_nulls(arguments: _Cell, output: Output) -> _Cell:

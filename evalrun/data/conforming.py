@@ -3,11 +3,10 @@
 from typing import Any
 
 from evalrun.config.output import match
-from evalrun.core.errors import suggest
 from evalrun.core.jsontext import as_text, is_number
 from evalrun.core.schemas import Shape
 from evalrun.core.yamltext import is_null, typed
-from evalrun.data.cells import BOOLEANS, BadCell, is_blank, number, parse_structure, spelt
+from evalrun.data.cells import BOOLEANS, BadCell, is_blank, number, parse_structure, spelt, unknown_field
 from evalrun.data.label_cells import holds_scores, label, label_list
 from evalrun.data.table import find
 
@@ -53,8 +52,9 @@ def _conform_object(value: dict[str, Any], shape: Shape, marks: set[str], path: 
         name = spellings[0] if spellings else key
         child = shape.child(name)
         if child is None:
-            raise BadCell(f"the schema has no field '{path}{key}'. {suggest(key, shape.names)}")
-        fields[name] = conform(item, child, marks, f"{path}{name}.")
+            raise unknown_field(path, key, shape.names)
+        # A key that the schema does not list is the row's own text, which a message must not hold.
+        fields[name] = conform(item, child, marks, f"{path}{name if spellings else '*'}.")
     return fields
 
 

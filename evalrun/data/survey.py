@@ -31,10 +31,10 @@ class Survey(NamedTuple):
         for parent in self.empty:
             if path.startswith(f"{parent}."):
                 return parent
-        return _reported_path(path, self.known)
+        return reported_path(path, self.known)
 
 
-def _reported_path(path: str, known: set[str]) -> str:
+def reported_path(path: str, known: set[str]) -> str:
     """A key that is not known is a model's words or the holdout's, and is reported as `*`."""
     parent = path
     while parent not in known and "." in parent:
@@ -54,6 +54,7 @@ def assume(config: Config) -> Survey:
 
 def survey(config: Config, dataset: Dataset) -> Survey:
     answers = _distinct_answers(dataset)
+    _check_field_names(config, dataset, answers)
     task = _task_of(config, [expected for expected, _ in answers])
     named = set()
     leaves = set()
@@ -71,7 +72,7 @@ def survey(config: Config, dataset: Dataset) -> Survey:
                 leaves.add(path)
                 if path == task.label_field or path in task.multi_labels:
                     gold[path].add(as_text(value))
-    reported = {_reported_path(leaf, known) for leaf in leaves}
+    reported = {reported_path(leaf, known) for leaf in leaves}
     empty = _always_empty(named & known, leaves, task)
     tuples = frozenset(path for path, values in arrays.items() if look_like_tuples(values))
     # The task is shown and stored, so it leaves out any key that only the holdout has.
@@ -79,6 +80,25 @@ def survey(config: Config, dataset: Dataset) -> Survey:
     found = (name for path in arrays.keys() & known for name in tuples_at(path, shape.at(path), arrays[path]))
     task = replace(task, tuples=tuple(sorted(found)))
     return Survey(task, reported, gold, _slices(config, dataset, task), known, empty, tuples)
+
+
+def _check_field_names(config: Config, dataset: Dataset, answers: list[tuple[Json, bool]]) -> None:
+    """Every report names the scored fields, so none may take its name from the holdout alone."""
+    known = {
+        *config.output.shape.names,
+        *(name for expected, held in answers if not held for name in expected),
+    }
+    if all(known.issuperset(expected) for expected, _ in answers):
+        return
+    scored = (example for example in dataset.examples if not example.set_aside)
+    raise UsageError(
+        *(
+            f"{dataset.where(example)}: this holdout row has a field that neither the schema nor a dev row "
+            "names, and a report would show it. List it under the schema's `properties`."
+            for example in scored
+            if not known.issuperset(example.expected)
+        )
+    )
 
 
 def _always_empty(named: set[str], leaves: set[str], task: Task) -> set[str]:

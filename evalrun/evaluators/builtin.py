@@ -123,7 +123,7 @@ class Regex(BuiltIn):
         try:
             self._compiled(expected)
         except re.error as error:
-            return f"the pattern for '{path}' is not a regular expression ({error.msg}). Fix it."
+            return f"the pattern for '{path}' is not a regular expression (at {error.pos or 0}). Fix it."
         return None
 
 

@@ -8,6 +8,7 @@ from evalrun.config.settings import EvaluatorSettings
 from evalrun.config.validate import validate
 from evalrun.core import usercode
 from evalrun.core.errors import Problems, UsageError, suggest
+from evalrun.data.survey import reported_path
 from evalrun.evaluators import builtin
 from evalrun.evaluators.custom import CustomEvaluator
 from evalrun.evaluators.dates import Date
@@ -74,9 +75,10 @@ class Rules:
                 yield from self.faults_in(item, path)
         elif expected is not None:
             options = self.at(path).options
-            fault = options.fault_in(expected, path) if options else None
-            if fault:
-                yield fault
+            if options and options.fault_in(expected, path):
+                # A key that the schema does not list may be a holdout row's text.
+                listed = {known for known, _ in self._config.output.shape.paths()}
+                yield options.fault_in(expected, reported_path(path, listed)) or ""
 
     def _is_a_field(self, path: str, leaves: set[str], place: Place) -> bool:
         """Also adds a problem for an override that could never apply."""
