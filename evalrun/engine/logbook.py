@@ -56,7 +56,7 @@ def record_holdout_use(plan: Plan, results: list[Result] | None = None) -> Holdo
     dataset = plan.dataset
     keys = {input_key(example.input) for example in dataset.examples if dataset.holdout[example.row]}
     answers = None if results is None else _answers(plan.setup.task, results)
-    tried = holdout.record_try(keys, plan.setup.config.classifier, answers)
+    tried = holdout.record_try(keys, plan.setup.config, answers)
     return HoldoutUse(tried, _dev_score(plan.setup))
 
 
@@ -78,6 +78,6 @@ def _dev_score(setup: Setup) -> DevScore | None:
 
 def _is_dev_run_of(other: Summary, setup: Setup) -> bool:
     theirs = other.setup.config
-    same_classifier = theirs.key == setup.config.key and theirs.classifier == setup.config.classifier
+    same_classifier = theirs.key == setup.config.key and theirs.has_the_classifier_of(setup.config)
     whole_dev_run = other.setup.split == "dev" and other.whole
     return same_classifier and whole_dev_run and other.setup.scored_like(setup)

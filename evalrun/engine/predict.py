@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from evalrun.core.errors import count, listing
-from evalrun.data.selection import shuffled
 from evalrun.engine.logbook import counts_of, record_holdout_use
 from evalrun.engine.plan import Plan
 from evalrun.engine.stopping import early_verdict, why_not_early
@@ -12,6 +11,7 @@ from evalrun.engine.workers import Work, Workers
 from evalrun.providers.provider import rejection
 from evalrun.records import Example, Prediction, Results, RunLog, Sample, Stop
 from evalrun.verdict import early
+from evalrun.verdict.early_comparison import in_early_order
 
 
 def predict_and_score(plan: Plan) -> Results:
@@ -34,7 +34,7 @@ def predict_and_score(plan: Plan) -> Results:
     verdict = None
     if plan.options.early and not not_early:
         verdict = early_verdict(plan)
-        examples = shuffled(examples, seed=plan.setup.config.classifier)
+        examples = in_early_order(examples, plan.setup)
     batch = buy_batch if plan.options.batch else None
     work = Workers(plan, examples, plan.selection.set_aside, predict, verdict, batch).run()
 
