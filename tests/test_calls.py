@@ -83,7 +83,7 @@ def test_a_rerun_cannot_reroll_a_bad_reply_but_does_retry_a_failed_call(project,
         Said("no"),
         Said(None, "cut"),
         Said("", "refused"),
-        failure(400),
+        failure(501),
         Raw(200, {"error": {"message": "x"}}),
     ]
     api.answer = lambda call: bad[int(call.text[-1])] if int(call.text[-1]) < 5 else call.text[0]
@@ -148,13 +148,15 @@ def test_ctrl_c_does_not_wait_for_user_code(project):
     assert project.finish(process).code == 130
 
 
-def test_eight_runs_at_once_on_a_new_cache(project):
+def test_eight_runs_at_once_on_a_new_cache(project, api):
     project.setup(rows(45, 15), "openai")
     outcomes = [project.finish(process) for process in [project.start("run") for _ in range(8)]]
     for outcome in outcomes:
-        assert (outcome.code, outcome.err) == (0, "")
+        assert outcome.code == 0
+        assert all(line.startswith("Waiting for another command") for line in outcome.err.splitlines())
         assert "accuracy 0.750" in outcome.out
     assert len(list(project.folder.glob(".evalrun/runs/*.json"))) == 8
+    assert len(api.calls) == 60
 
 
 def test_a_throttled_run_ends_complete_and_waiting_is_not_latency(project, api):
@@ -247,7 +249,7 @@ def test_a_refusal_of_one_input_is_one_error(project, api, reply):
 def test_calls_in_flight_at_a_stop_still_reach_the_cache(project, api):
     def answer(call):
         wait_until(lambda: len(api.calls) == 8)
-        return failure(400) if call.text.endswith("0") else CLOCK.sleep(1) or call.text[0]
+        return failure(501) if call.text.endswith("0") else CLOCK.sleep(1) or call.text[0]
 
     api.answer = answer
     assert project.setup(rows(8), "openai").run("--max-errors", 0).code == 3

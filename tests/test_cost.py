@@ -153,11 +153,11 @@ def test_a_batch_that_cannot_be_collected_still_counts_toward_the_limit(project,
 
 def test_a_failure_that_counts_tokens_is_paid_for_and_not_waited_out(project, api):
     broken = envelope("openai", Said("", "error")) | {
-        "usage": {"prompt_tokens": 0, "completion_tokens": 4000}
+        "usage": {"prompt_tokens": 100, "completion_tokens": 4000}
     }
     api.answer = lambda call: Raw(200, broken) if call.text.endswith("1") else "a"
     ran = project.setup(rows(2), "openai", run={"concurrency": 1, "retries": 2}).run()
-    assert (len(api.calls), ran.data["spend"]["usd"]) == (4, pytest.approx(EACH + 3 * 0.04))
+    assert (len(api.calls), ran.data["spend"]["usd"]) == (4, pytest.approx(EACH + 3 * 0.0401))
 
 
 def test_a_waiting_call_goes_once_a_reply_shows_that_there_is_no_dearer_tier(project, api):

@@ -47,7 +47,7 @@ def test_usage_details_are_parts_of_their_totals_and_commentary_is_no_answer(pro
 )
 def test_only_the_models_own_faults_are_cached(project, api, reply, kind, cached):
     api.answer = lambda call: reply
-    project.setup(rows(1), "responses")
+    project.setup(rows(1), "responses", run={"retries": 0})
     assert [project.run().errors[0]["kind"] for _ in range(2)] == [kind, kind]
     assert len(api.calls) == (1 if cached else 2)
 

@@ -1,9 +1,11 @@
 """What all the runs of one command share."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 
 from evalrun.calls.budget import Budget
+from evalrun.calls.worst_case import BillingHistory
 from evalrun.core.errors import Halt
 from evalrun.records import Stop
 
@@ -14,6 +16,7 @@ class Account:
     def __init__(self, max_cost: float | None = None) -> None:
         self.budget = Budget(max_cost)
         self.answered: set[str] = set()  # the servers that have shown that they exist
+        self.billing: dict[tuple[str, str], BillingHistory] = defaultdict(BillingHistory)  # by server, model
         self.asked = 0
         self.may_ask: float = math.inf  # in all
         self.spenders: list[Callable[[], float | None]] = []  # each says what it has paid

@@ -1,14 +1,37 @@
 """What a service must know of an HTTP API."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Generic, TypeVar
+from collections.abc import Collection, Iterable
+from typing import Generic, NamedTuple, TypeVar
 
 from evalrun.calls.request import ONE_REQUEST, Load, Request
 from evalrun.core.errors import Unusable
 from evalrun.records import Price, Usage
 
 T = TypeVar("T")
+
+
+class Bill(NamedTuple):
+    """What a reply says that it used, and of which model."""
+
+    usage: Usage | None = None
+    model: str | None = None
+    complete: bool = False  # the counts can be believed. If not, the reply used at least as much.
+
+    @property
+    def known_usage(self) -> Usage | None:
+        return self.usage if self.complete else None
+
+    def at_rate(self, *, batch: bool) -> "Bill":
+        """At the batch rate, or else the standard one, whichever tier the reply names."""
+        return self._replace(usage=self.usage and self.usage._replace(batch=batch, tier=None))
+
+
+class Allowance(NamedTuple):
+    """The most tokens that a request's prompt should be billed at."""
+
+    text: int
+    files: int
 
 
 class Api(ABC, Generic[T]):
@@ -21,6 +44,7 @@ class Api(ABC, Generic[T]):
     first_call_alone = False  # so that the server can cache what the requests share, or state its limits
     cap = 0  # the most tokens that a request allows its reply, or 0 if it sets no limit
     may_lower_cap = False  # the user did not choose it. Such an API implements `with_cap` and `is_cut_off`.
+    price_is_certain = True  # False if another model may answer, at another price
 
     @abstractmethod
     def read(self, body: str) -> T | None:
@@ -32,10 +56,6 @@ class Api(ABC, Generic[T]):
 
     def spoiled(self, request: Request, reply: T) -> Unusable | None:
         """What the server did wrong, if the reply is therefore no answer. It is not cached."""
-        return None
-
-    def refusal(self, message: str) -> str | None:
-        """A body that `read` takes for a refusal, by which one that came as an HTTP error is cached."""
         return None
 
     def with_cap(self, request: Request, cap: int) -> bytes:
@@ -56,19 +76,27 @@ class Api(ABC, Generic[T]):
 
     @property
     def price(self) -> Price | None:
+        """That of the model that is asked for."""
+        return self.price_of(None)
+
+    def price_of(self, model: str | None) -> Price | None:
+        """That of a reply which names this model."""
         return None
 
-    def usage(self, reply: T) -> Usage | None:
-        return None
+    def service_tiers(self, price: Price) -> Collection[str]:
+        """Those of the priced tiers that a request could be served at, beside the standard one."""
+        return ()
 
-    def usage_without_an_answer(self, body: str) -> Usage | None:
-        """For a body that `read` does not take, which may have been billed all the same."""
+    def bill(self, reply: T) -> Bill:
+        return Bill()
+
+    def bill_without_an_answer(self, body: str) -> Bill | None:
+        """For a body that `read` does not take, but that counts tokens all the same."""
         return None
 
     def guess_usage(self, request: Request) -> Usage:
         """What a request is likely to use."""
         return Usage(0, 0)
 
-    def worst_cost(self, request: Request, cap: int, *, batch: bool, tiered: bool) -> float:
-        """The most that it could cost. `tiered` is False at a server that names no service tier."""
-        return 0.0
+    def allowance(self, request: Request) -> Allowance:
+        return Allowance(0, 0)

@@ -6,13 +6,13 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import Any
 from urllib.parse import quote
 
 from evalrun.calls.batch_journal import BatchJob, open_jobs
-from evalrun.calls.batch_protocol import BatchProtocol, Expired, transfer
-from evalrun.calls.faults import Temporary
+from evalrun.calls.batch_protocol import BatchItem, BatchProtocol, Expired, transfer
+from evalrun.calls.faults import Rejection, Temporary, classify
 from evalrun.calls.request import Call, Request
 from evalrun.calls.service import Service
 from evalrun.core.errors import Halt, Unusable, count
@@ -48,16 +48,17 @@ async def buy(
     progress: Callable[[int, int], None],
 ) -> None:
     """Afterwards the service has either a reply to each request, or has given up on it."""
+    service.is_batched = True
     if not needed:
         return
     await service.traffic.cache.check_before_paying()
     purchase = _Purchase(service, protocol(service.buyer.client), needed)
     try:
-        await purchase.attach()
         await purchase.see_through(progress)
     except (Unusable, LookupError, TypeError, ValueError) as error:
         raise Halt("batch", "the batch service failed. Run the same command again.", str(error)) from None
     finally:
+        purchase.release_jobs()
         # Jobs that were not collected are billed all the same, and later runs share the budget.
         service.traffic.budget.charge(service.buyer.worst_cost(purchase.uncollected(), batch=True))
         if purchase.jobs:
@@ -70,23 +71,67 @@ class _Purchase:
         self._protocol = protocol
         self._notify = service.traffic.notify
         self._needed = {request.key: request for request in needed}
-        self._unsent: list[Request] = []
+        self._locks = service.claims.locks
+        self._locked: set[str] = set()  # the tokens of the jobs that are this command's to collect
+        self._unsent = list(needed)
         self._attached: set[str] = set()  # the tokens of jobs that an earlier command submitted
         self._most_queued: int | None = None  # requests at once, if the account has shown a limit
         self.jobs: list[BatchJob] = []  # not yet collected
 
-    async def attach(self) -> None:
-        """Takes over the jobs that hold any of the requests."""
-        earlier = open_jobs(self._service.endpoint)
-        self.jobs = [job for job in earlier if not self._needed.keys().isdisjoint(job.keys)]
-        for job in list(self.jobs):
-            if not job.ids and not await self._find(job):
+    def _take(self, job: BatchJob) -> bool:
+        is_taken = self._locks.take(job.token)
+        if is_taken:
+            self._locked.add(job.token)
+        return is_taken
+
+    def _release(self, token: str) -> None:
+        self._locked.remove(token)
+        self._locks.release(token)
+
+    def release_jobs(self) -> None:
+        """Lets another command attach to those that were not collected."""
+        for token in list(self._locked):
+            self._release(token)
+
+    async def _attach(self) -> set[str]:
+        """Takes over abandoned jobs that hold unsent requests. Returns the keys in other commands' jobs."""
+        wanted = {request.key for request in self._unsent}
+        elsewhere: set[str] = set()
+        attached = []
+        for job in open_jobs(self._service.endpoint):
+            if job.token in self._locked or wanted.isdisjoint(job.keys):
+                continue
+            if not self._take(job):
+                elsewhere.update(job.keys)
+                continue
+            self.jobs.append(job)
+            was_just_collected = not job.path.exists()
+            if was_just_collected or not (job.ids or await self._find(job)):
                 self._drop(job)
-        if self.jobs:
-            self._notify(f"Attached to {count(len(self.jobs), 'batch job')} already submitted.")
-        self._attached = {job.token for job in self.jobs}
-        taken = {key for job in self.jobs for key in job.keys}
-        self._unsent = [request for key, request in self._needed.items() if key not in taken]
+            else:
+                attached.append(job)
+        if attached:
+            self._notify(f"Attached to {count(len(attached), 'batch job')} already submitted.")
+        self._attached.update(job.token for job in attached)
+        taken = {key for job in attached for key in job.keys}
+        self._unsent = [request for request in self._unsent if request.key not in taken]
+        return elsewhere
+
+    async def _unclaimed(self) -> list[Request]:
+        """The unsent requests that no other command is buying. Those that one has bought are struck off."""
+        elsewhere = await self._attach()
+        unclaimed = []
+        claimed = []
+        for request in self._unsent:
+            # The cache is read last, since a command stores its replies before it lets go of them.
+            if request.key in elsewhere or self._locks.is_held(request.key):
+                claimed.append(request)
+            elif not self._service.look_up(request):
+                unclaimed.append(request)
+        if claimed:
+            self._service.claims.say_waiting()
+        self._unsent = [*unclaimed, *claimed]
+        return unclaimed
 
     def _requests_of(self, job: BatchJob) -> list[Request]:
         """An earlier command's job may hold others too."""
@@ -105,7 +150,7 @@ class _Purchase:
             for job in list(self.jobs):
                 waiting += await self._check(job)
             progress(max(0, total - waiting - len(self._unsent)), total)
-            if self.jobs:
+            if self.jobs or self._unsent:
                 await asyncio.sleep(pause)
                 pause = min(SLOWEST_POLL, pause * 1.5)
 
@@ -113,20 +158,38 @@ class _Purchase:
         """Under a limit on what is queued, the jobs go one after another."""
         if not self._unsent or (self._most_queued and self.jobs):
             return False
-        await self._service.traffic.cache.check_before_paying()
-        self._check_budget()
-        size = self._most_queued or len(self._unsent)
-        going, self._unsent = self._unsent[:size], self._unsent[size:]
-        most_bytes = WITH_FILES if any(request.files for request in going) else self._protocol.max_bytes
-        for part in split(going, self._protocol.max_requests, most_bytes):
-            await self._submit(part)
-        return True
+        async with self._service.claims.on_submissions():
+            unclaimed = await self._unclaimed()
+            if not unclaimed:
+                return False
+            await self._service.traffic.cache.check_before_paying()
+            going = unclaimed[: self._affordable(unclaimed)][: self._most_queued]
+            del self._unsent[: len(going)]
+            most_bytes = WITH_FILES if any(request.files for request in going) else self._protocol.max_bytes
+            for part in split(going, self._protocol.max_requests, most_bytes):
+                await self._submit(part)
+        return bool(going)
 
-    def _check_budget(self) -> None:
+    def _affordable(self, requests: list[Request]) -> int:
+        """How many may go now. Raises `Halt` unless the worst case of all of them fits in the budget.
+
+        Where that is only an estimate, they go in rounds, so that each round's bills can correct it.
+        """
         buyer = self._service.buyer
-        unpaid = [*self._unsent, *self.uncollected()]
-        if buyer.worst_cost(unpaid, batch=True) > self._service.traffic.budget.left:
+        left = self._service.traffic.budget.left
+        queued = self.uncollected()
+        unpaid = [*queued, *requests]
+        if buyer.worst_cost(unpaid, batch=True) > left:
             raise buyer.over_budget(unpaid, batch=True)
+        held = accumulate(buyer.reservation(request, batch=True).held for request in unpaid)
+        fitting = sum(total <= left for total in held)
+        if fitting == len(unpaid):
+            return len(requests)
+        if queued:
+            return 0
+        going = max(1, fitting)
+        self._notify(f"To keep to --max-cost, {count(going, 'request')} must be billed before the rest go.")
+        return going
 
     async def _submit(self, requests: list[Request]) -> None:
         token = os.urandom(8).hex()
@@ -135,6 +198,7 @@ class _Purchase:
         job = BatchJob(token, digest(self._service.endpoint.identity), time.time(), keys, ids=[])
         if not self._protocol.tagged:
             job.newest = await self._newest_id()
+        self._take(job)
         job.save()
         self.jobs.append(job)
         await self._create(job, body)
@@ -232,22 +296,22 @@ class _Purchase:
 
     async def _collect(self, job: BatchJob, states: list[Json]) -> None:
         service = self._service
-        unanswered = set(job.keys)
-        faults = {}
-        for state in states:
-            for item in await self._protocol.results(state):
-                faults[item.key] = item.fault
-                body = json.dumps(item.body)
-                if item.key in unanswered and service.buyer.is_answer(body):
-                    service.keep_from_batch(self._needed.get(item.key, Request(item.key, b"")), body)
-                    unanswered.remove(item.key)
-        only_look_alikes = not job.confirmed and faults.keys().isdisjoint(job.keys)
+        items = {item.key: item for state in states for item in await self._protocol.results(state)}
+        only_look_alikes = not job.confirmed and items.keys().isdisjoint(job.keys)
         if only_look_alikes:
             self._drop(job)
             raise Halt("batch", "the batch was never created. Run the same command again.")
-        for key in unanswered:
-            reason = faults.get(key) or self._protocol.why_unanswered(states[0])
-            service.give_up(key, Unusable("batch", f"no reply from the batch: {reason}"))
+        missing = BatchItem("", None, 200, self._protocol.why_unanswered(states[0]))
+        has_answers = False
+        for key in job.keys:
+            item = items.get(key, missing)
+            request = self._needed.get(key, Request(key, b""))
+            if item.status == 200 and service.keep_from_batch(request, json.dumps(item.body)):
+                has_answers = True
+            else:
+                service.give_up(key, _error_of(item))
+        if has_answers:  # so the account and the server were in order
+            service.rejections.confirm(time.monotonic())
         await service.traffic.cache.catch_up()
         if not service.traffic.cache.fault:
             self._drop(job)
@@ -257,6 +321,7 @@ class _Purchase:
     def _drop(self, job: BatchJob) -> None:
         job.path.unlink(missing_ok=True)
         self.jobs.remove(job)
+        self._release(job.token)
 
     def how_to_cancel(self) -> str:
         lines = [
@@ -270,6 +335,17 @@ class _Purchase:
                 f"  POST {self._service.endpoint.shown}{self._protocol.path}/{one}/cancel" for one in names
             ]
         return "\n".join(lines)
+
+
+def _error_of(item: BatchItem) -> Unusable:
+    """A refusal or a rejection is what it would be in a direct call. Any other failure is the batch's."""
+    reason = item.fault
+    if item.body is not None:
+        error = classify(item.status, json.dumps(item.body), {})
+        if isinstance(error, Unusable) and (isinstance(error, Rejection) or error.kind == "refusal"):
+            return error
+        _, _, reason = (error.detail if isinstance(error, Halt) else error.message).partition(": ")
+    return Unusable("batch", f"no reply from the batch: {reason}")
 
 
 def _was_refused(error: Halt | Unusable) -> bool:

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from evalrun.calls.request import Call, Request
 from evalrun.core.errors import Halt, Unusable
@@ -12,14 +12,16 @@ from evalrun.records import Json
 if TYPE_CHECKING:
     from evalrun.calls.client import Client
 
+NO_STATUS = 400  # stands in where an item's error has none, so that its code decides what it is
 TRANSFER_SECONDS = 3600.0
 TRANSFER_BYTES = 2_000_000_000
 
 
 class BatchItem(NamedTuple):
     key: str  # of its request
-    body: Json | None  # the reply, if there is one
-    fault: str  # otherwise, why not
+    body: Json | None  # the reply, or else the error
+    status: int  # as a direct call would have got
+    fault: str = "no reason given"  # why it has no body, if it has none
 
 
 class JobProgress(NamedTuple):
@@ -35,14 +37,6 @@ class Expired(Exception):
 def transfer(path: str, content: bytes | None = None) -> Call:
     """A call that carries a whole batch."""
     return Call(path, content, timeout=TRANSFER_SECONDS, max_bytes=TRANSFER_BYTES)
-
-
-def error_message(error: Any) -> str:
-    while isinstance(error, dict) and isinstance(error.get("error"), dict):
-        error = error["error"]
-    if isinstance(error, dict):
-        return str(error.get("message") or error)
-    return str(error)
 
 
 class BatchProtocol(ABC):

@@ -2,10 +2,19 @@
 
 import asyncio
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 from evalrun.stats.basic import at_least
 
 ROUNDING = 1e-9  # the share by which a sum of costs may pass the limit and still fit
+
+
+class Reservation(NamedTuple):
+    """What one call takes from the budget while it is in flight, in USD."""
+
+    worst: float  # its worst case, which must fit even if it goes alone
+    held: float  # what must fit if it goes beside other calls: more, where the worst case is an estimate
 
 
 class Budget:
@@ -28,18 +37,23 @@ class Budget:
     def charge(self, cost: float) -> None:
         self.spent += cost
 
-    async def reserve(self, worst: float) -> bool:
-        """Waits until this much fits beside the calls in flight. False if it does not fit even alone."""
-        while sum(self._reserved) + worst > self.left:
-            if not self._reserved:
-                return False
-            await self._released.wait()
-        self._reserved.append(worst)
-        return True
+    async def reserve(self, needed: Callable[[], Reservation]) -> Reservation | None:
+        """Waits until a call fits beside those in flight. Returns None if it does not fit even alone.
 
-    def settle(self, worst: float, cost: float) -> None:
+        `needed` is asked again after each wait, since a reply may have changed the worst case.
+        """
+        reservation = needed()
+        while self._reserved and sum(self._reserved) + reservation.held > self.left:
+            await self._released.wait()
+            reservation = needed()
+        if reservation.worst > self.left:
+            return None
+        self._reserved.append(reservation.held)
+        return reservation
+
+    def settle(self, reservation: Reservation, cost: float) -> None:
         """Replaces a reservation with what the call cost."""
-        self._reserved.remove(worst)
+        self._reserved.remove(reservation.held)
         self.charge(cost)
         self._released.set()
         self._released.clear()

@@ -6,16 +6,18 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from evalrun.calls.api import Api
+from evalrun.calls.api import Api, Bill
+from evalrun.calls.budget import Reservation
 from evalrun.calls.cache import Cache
 from evalrun.calls.endpoint import Endpoint
 from evalrun.calls.faults import CapTooHigh
 from evalrun.calls.reply_cap import LOWEST, CapSearch, ReplyCaps
 from evalrun.calls.request import Call, Load, Request
 from evalrun.calls.traffic import Traffic
+from evalrun.calls.worst_case import WorstCase
 from evalrun.core.errors import Halt, Unusable
 from evalrun.core.threads import in_thread
-from evalrun.records import Usage
+from evalrun.records.prices import cost_of
 
 if TYPE_CHECKING:
     from evalrun.calls.client import Client, Response
@@ -36,9 +38,8 @@ class Buyer(Generic[T]):
         self._budget = traffic.budget
         self._read = read
         self._client: Client | None = None
-        self._paid: Counter[Usage | None] = Counter()  # the replies that this run bought
-        self._most_over = 0.0  # what a reply has cost beyond its worst case, at a server that ignores the cap
-        self._tiered: bool | None = None  # whether any reply that it bought has named a service tier
+        self._paid: Counter[Bill] = Counter()  # the replies that this run bought
+        self._worst_case = WorstCase(api, traffic.account.billing[endpoint.identity, api.name])
         self.caps = ReplyCaps(api.cap)
 
     @property
@@ -67,7 +68,7 @@ class Buyer(Generic[T]):
                 continue
             if spoiled := api.spoiled(request, reply):
                 raise spoiled
-            usage = api.usage(reply)
+            usage = api.bill(reply).usage
             cut_off = api.may_lower_cap and api.is_cut_off(reply)
             if search.accepts(usage.output if usage else 0, cut_off=cut_off):
                 return response
@@ -80,17 +81,17 @@ class Buyer(Generic[T]):
             thrifty = api.may_lower_cap and client.quotas.short_of_tokens
             return api.load(request, search.next(short_of_tokens=thrifty))
 
-        wasted: list[Usage] = []  # by a reply that is no answer
+        wasted: list[Bill] = []  # by a reply that is no answer
 
         def accept(body: str) -> bool:
             if self.is_answer(body):
                 return True
-            usage = api.usage_without_an_answer(body)
-            if usage and usage.output:
-                wasted.append(usage)
+            if bill := api.bill_without_an_answer(body):
+                wasted.append(bill)
             return False
 
-        worst = await self._reserve(request)
+        reservation = await self._reserve(request)
+        worst = reservation.worst
         cost = 0.0
         try:
             whole = await _filled_in(request)
@@ -100,7 +101,7 @@ class Buyer(Generic[T]):
             response = await client.exchange(Call(api.path, body, accept=accept), turn)
             reply = self._read(response.text)
             assert reply is not None  # or it would not have been accepted
-            cost = self.note_paid(api.usage(reply), worst)
+            cost = self._note_paid(request, api.bill(reply), batch=False)
             return response, reply
         except Halt:
             cost = 0.0
@@ -108,46 +109,49 @@ class Buyer(Generic[T]):
         except Unusable as error:
             if wasted:
                 error.may_be_billed = True
-                cost = self.note_paid(wasted[0], worst)
+                cost = self._note_paid(request, wasted[0], batch=False)
             elif not error.may_be_billed:
                 cost = 0.0
             raise
         finally:
-            self._budget.settle(worst, cost)
+            self._budget.settle(reservation, cost)
 
     def is_answer(self, body: str) -> bool:
         return self._read(body) is not None
 
-    async def _reserve(self, request: Request) -> float:
+    async def _reserve(self, request: Request) -> Reservation:
         await self._cache.check_before_paying()
-        while True:
-            worst = self.worst_cost([request], batch=False)
-            if await self._budget.reserve(worst):
-                return worst
-            # A reply that came during the wait may have shown that the server has no dearer tier.
-            if self.worst_cost([request], batch=False) >= worst:
-                raise self.over_budget([request], batch=False)
+        reservation = await self._budget.reserve(lambda: self.reservation(request, batch=False))
+        if reservation is None:
+            raise self.over_budget([request], batch=False)
+        return reservation
+
+    def reservation(self, request: Request, *, batch: bool) -> Reservation:
+        if self._budget.limit is None:
+            return Reservation(0.0, 0.0)
+        return self._worst_case.reservation(request, batch=batch)
 
     def worst_cost(self, requests: list[Request], *, batch: bool) -> float:
         """0 with no limit to keep to."""
         if self._budget.limit is None:
             return 0.0
-        return self._worst_at(self._api.cap, requests, batch) + self._most_over * len(requests)
+        return self._worst_at(self._api.cap, requests, batch)
 
     def _worst_at(self, cap: int, requests: list[Request], batch: bool) -> float:
-        tiered = self._tiered is not False
-        return sum(self._api.worst_cost(request, cap, batch=batch, tiered=tiered) for request in requests)
+        return sum(self._worst_case.cost(request, cap, batch=batch) for request in requests)
 
-    def note_paid(self, usage: Usage | None, worst: float) -> float:
-        """Returns what to charge the budget: the worst case, for a reply that gives no token counts."""
-        self._paid[usage] += 1
-        if usage and not usage.batch:
-            self._tiered = self._tiered or usage.tier is not None
-        cost = None if self._budget.limit is None else self._cost(usage)
-        if cost is None:
-            return worst
-        self._most_over += max(0.0, cost - worst)
-        return cost
+    def pay_for_batch_item(self, request: Request, bill: Bill) -> None:
+        self._budget.charge(self._note_paid(request, bill.at_rate(batch=True), batch=True))
+
+    def _note_paid(self, request: Request, bill: Bill, *, batch: bool) -> float:
+        """Returns what to charge the budget: the worst case, for a reply whose cost is unknown."""
+        self._paid[bill] += 1
+        if self._budget.limit is None:
+            return 0.0
+        if request.body:  # an earlier command's batch job may hold requests that this one never built
+            self._worst_case.learn(request, bill)
+        cost = self._cost(bill)
+        return self.worst_cost([request], batch=batch) if cost is None else cost
 
     def over_budget(self, requests: list[Request], *, batch: bool) -> Halt:
         """For a call or a batch that does not fit, with what would."""
@@ -174,9 +178,8 @@ class Buyer(Generic[T]):
         each = spent / self._paid.total() if spent else self.guess_cost([request], batch=False)
         return (each or 0) * self._traffic.planned
 
-    def _cost(self, usage: Usage | None) -> float | None:
-        price = self._api.price
-        return price.cost(usage) if price and usage else None
+    def _cost(self, bill: Bill) -> float | None:
+        return cost_of(self._api.price_of(bill.model), bill.known_usage, failed=False)
 
     def guess_cost(self, requests: list[Request], *, batch: bool) -> float | None:
         price = self._api.price
@@ -187,8 +190,8 @@ class Buyer(Generic[T]):
     def spent(self) -> float | None:
         """What this run paid, or None if the cost of any reply is unknown."""
         total = 0.0
-        for usage, times in list(self._paid.items()):  # a copy, since an interrupted run may still add one
-            cost = self._cost(usage)
+        for bill, times in list(self._paid.items()):  # a copy, since an interrupted run may still add one
+            cost = self._cost(bill)
             if cost is None:
                 return None
             total += cost * times

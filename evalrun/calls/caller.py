@@ -37,6 +37,10 @@ class Caller:
         for service in self.services:
             service.start()
 
+    async def confirm_rejections(self) -> None:
+        for service in self.services:
+            await service.confirm_rejections()
+
     async def close(self) -> None:
         for service in self.services:
             await service.buyer.close()

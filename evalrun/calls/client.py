@@ -103,7 +103,8 @@ class Client:
         if isinstance(error, Throttled):
             error.foreseeable = is_spent
         elif isinstance(error, Unusable):
-            error.may_be_billed = 200 <= status < 300 and monotonic() - turn.at >= TOO_SOON_TO_BILL
+            worked_on = 200 <= status < 300 or error.kind == "refusal"  # a filter may block a whole reply
+            error.may_be_billed = worked_on and monotonic() - turn.at >= TOO_SOON_TO_BILL
         raise error
 
     async def _receive(self, call: Call, sent: float, deadline: float) -> Received:

@@ -28,14 +28,22 @@ _BAD_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|not a valid) model|\bmodel\b.{0,80}(not found|does not exist)", re.I
 )
 
+# The codes by which a vendor's filter refuses an input or a reply. Anthropic's has only words.
+REFUSAL_CODES = re.compile(
+    r"content_filter|invalid_prompt|(bio|cyber)_policy|(content|misalignment)_policy_violation"
+)
+_OUTPUT_BLOCKED = "blocked by content filtering"
 _FLAGGED = "input was flagged"
+# Codes that put the blame on the server, whichever status they come with.
+_SERVERS_OWN_CODES = re.compile(
+    r"time.?out|expired|cancel|server|internal|unavailable|overload|upstream|rate.?limit", re.I
+)
 _A_LIMIT = re.compile(r"rate.?limit|resource_exhausted|concurren", re.I)
 _TOKEN_LIMIT = re.compile(r"token|\bTPM\b", re.I)
 _TOO_MANY_TOKENS = re.compile(r"context (length|size|window)|max_model_len|too large", re.I)
 _THE_CAP_COUNTS = re.compile(r"max_\w*tokens|completion|output tokens|requested", re.I)
 
-# Finish reasons by which a compatible server reports a fault of its own.
-SERVER_ENDINGS = ("insufficient_system_resource", "abort", "error")
+_REJECTION_STATUSES = (400, 422, 451)  # The server has read the request, and will not answer it.
 _TOO_LARGE_STATUSES = (400, 413, 422, 429)
 _AUTH_STATUSES = (401, 403, 407)
 _RATE_LIMIT_STATUSES = (402, 429)  # A 402 that names no wait is taken as a billing failure first.
@@ -80,6 +88,10 @@ class CapTooHigh(Unusable):
     """The server might take the request with a lower cap on the reply's tokens."""
 
 
+class Rejection(Unusable):
+    """The API turned the request down, for a reason that is not known to be the server's or the account's."""
+
+
 def classify(status: int, text: str, headers: Mapping[str, str]) -> Halt | Unusable:
     """The exception to raise for a response that holds no answer.
 
@@ -112,6 +124,8 @@ def classify(status: int, text: str, headers: Mapping[str, str]) -> Halt | Unusa
 def _worth_waiting(response: "_FailedResponse", detail: str) -> Halt | Unusable:
     is_throttle = response.status in _RATE_LIMIT_STATUSES
     if not response.is_worth_retrying():
+        if response.is_rejection():
+            return Rejection("http", detail)
         return Unusable("rate_limit" if is_throttle else "http", detail)
     wait = response.wait
     if wait is not None and wait > MAX_WAIT:
@@ -140,7 +154,18 @@ class _FailedResponse:
 
     def is_content_refusal(self) -> bool:
         flagged = self.status == 403 and ("flagged_input" in self.text or _FLAGGED in self.message.lower())
-        return flagged or ("content_filter" in self.codes and self.status < 500)
+        filtered = REFUSAL_CODES.search(self.codes) or _OUTPUT_BLOCKED in self.message.lower()
+        return flagged or bool(filtered and self.status < 500)
+
+    def is_rejection(self) -> bool:
+        """Whether the API's error may be a new kind of refusal: any is, unless its cause is known."""
+        if self.status == 200:
+            turned_down = bool(self.error.get("code"))
+        else:
+            turned_down = self.status in _REJECTION_STATUSES and bool(self.error)
+        names_another_status = _status_in(self.error) not in (200, *_REJECTION_STATUSES)
+        is_the_servers = _SERVERS_OWN_CODES.search(self.codes) or _TOO_MANY_TOKENS.search(self.message)
+        return turned_down and not names_another_status and not is_the_servers
 
     def is_out_of_credit(self) -> bool:
         if _BILLING_CODES.search(self.codes):
@@ -213,10 +238,17 @@ def _find_error(body: Any) -> Any:
         return body["error"]
     if "choices" in body:
         choice = body["choices"][0]
-        if not choice.get("error") and choice["finish_reason"] in SERVER_ENDINGS:
-            return {"type": "server_error", "message": f"the reply ended with {choice['finish_reason']}"}
-        return choice["error"]
+        return choice.get("error") or _ended_with(choice.get("finish_reason"))
+    if isinstance(body.get("content"), list):
+        return _ended_with(body.get("stop_reason"))
+    if isinstance(body.get("output"), list):
+        return _ended_with((body.get("incomplete_details") or {}).get("reason") or body.get("status"))
     return body
+
+
+def _ended_with(ending: object) -> dict[str, Any]:
+    """For a model's reply that was not taken as an answer, since its ending is not one of a model's own."""
+    return {"type": "server_error", "message": f"the reply ended with {ending or 'no reason'}, and no answer"}
 
 
 def _message_of(error: dict[str, Any], text: str) -> str:

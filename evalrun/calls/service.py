@@ -5,17 +5,20 @@ import hashlib
 import math
 from collections.abc import Iterable
 from functools import lru_cache
+from time import monotonic
 from typing import Generic, NamedTuple, TypeVar
 
-from evalrun.calls.api import Api
+from evalrun.calls.api import Api, Bill
 from evalrun.calls.buyer import Buyer
 from evalrun.calls.cache import Cache, CachedReply
+from evalrun.calls.claims import Claims
 from evalrun.calls.endpoint import Endpoint
+from evalrun.calls.faults import Rejection
+from evalrun.calls.rejections import Rejections, cached_error
 from evalrun.calls.request import Request
 from evalrun.calls.traffic import Traffic
-from evalrun.core.errors import Unusable, duration
+from evalrun.core.errors import Halt, Unusable, duration
 from evalrun.core.jsontext import dumps
-from evalrun.records import Usage
 from evalrun.records.attachments import File
 
 T = TypeVar("T")
@@ -27,11 +30,11 @@ LONG_RUN = 50  # rounds of calls, beside which one more is no loss
 class Answer(NamedTuple, Generic[T]):
     reply: T
     latency: float | None  # None for a reply from a batch
-    usage: Usage | None
+    bill: Bill
 
 
 class NoAnswer(NamedTuple):
-    """A request that was given up on. Nothing is cached for it."""
+    """A request that the server refused or rejected, or that was given up on."""
 
     error: Unusable
 
@@ -48,6 +51,10 @@ class Service(Generic[T]):
         self.cache = traffic.cache if api.replies_last else Cache(durable=False, ttl=0, warn=traffic.notify)
         self.buyer = Buyer(api, endpoint, traffic, self.cache, self._read)
         traffic.account.spenders.append(self.buyer.spent)
+        self.claims = Claims(endpoint.identity, api.name, traffic)
+        self.is_batched = False  # the run was asked to buy its replies in a batch
+        self.rejections = Rejections(self.cache)
+        self._answered: Request | None = None  # the latest request that has a reply
         self._given_up: dict[str, NoAnswer] = {}
         self._from_batch: set[str] = set()  # counted as calls, and not yet handed out
         self._pending: dict[str, asyncio.Event] = {}
@@ -73,28 +80,42 @@ class Service(Generic[T]):
             await self._pending[key].wait()
         if key in self._given_up:
             return self._given_up[key]
-        cached = self.look_up(request)
-        if cached:
-            self._count_reuse(key, cached)
-            return self._answer(cached)
+        if answer := self._reuse(request):
+            return answer
         self._pending[key] = asyncio.Event()
         try:
-            return await self._call_in_turn(request)
+            if not self.cache.durable:  # so no other command could use the reply
+                return await self._call_in_turn(request)
+            async with self.claims.on_request(key):
+                answer = self._reuse(request) or await self._call_in_turn(request)
+                await self.cache.catch_up()  # or a command that is waiting would not find it
+                return answer
         finally:
             self._pending.pop(key).set()
 
+    def _reuse(self, request: Request) -> Answer[T] | NoAnswer | None:
+        cached = self.look_up(request)
+        if cached is None:
+            return None
+        self._count_reuse(request.key, cached)
+        return self._answer(request, cached)
+
     def look_up(self, request: Request) -> CachedReply | None:
-        """A stored reply that this run may use."""
+        """A stored reply or error that this run may use."""
         traffic = self.traffic
         cached = self.cache.get(request.key)
-        reply = self._read(cached.body) if cached else None
-        if cached is None or reply is None or self.api.spoiled(request, reply):
+        if cached is None:
+            return None
+        error = cached_error(cached)
+        reply = None if error else self._read(cached.body)
+        if not error and (reply is None or self.api.spoiled(request, reply)):
             return None
         age = traffic.started - cached.created
-        if age > traffic.settings.cache_ttl and not self._may_use_past_its_ttl(cached, age):
+        is_stale = age > traffic.settings.cache_ttl
+        if is_stale and (isinstance(error, Rejection) or not self._may_use_past_its_ttl(cached, age)):
             return None
         from_earlier_run = age > 0
-        if traffic.retry_errors and from_earlier_run and not self.api.is_usable(reply):
+        if traffic.retry_errors and from_earlier_run and (reply is None or not self.api.is_usable(reply)):
             return None
         return cached
 
@@ -143,38 +164,60 @@ class Service(Generic[T]):
         try:
             body, latency = await self.buyer.buy(request)
         except Unusable as error:
-            # A refusal is a wrong answer, which a rerun must not be able to roll again.
-            refusal = self.api.refusal(error.message) if error.kind == "refusal" else None
-            if refusal is None:
-                return self.give_up(request.key, error)
-            body, latency = refusal, error.latency or 0.0
-        return self._keep(request.key, body, latency)
+            return self.give_up(request.key, error)
+        self.rejections.confirm(monotonic() - latency)
+        self.traffic.calls += 1
+        return self._answer(request, self.cache.put(request.key, body, latency))
 
-    def keep_from_batch(self, request: Request, body: str) -> None:
+    async def confirm_rejections(self) -> None:
+        """Settles the rejections that no later answer has, by repeating one request that has a reply.
+
+        If that fails too, the fault is the account's or the server's. Its new reply is thrown away.
+        """
+        if not self.rejections.unconfirmed or self._answered is None:
+            return
+        try:
+            await self.buyer.buy(self._answered)
+        except (Halt, Unusable) as error:
+            if error.kind != "max_cost":  # which shows nothing about the server
+                return
+        self.rejections.confirm(monotonic())
+
+    def keep_from_batch(self, request: Request, body: str) -> bool:
+        """Pays for one item of a batch, and returns False if the body is no answer."""
         reply = self._read(body)
-        assert reply is not None  # the batch has checked
-        usage = self._usage(reply, batch=True)
-        self.traffic.budget.charge(self.buyer.note_paid(usage, self.buyer.worst_cost([request], batch=True)))
+        if reply is None:
+            if bill := self.api.bill_without_an_answer(body):
+                self.buyer.pay_for_batch_item(request, bill)
+            return False
+        self.buyer.pay_for_batch_item(request, self.api.bill(reply))
         if spoiled := self.api.spoiled(request, reply):
             self.give_up(request.key, spoiled)
         else:
-            self._keep(request.key, body, latency=None)
+            self.traffic.calls += 1
+            self.cache.put(request.key, body, latency=None)
             self._from_batch.add(request.key)
+        return True
 
     def give_up(self, key: str, error: Unusable) -> NoAnswer:
         self.traffic.calls += 1
+        self.rejections.note(key, error)
         self._given_up[key] = NoAnswer(error.with_traceback(None))  # its frames hold the whole request
         return self._given_up[key]
 
-    def _keep(self, key: str, body: str, latency: float | None) -> Answer[T]:
-        self.traffic.calls += 1
-        return self._answer(self.cache.put(key, body, latency))
-
-    def _answer(self, cached: CachedReply) -> Answer[T]:
+    def _answer(self, request: Request, cached: CachedReply) -> Answer[T] | NoAnswer:
+        if error := cached_error(cached):
+            if isinstance(error, Rejection):
+                self.traffic.notify_once(
+                    "rejected",
+                    "Requests that the server rejected in an earlier run are not sent again. "
+                    "To send them, add --retry-errors.",
+                )
+            return NoAnswer(error)
         reply = self._read(cached.body)
         assert reply is not None  # only an answer is stored or looked up
-        return Answer(reply, cached.latency, self._usage(reply, batch=cached.latency is None))
-
-    def _usage(self, reply: T, *, batch: bool) -> Usage | None:
-        usage = self.api.usage(reply)
-        return usage._replace(batch=True, tier=None) if usage and batch else usage
+        self._answered = request
+        bill = self.api.bill(reply)
+        if cached.latency is None:  # it came in a batch, whose discount a run of direct calls would not get
+            bill = bill.at_rate(batch=self.is_batched)
+        return Answer(reply, cached.latency, bill)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent import futures
 from time import monotonic
 from typing import NamedTuple
@@ -110,16 +110,23 @@ class Workers:
     # The rest run on the event loop.
 
     async def _supervise(self) -> None:
-        work = asyncio.create_task(self._work_through())
+        caller = self._plan.caller
         try:
-            while not work.done() and not self._traffic.closing:
-                await asyncio.wait([work], timeout=0.02)
-            await self._let_calls_land()
-            work.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await work
+            await self._until_closing(self._work_through())
+            if self._stop is None or self._stop.by_errors:
+                self._traffic.closing = False  # no worker is left to start a call
+                await self._until_closing(caller.confirm_rejections())
         finally:
-            await self._plan.caller.close()
+            await caller.close()
+
+    async def _until_closing(self, job: Coroutine[None, None, None]) -> None:
+        work = asyncio.create_task(job)
+        while not work.done() and not self._traffic.closing:
+            await asyncio.wait([work], timeout=0.02)
+        await self._let_calls_land()
+        work.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await work
 
     async def _let_calls_land(self) -> None:
         """Calls in flight are paid for, so they get time to reach the cache. Ctrl-C does not wait."""

@@ -1,22 +1,21 @@
 """A model behind an HTTP API: turns in, a prediction out. The classifier and each judge are one of these."""
 
-import asyncio
 import json
 import math
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from evalrun.calls.api import Api
+from evalrun.calls.api import Allowance, Api, Bill
 from evalrun.calls.caller import Caller
 from evalrun.calls.request import Load, Request
 from evalrun.calls.service import Answer, NoAnswer
 from evalrun.config.output import Output
 from evalrun.core.errors import Unusable, count
-from evalrun.providers import answer_forms, answers, cut_input, price_list
+from evalrun.providers import answer_forms, answers, cut_input
 from evalrun.providers.credentials import endpoint_of
+from evalrun.providers.model_prices import ModelPrices
 from evalrun.providers.preamble import Preamble
-from evalrun.providers.wires.wire import Reply, Wire
+from evalrun.providers.wires.wire import Reply, Wire, name_in
 from evalrun.records import Failure, Json, Prediction, Price, Usage
 from evalrun.records.messages import Message, ToolCall
 from evalrun.records.prices import cost_of
@@ -30,7 +29,6 @@ TOOL_TOKENS = 1000  # and to one with tools, to explain their use
 FILE_MARGIN = 3
 FILE_EXTRA = 2000
 MOST_NAMES = 20  # of models that answered, in case a server gives each reply another
-_REFUSED = "evalrun_refusal"  # the only key in the body that stands for a refusal by HTTP status
 
 
 class Model(Api[Reply]):
@@ -47,16 +45,17 @@ class Model(Api[Reply]):
         self._preamble = Preamble(wire, shared)
         self._has_called = False  # any reply has called a tool
         self._without_logprobs = 0  # answers
+        self._without_usage = 0  # answers from a model that is not free
         self._latest_usage: Usage | None = None
         self._output = output
-        self._price: Future[Price | None] | None = None
-        self._priced = False  # the lookup is known to have ended
         # Validating is slow, and most replies repeat a few answers.
         self._accept = lru_cache(maxsize=4096)(self._accept_anew)
         self._cost_of = lru_cache(maxsize=4096)(self._look_up_cost)
 
         server = endpoint_of(wire)
         wire.check_params()
+        self._prices = ModelPrices(wire, server.shown)
+        self.price_is_certain = wire.at_the_vendor or self._prices.configured is not None
         empty_request = wire.encode(self._preamble.before([Message("user", "")]))
         fills_a_cache = wire.cache_mark is not None and wire.cache_mark in empty_request
         self.first_call_alone = fills_a_cache or (wire.may_lower_cap and wire.at_the_vendor)
@@ -78,21 +77,25 @@ class Model(Api[Reply]):
 
     async def ask(self, own: list[Message], repeat: int = 0, preamble: Preamble | None = None) -> Prediction:
         answer = await self.service.fetch(self.request(own, repeat, preamble))
-        if not self._priced:
-            await self._wait_for_price()
-        if isinstance(answer, NoAnswer):
-            return self._failed(answer.error, answer.error.latency, usage=None)
+        if isinstance(answer, NoAnswer):  # and so no bill
+            error = answer.error
+            return Prediction(error=Failure.of(error, traceback=False), latency=error.latency, cost=0.0)
+        await self._prices.wait_for(answer.bill.model)
         return self._prediction(answer)
 
     def _prediction(self, answer: Answer[Reply]) -> Prediction:
         reply = answer.reply
-        self._latest_usage = reply.usage or self._latest_usage
+        usage = answer.bill.known_usage
+        cost = self._cost_of(answer.bill)
+        self._latest_usage = usage or self._latest_usage
+        self._without_usage += cost is None and usage is None
         if reply.model and len(self.served) < MOST_NAMES:
             self.served.add(reply.model)
         self._has_called |= bool(reply.calls)
         accepted = reply.fault or self._accept(reply.text, reply.calls)
         if isinstance(accepted, Unusable):
-            return self._failed(accepted, answer.latency, answer.usage)
+            error = Failure.of(accepted, traceback=False)
+            return Prediction(error=error, latency=answer.latency, usage=usage, cost=cost)
         confidence = accepted.confidence
         if self.wire.answer.logprobs:
             is_bare = answer_forms.bare_label(reply.text, self._output) is not None
@@ -104,13 +107,9 @@ class Model(Api[Reply]):
             rejected=accepted.rejected,
             confidence=confidence,
             latency=answer.latency,
-            usage=answer.usage,
-            cost=self._cost_of(answer.usage),
+            usage=usage,
+            cost=cost,
         )
-
-    def _failed(self, error: Unusable, latency: float | None, usage: Usage | None) -> Prediction:
-        cost = cost_of(self.price, usage, failed=True)
-        return Prediction(error=Failure.of(error, traceback=False), latency=latency, usage=usage, cost=cost)
 
     def _accept_anew(self, text: str, calls: tuple[ToolCall, ...]) -> Prediction | Unusable:
         try:
@@ -118,39 +117,19 @@ class Model(Api[Reply]):
         except Unusable as error:
             return error.with_traceback(None)
 
-    def _look_up_cost(self, usage: Usage | None) -> float | None:
-        return cost_of(self.price, usage, failed=False)
-
-    def _price_lookup(self) -> Future[Price | None]:
-        if self._price is None:
-            wire = self.wire
-            configured = price_list.configured(wire.options.price, type(wire))
-            if configured:
-                self._price = Future()
-                self._price.set_result(configured)
-            else:
-                self._price = price_list.start_listing(wire.name, self.name, self.service.endpoint.shown)
-        return self._price
-
-    async def _wait_for_price(self) -> None:
-        """Without blocking the loop, which would count as other calls' latency."""
-        lookup = self._price_lookup()
-        if not lookup.done():
-            await asyncio.wrap_future(lookup)
-        self._priced = True
+    def _look_up_cost(self, bill: Bill) -> float | None:
+        return cost_of(self.price_of(bill.model), bill.known_usage, failed=False)
 
     # The rest is what the service asks of its `Api`.
 
     def read(self, body: str) -> Reply | None:
         parsed = _object_in(body)
-        if parsed is None:
-            return None
-        if _REFUSED in parsed:
-            return Reply("", fault=Unusable("refusal", str(parsed[_REFUSED])))
-        return self.wire.read(parsed)
-
-    def refusal(self, message: str) -> str:
-        return json.dumps({_REFUSED: message})
+        reply = None if parsed is None else self.wire.read(parsed)
+        if reply is None or reply.known_ending:
+            return reply
+        # With tools, words alone would count as the choice to call none, though a call may have been cut off.
+        is_whole = self.is_usable(reply) and (reply.calls or not self.wire.answer.tools)
+        return reply if is_whole else None
 
     def spoiled(self, request: Request, reply: Reply) -> Unusable | None:
         if reply.usage is None:
@@ -175,6 +154,12 @@ class Model(Api[Reply]):
     def notes(self) -> Iterator[str]:
         yield from self._preamble.notes()
         yield from self.wire.notes()
+        yield from self._prices.notes()
+        if self._without_usage and self.price:
+            yield (
+                f"The server gave no token counts, or a count of 0, for "
+                f"{count(self._without_usage, 'answer')} of '{self.name}', so their cost is unknown."
+            )
         if self.wire.answer.tools and self._latest_usage and not self._has_called:
             yield "No reply called a tool. A server may drop tools that its chat template has no place for."
         if self.wire.answer.kind == "schema" and not self.wire.sends_schema:
@@ -190,33 +175,37 @@ class Model(Api[Reply]):
         return reply.fault is None and isinstance(self._accept(reply.text, reply.calls), Prediction)
 
     def look_up_price(self) -> None:
-        self._price_lookup()
+        self._prices.start_lookup(None)
 
-    @property
-    def price(self) -> Price | None:
-        return self._price_lookup().result()
+    def price_of(self, model: str | None) -> Price | None:
+        return self._prices.of(model)
 
-    def usage(self, reply: Reply) -> Usage | None:
-        return reply.usage
+    def service_tiers(self, price: Price) -> Collection[str]:
+        return self.wire.service_tiers(price.service_tiers)
 
-    def usage_without_an_answer(self, body: str) -> Usage | None:
-        return self.wire.usage(_object_in(body) or {})
+    def bill(self, reply: Reply) -> Bill:
+        """A gateway that does not count tokens may write 0. Only a refusal with no text has no output."""
+        usage = reply.usage
+        is_silent_refusal = reply.fault is not None and reply.fault.kind == "refusal" and not reply.text
+        complete = usage is not None and usage.prompt > 0 and (usage.output > 0 or is_silent_refusal)
+        return Bill(usage, reply.model, complete)
+
+    def bill_without_an_answer(self, body: str) -> Bill | None:
+        parsed = _object_in(body) or {}
+        usage = self.wire.usage(parsed)
+        if usage is None or not (usage.prompt or usage.output):
+            return None
+        return Bill(usage, name_in(parsed, "model"), complete=usage.prompt > 0)
 
     def guess_usage(self, request: Request) -> Usage:
         tokens_in = math.ceil(len(request.body) / BYTES_PER_TOKEN) + self._tokens_in_files(request)
         return Usage(tokens_in, min(GUESSED_OUTPUT, self.wire.options.max_tokens))
 
-    def worst_cost(self, request: Request, cap: int, *, batch: bool, tiered: bool) -> float:
-        """No token is shorter than a byte, and all of a prompt may be written to the server's cache."""
-        price = self.price
-        assert price is not None  # or --max-cost would have been refused
-        prompt = len(request.body) + HIDDEN_TOKENS + (TOOL_TOKENS if self.wire.answer.tools else 0)
-        prompt += FILE_MARGIN * self._tokens_in_files(request) + FILE_EXTRA * len(request.files)
-        tiers = self.wire.service_tiers(price.service_tiers) if tiered else ()
-        return max(
-            price.cost(Usage(fresh, cap, 0, prompt - fresh, batch, tier))
-            for fresh in (0, prompt)
-            for tier in (None, *tiers)
+    def allowance(self, request: Request) -> Allowance:
+        """No token of text is shorter than a byte."""
+        return Allowance(
+            text=len(request.body) + HIDDEN_TOKENS + (TOOL_TOKENS if self.wire.answer.tools else 0),
+            files=FILE_MARGIN * self._tokens_in_files(request) + FILE_EXTRA * len(request.files),
         )
 
 

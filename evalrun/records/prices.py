@@ -62,12 +62,13 @@ def _rate(tiers: Tiers, prompt: int) -> float:
 def cost_of(price: Price | None, usage: Usage | None, failed: bool) -> float | None:
     """What one answer cost, or None if that is unknown.
 
-    A call that failed and reported no tokens was not billed. An answer that reported none was.
+    A call that `failed` and reported no tokens was not billed. A reply that reported none was, and so was one
+    that reported an empty prompt, which no request has.
     """
     if price is None:
         return None
-    if usage is not None:
+    if usage is not None and usage.prompt:
         return price.cost(usage)
-    if failed or price.free:
+    if (failed and usage is None) or price.free:
         return 0.0
     return None

@@ -86,8 +86,12 @@ class BatchService:
     def anthropic_item(self, name, reply):
         if reply is None:
             return {"custom_id": name, "result": {"type": "expired"}}
-        kind, key = ("succeeded", "message") if reply.status == 200 else ("errored", "error")
-        return {"custom_id": name, "result": {"type": kind, key: reply.body}}
+        if reply.status == 200:
+            return {"custom_id": name, "result": {"type": "succeeded", "message": reply.body}}
+        # An item has no status, so only its type tells whose fault it is.
+        kind = "api_error" if reply.status >= 500 else "invalid_request_error"
+        error = {"type": "error", "error": {"type": kind, **reply.body["error"]}}
+        return {"custom_id": name, "result": {"type": "errored", "error": error}}
 
     def state(self, name):
         job = self.jobs[name]

@@ -31,6 +31,18 @@ from evalrun.records.messages import Message, ToolCall, split_opening
 
 _SAMPLING = ("temperature", "top_k", "top_p")
 _TAKE_A_LATER_SYSTEM_TURN = ("opus-4-8", "opus-5", "fable-5")
+# A reply with any other stop reason is no answer, even if it looks whole: Anthropic adds them for such cases.
+_MODELS_ENDINGS = (
+    "end_turn",
+    "stop_sequence",
+    "tool_use",
+    "pause_turn",
+    "max_tokens",
+    "model_context_window_exceeded",
+    "refusal",
+    "schema_enforcement_failed",
+    None,
+)
 
 
 class AnthropicWire(TurnsWire):
@@ -148,12 +160,23 @@ class AnthropicWire(TurnsWire):
         return {"type": "document" if file.is_pdf else "image", "source": source}
 
     def read(self, body: Json) -> Reply | None:
-        if body.get("error") or not isinstance(body.get("content"), list):
+        content = body.get("content")
+        stop = body.get("stop_reason")
+        if body.get("error") or not isinstance(content, list) or stop not in _MODELS_ENDINGS:
             return None
-        content = body["content"]
+        text = text_of(content)
         calls = tuple(call_of(use.get("name"), use.get("input")) for use in of_type(content, "tool_use"))
-        usage = _usage(body.get("usage"))
-        return Reply(text_of(content), usage, _fault(body, calls), model=name_in(body, "model"), calls=calls)
+        return Reply(
+            text,
+            self.usage(body),
+            _fault(body, calls),
+            model=name_in(body, "model"),
+            calls=calls,
+            known_ending=stop is not None or bool(text.strip() or calls),
+        )
+
+    def usage(self, body: Json) -> Usage | None:
+        return _usage(body.get("usage"))
 
 
 def _tool(tool: Tool, strict: Schema | None) -> Json:

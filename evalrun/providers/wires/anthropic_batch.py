@@ -3,7 +3,7 @@
 from datetime import datetime
 from urllib.parse import quote
 
-from evalrun.calls.batch_protocol import BatchItem, BatchProtocol, Expired, JobProgress, error_message
+from evalrun.calls.batch_protocol import NO_STATUS, BatchItem, BatchProtocol, Expired, JobProgress
 from evalrun.calls.request import Request
 from evalrun.records import Json
 
@@ -36,8 +36,11 @@ class AnthropicBatches(BatchProtocol):
         items = []
         for line in await self.download(self._results_path(job)):
             result = line["result"]
-            fault = error_message(result["error"]) if result["type"] == "errored" else result["type"]
-            items.append(BatchItem(line["custom_id"], result.get("message"), fault))
+            key = line["custom_id"]
+            if result["type"] == "errored":
+                items.append(BatchItem(key, result["error"], NO_STATUS))
+            else:
+                items.append(BatchItem(key, result.get("message"), 200, result["type"]))
         return items
 
     def _results_path(self, job: Json) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalrun.calls.faults import SERVER_ENDINGS
 from evalrun.core.errors import Unusable, UsageError
 from evalrun.providers.model_options import ModelOptions
 from evalrun.providers.wires.openai_batch import OpenAIBatches
@@ -17,6 +16,25 @@ from evalrun.records.messages import Message, ToolCall, split_opening
 
 _REFUSES_TOOLS_WHILE_REASONING_FROM = (5, 6)
 _ALWAYS_REASON = ("gpt-6-astra", "gpt-6.2-astra", "gpt-6.3-astra", "gpt-6.1-sol", "gpt-6.2-sol")
+
+# The finish reasons that are the model's own, in lower case, as OpenAI and compatible servers spell them.
+_FINISHED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence")
+_CUT_OFF = ("length", "model_length", "max_tokens")
+_CALLED = ("tool_calls", "tool_call", "tool_use", "function_call", "malformed_function_call")
+_DECLINED = (
+    "content_filter",
+    "content_filtered",
+    "guardrail_intervened",
+    "refusal",
+    "safety",
+    "recitation",
+    "blocklist",
+    "prohibited_content",
+    "spii",
+)
+_MODELS_ENDINGS = frozenset((*_FINISHED, *_CUT_OFF, *_CALLED, *_DECLINED))
+# Those by which a server reports a fault of its own. The reply is then no answer, even if it looks whole.
+_SERVERS_ENDINGS = ("insufficient_system_resource", "abort", "error")
 
 
 class OpenAIWire(OpenAIBase):
@@ -92,13 +110,14 @@ class OpenAIWire(OpenAIBase):
     def read(self, body: Json) -> Reply | None:
         choice = _first_choice(body)
         finish = choice.get("finish_reason")
+        ending = _ending(finish)
         message = choice.get("message")
-        if message is None and _is_filtered(finish):  # Gemini then sends none
+        if message is None and ending in _DECLINED:  # Gemini then sends none
             message = {}
         if (
             body.get("error")
             or choice.get("error")
-            or finish in SERVER_ENDINGS
+            or ending in _SERVERS_ENDINGS
             or not isinstance(message, dict)
         ):
             return None
@@ -107,7 +126,12 @@ class OpenAIWire(OpenAIBase):
         text = _text(message.get("content"))
         calls = _calls(message.get("tool_calls"))
         fault = _fault(message, text, calls, finish)
-        return Reply(text, self.usage(body), fault, tokens, name_in(body, "model"), calls)
+        # Some servers never give a reason, so with none, any words are taken as the model's.
+        has_output = bool(text.strip() or calls or fault)
+        known_ending = (
+            ending in _MODELS_ENDINGS or bool(message.get("refusal")) or (not finish and has_output)
+        )
+        return Reply(text, self.usage(body), fault, tokens, name_in(body, "model"), calls, known_ending)
 
 
 def _first_choice(body: Json) -> Json:
@@ -135,21 +159,24 @@ def _calls(listed: Any) -> tuple[ToolCall, ...]:
     return tuple(calls)
 
 
-def _is_filtered(finish: Any) -> bool:
-    return str(finish).startswith("content_filter")
+def _ending(finish: Any) -> str:
+    """A finish reason's own word. Gemini adds a cause, as in "content_filter: PROHIBITED_CONTENT"."""
+    words = [word.strip() for word in str(finish).lower().split(":")]
+    return next((word for word in words if word in _MODELS_ENDINGS), words[0])
 
 
 def _fault(message: Json, text: str, calls: tuple[ToolCall, ...], finish: Any) -> Unusable | None:
     refusal = message.get("refusal")
-    if refusal or _is_filtered(finish):
+    ending = _ending(finish)
+    if refusal or ending in _DECLINED:
         return declined(refusal or finish)
-    if finish == "length":
+    if ending in _CUT_OFF:
         return cut_off()
     if calls:
         return None
     if message.get("function_call"):  # the older form of a call
         return no_answer("function_call")
-    if "call" in str(finish).lower():  # such as tool_calls, or Gemini's MALFORMED_FUNCTION_CALL
+    if ending in _CALLED:
         return no_answer(finish)
     thinking = next((key for key in ("reasoning_content", "reasoning") if message.get(key)), None)
     if thinking and not text.strip():

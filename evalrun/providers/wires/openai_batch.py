@@ -3,7 +3,7 @@
 import json
 from urllib.parse import quote
 
-from evalrun.calls.batch_protocol import BatchItem, BatchProtocol, JobProgress, error_message, transfer
+from evalrun.calls.batch_protocol import NO_STATUS, BatchItem, BatchProtocol, JobProgress, transfer
 from evalrun.calls.request import Request
 from evalrun.records import Json
 
@@ -52,9 +52,9 @@ class OpenAIBatches(BatchProtocol):
         for file in filter(None, (job.get("output_file_id"), job.get("error_file_id"))):
             for line in await self.download(f"/files/{quote(file, safe='')}/content"):
                 response = line.get("response") or {}
-                body = response.get("body") if response.get("status_code") == 200 else None
-                fault = error_message(line.get("error") or response.get("body"))
-                items.append(BatchItem(line["custom_id"], body, fault))
+                body = {"error": line["error"]} if line.get("error") else response.get("body")
+                status = response.get("status_code") or NO_STATUS
+                items.append(BatchItem(line["custom_id"], body, status))
         return items
 
     def why_unanswered(self, job: Json) -> str:

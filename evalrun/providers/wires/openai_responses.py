@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from evalrun.calls.faults import REFUSAL_CODES
 from evalrun.core.errors import Unusable
 from evalrun.providers.wires.openai_batch import ResponsesBatches
 from evalrun.providers.wires.openai_common import OpenAIBase
@@ -21,8 +22,14 @@ from evalrun.records import Json
 from evalrun.records.attachments import File
 from evalrun.records.messages import Message, split_opening
 
-# The codes of a failed response that are refusals. A rerun must not be able to roll those again.
-_POLICY_CODES = ("invalid_prompt", "bio_policy", "image_content_policy_violation")
+# The reasons for an incomplete response that are the model's. With any other it is no answer.
+_MODELS_ENDINGS = (
+    "max_output_tokens",
+    "content_filter",
+    "reasoning_deadline_exceeded",
+    "max_messages",
+    "steered",
+)
 
 
 class ResponsesWire(OpenAIBase):
@@ -87,10 +94,13 @@ class ResponsesWire(OpenAIBase):
     def read(self, body: Json) -> Reply | None:
         model = name_in(body, "model")
         code = name_in(body.get("error"), "code")
-        if code in _POLICY_CODES:
+        if code and REFUSAL_CODES.search(code):
             return Reply("", self.usage(body), declined(code), model=model)
         output = body.get("output")
-        has_ended = body.get("status") in ("completed", "incomplete", None)
+        status = body.get("status")
+        has_ended = status in ("completed", None) or (
+            status == "incomplete" and _why(body) in _MODELS_ENDINGS
+        )
         if body.get("error") or not has_ended or not isinstance(output, list):
             return None
         parts = _parts_of_the_answer(output)
@@ -98,8 +108,14 @@ class ResponsesWire(OpenAIBase):
         calls = tuple(
             call_of(one.get("name"), one.get("arguments")) for one in of_type(output, "function_call")
         )
+        text = text_of(parts, "output_text")
         fault = _fault(body, parts)
-        return Reply(text_of(parts, "output_text"), self.usage(body), fault, tokens or None, model, calls)
+        known_ending = status is not None or bool(text.strip() or calls or fault)
+        return Reply(text, self.usage(body), fault, tokens or None, model, calls, known_ending)
+
+
+def _why(incomplete: Json) -> str | None:
+    return name_in(incomplete.get("incomplete_details"), "reason")
 
 
 def _listed(value: Any) -> list[Any]:
@@ -117,7 +133,7 @@ def _fault(body: Json, parts: list[Any]) -> Unusable | None:
         return declined(part.get("refusal"))
     if body.get("status") != "incomplete":
         return None
-    reason = name_in(body.get("incomplete_details"), "reason")
+    reason = _why(body)
     if reason == "max_output_tokens":
         return cut_off()
-    return declined(reason) if reason == "content_filter" else no_answer(reason or "no reason")
+    return declined(reason) if reason == "content_filter" else no_answer(reason)

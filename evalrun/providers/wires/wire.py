@@ -35,6 +35,7 @@ class Reply(NamedTuple):
     tokens: list[Json] | None = None  # with their logprobs
     model: str | None = None  # that answered
     calls: tuple[ToolCall, ...] = ()
+    known_ending: bool = True  # if not, it is the model's only if it holds a usable answer
 
 
 class Wire(ABC):
