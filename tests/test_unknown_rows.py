@@ -170,7 +170,7 @@ class Case:
         ]
         dataset = {"slices": ["part"], "group": generator.choice([None, "doc"])}
         dataset["also_accept"] = generator.choice([None, "also"]) if has_label else None
-        schema = {"properties": self.shape | {"confidence": {"type": "number"}}}
+        schema = {"properties": self.shape | {"confidence": {"type": "number"}}, "required": ["confidence"]}
         classifier = {"schema": schema, "reject_label": generator.choice([None, "no"]) if has_label else None}
         project.write(
             "user.py",
@@ -204,8 +204,10 @@ class Case:
         )
 
     def without(self, answers, number):
-        lost = self.generator.sample(range(len(answers)), number)
-        return [None if index in lost else answer for index, answer in enumerate(answers)]
+        """The answers, with this many of them turned into failed calls or off-schema answers."""
+        places = self.generator.sample(range(len(answers)), number)
+        lost = {place: self.generator.choice([None, "off the schema"]) for place in places}
+        return [lost.get(index, answer) for index, answer in enumerate(answers)]
 
 
 def just_missed(run):
@@ -221,7 +223,7 @@ def just_missed(run):
 
 
 @seeds(80, quick=range(24))
-def test_making_a_call_fail_never_makes_a_threshold_hold(project, seed):
+def test_losing_an_answer_never_makes_a_threshold_hold(project, seed):
     case = Case(project, seed)
     answers = case.answers()
     checked = 0
