@@ -140,7 +140,7 @@ def test_pdfs_that_are_billed_far_over_their_allowance_stay_under_the_limit(
     project.setup(
         data, "openai", dataset={"input": ["text", "scan"], "files": "scans"}, classifier=classifier
     )
-    ran = project.run("--max-cost", limit, *flags)
+    ran = project.run("--max-cost", limit, "--concurrency", 27, *flags)
     assert ran.code == 3
     assert plain < len(bills)
     assert ran.data["spend"]["usd"] == pytest.approx(sum(bills))

@@ -176,6 +176,7 @@ class Service(Generic[T]):
         """
         if not self.rejections.unconfirmed or self._answered is None:
             return
+        self.traffic.calls += 1
         try:
             await self.buyer.buy(self._answered)
         except (Halt, Unusable) as error:

@@ -67,6 +67,7 @@ class Workers:
         self._batch_progress: tuple[int, int] | None = None
         self._stop: Stop | None = None
         self._decided_early = False
+        self._is_interrupted = False
 
     # These run on the caller's thread, which shows progress and hears Ctrl-C.
 
@@ -100,7 +101,7 @@ class Workers:
             self._plan.options.progress.update("examples", self._finished, len(self._examples))
 
     def _interrupt(self, running: futures.Future[None], kind: str) -> None:
-        self._traffic.closing = True
+        self._is_interrupted = self._traffic.closing = True
         self._stop = Stop(kind, f"{kind} after {self._finished:,} of {len(self._examples):,} examples.")
         with contextlib.suppress(KeyboardInterrupt):
             futures.wait([running], timeout=2)
@@ -114,7 +115,7 @@ class Workers:
         try:
             await self._until_closing(self._work_through())
             if self._stop is None or self._stop.by_errors:
-                self._traffic.closing = False  # no worker is left to start a call
+                self._traffic.closing = self._is_interrupted  # no worker is left to start a call
                 await self._until_closing(caller.confirm_rejections())
         finally:
             await caller.close()
