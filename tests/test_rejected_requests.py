@@ -148,3 +148,12 @@ def test_words_before_an_unknown_ending_are_not_a_choice_to_call_no_tool(project
     data = [{"id": 1, "text": "Hello", "label": "none"}]
     project.setup(data, "openai", classifier={"tools": [{"name": "search"}]}, run={"retries": 0})
     assert kinds(project.run()) == ["http"]
+
+
+@pytest.mark.parametrize(("version", "rerun"), [("1", ["refusal"]), (None, [])])
+def test_a_service_with_a_version_has_its_refusals_cached_too(project, api, version, rerun):
+    api.pages["/classify"] = failure(400, code="content_filter")
+    project.setup(rows(1), "http", classifier={"version": version}, thresholds=GATE)
+    assert kinds(project.run()) == ["refusal"]
+    api.pages["/classify"] = Raw(200, {"label": "a"})
+    assert kinds(project.run()) == rerun
