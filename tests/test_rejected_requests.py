@@ -87,6 +87,7 @@ def test_an_unknown_fault_of_the_account_is_not_cached(project, api, answered, f
 
 
 @DIRECT_AND_BATCH
+@pytest.mark.slow
 def test_a_known_fault_of_the_server_is_not_cached(project, api, flags):
     faults = [
         failure(400, "The request exceeds the available context size."),
@@ -103,7 +104,7 @@ def test_a_known_fault_of_the_server_is_not_cached(project, api, flags):
 
 
 @EVERY_WIRE
-@pytest.mark.parametrize("text", ["", '{"lab'])
+@pytest.mark.parametrize("text", ["", pytest.param('{"lab', marks=pytest.mark.slow)])
 def test_an_unknown_ending_with_no_usable_answer_is_retried_and_never_cached(project, api, wire, text):
     api.answer = lambda call: Said(text, "gpu_fell_over")
     ran = project.setup(rows(1), wire, run={"retries": 1}).run()
@@ -115,6 +116,7 @@ def test_an_unknown_ending_with_no_usable_answer_is_retried_and_never_cached(pro
 
 
 @WIRES
+@pytest.mark.slow
 def test_an_unknown_ending_in_a_batch_is_paid_for_and_not_cached(project, api, wire):
     api.answer = failing(Said("", "gpu_fell_over"), 1)
     ran = project.setup(rows(3), wire, thresholds=GATE).run("--batch")
@@ -151,6 +153,7 @@ def test_words_before_an_unknown_ending_are_not_a_choice_to_call_no_tool(project
 
 
 @pytest.mark.parametrize(("version", "rerun"), [("1", ["refusal"]), (None, [])])
+@pytest.mark.slow
 def test_a_service_with_a_version_has_its_refusals_cached_too(project, api, version, rerun):
     api.pages["/classify"] = failure(400, code="content_filter")
     project.setup(rows(1), "http", classifier={"version": version}, thresholds=GATE)

@@ -18,7 +18,13 @@ def counting(wire, said, prompt, output):
 
 @pytest.mark.parametrize(
     ("wire", "prompt", "output"),
-    [("openai", 0, 0), ("openai", 0, 10), ("openai", 100, 0), ("anthropic", 0, 0), ("responses", 0, 0)],
+    [
+        ("anthropic", 0, 0),
+        ("openai", 100, 0),
+        pytest.param("openai", 0, 0, marks=pytest.mark.slow),
+        pytest.param("openai", 0, 10, marks=pytest.mark.slow),
+        pytest.param("responses", 0, 0, marks=pytest.mark.slow),
+    ],
 )
 def test_a_count_of_zero_tokens_is_an_unknown_cost_and_is_charged_its_worst(
     project, api, wire, prompt, output
@@ -35,6 +41,7 @@ def test_a_count_of_zero_tokens_is_an_unknown_cost_and_is_charged_its_worst(
     assert "20 answers" in cached.said
 
 
+@pytest.mark.slow
 def test_a_batch_that_counts_zero_tokens_is_charged_its_worst(project, api):
     api.answer = lambda call: counting("openai", call.text[0], 0, 0)
     project.setup(rows(10), "openai", variants={"other": {"system": "Other."}})
@@ -42,6 +49,7 @@ def test_a_batch_that_counts_zero_tokens_is_charged_its_worst(project, api):
     assert len(api.batches.jobs) == 1
 
 
+@pytest.mark.slow
 def test_a_judge_that_counts_zero_tokens_is_charged_its_worst(project, api):
     api.answer = lambda call: counting("anthropic", {"reason": "So.", "score": 1}, 0, 0)
     judge = {"provider": "anthropic", "model": "m", "criteria": "Close.", "price": {"input": 1, "output": 10}}
@@ -50,6 +58,7 @@ def test_a_judge_that_counts_zero_tokens_is_charged_its_worst(project, api):
     assert (ran.code, ran.data["spend"]["usd"], len(api.calls)) == (3, None, 5)
 
 
+@pytest.mark.slow
 def test_a_rewriting_model_that_counts_zero_tokens_is_charged_its_worst(project, api):
     searches.set_up(project, classifier={"max_tokens": 10, "system": "Label it."})
     searches.serve(api, lambda call: "a", lambda _: counting("openai", {"text": f"{len(api.calls)}"}, 0, 0))
@@ -69,6 +78,7 @@ def test_a_useless_reply_with_no_token_counts_is_not_free(project, api, said):
 
 
 @EVERY_WIRE
+@pytest.mark.slow
 def test_a_refusal_may_have_no_output_tokens(project, api, wire):
     api.answer = lambda call: counting(wire, Said(None, "refused"), 100, 0)
     assert project.setup(rows(1), wire).run().values["cost_usd"] == pytest.approx(100e-6)
@@ -88,6 +98,7 @@ def test_a_deployment_is_priced_and_limited_as_the_model_that_answers(project, a
     assert project.json("rescore", "last").values["cost_usd"] == whole.values["cost_usd"]
 
 
+@pytest.mark.slow
 def test_each_variant_of_a_sweep_knows_what_the_deployment_costs(project, api):
     api.answer = lambda call: servers.reply(call, 1000, model="gpt-6.2-sol")
     variants = {f"v{number}": {"system": f"Prompt {number}."} for number in range(4)}
@@ -106,6 +117,7 @@ def test_each_variant_of_a_sweep_knows_what_the_deployment_costs(project, api):
         ({"model": "gpt-6.2-sol"}, "gpt-6.2-sol-unheard-of", None),
     ],
 )
+@pytest.mark.slow
 def test_the_price_of_the_model_that_a_reply_names(project, api, classifier, answering, cost):
     api.answer = lambda call: servers.reply(call, 1000, model=answering)
     ran = project.setup(rows(1), "openai", classifier=DEPLOYMENT | classifier).run()
