@@ -58,7 +58,9 @@ def test_a_holdout_run_conceals_its_rows_everywhere_until_revealed(guarded):
         ["sweep", "--split", "holdout"],
     ]
     for arguments in commands:
-        assert "SEALED" not in everything(guarded, *arguments), arguments
+        # One row of the ten has no reply in either run, which leaves a comparison with no verdict.
+        code = 3 if {"--against", "show", "compare"} & set(arguments) else 0
+        assert "SEALED" not in everything(guarded, *arguments, code=code), arguments
     assert "It says b row 36 SEALED" in everything(guarded, "show", "last", "--reveal")
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from evalrun.core.threads import CALLS
 from evalrun.engine.logbook import counts_of, record_holdout_use
 from evalrun.engine.plan import Plan
+from evalrun.engine.stopping import settled_again
 from evalrun.engine.workers import Workers
 from evalrun.records import Attempt, Example, Prediction, Price, Result, Results, RunLog, Sample, Task
 from evalrun.records.prices import cost_of
@@ -33,7 +34,6 @@ def score_again(plan: Plan, earlier: Run) -> Results:
     planned = earlier.log.counts.planned - (len(earlier.examples) - len(examples))
     work = Workers(plan, examples, set_aside, predict).run()  # a judge's calls still go many at a time
 
-    # An early verdict was about the old thresholds. For new ones, its rows are a plain sample.
     sample = selection.sample
     if earlier.log.sample and not sample and len(examples) < len(selection.examples):
         sample = Sample("limit", selection.scorable)
@@ -47,7 +47,8 @@ def score_again(plan: Plan, earlier: Run) -> Results:
         given_away=plan.selection.given_away,
         served=earlier.log.served,
     )
-    return Results(work.results, log, work.stop or earlier.decision.stop, set_aside=work.set_aside)
+    results = Results(work.results, log, work.stop or earlier.decision.stop, set_aside=work.set_aside)
+    return settled_again(plan, earlier, results)
 
 
 def _source_note(earlier: Run) -> str:

@@ -31,7 +31,7 @@ class _Try(NamedTuple):
     test: str | None  # None unless it is a search's winner
 
 
-def record_try(keys: set[str], config: ConfigRecord | str, answers: Answers | None) -> int:
+def record_try(keys: set[str], config: ConfigRecord, answers: Answers | None) -> int:
     """Notes a classifier against the holdout with these input keys, and counts those tried on it.
 
     One that answers the same rows in several ways counts as that many.
@@ -42,7 +42,7 @@ def record_try(keys: set[str], config: ConfigRecord | str, answers: Answers | No
     return sum(max(map(len, by_rows.values())) for by_rows in said.values())
 
 
-def record_winner(keys: set[str], config: ConfigRecord | str, test: str) -> int:
+def record_winner(keys: set[str], config: ConfigRecord, test: str) -> int:
     """Notes a search's winner, and returns its number among the different winners on this holdout.
 
     `test` is a digest of all that its verdict came from, or empty while that is not yet known. A winner that
@@ -67,15 +67,13 @@ def _number_among(winners: list[tuple[str, str]], classifier: str, test: str) ->
     return len(winners)
 
 
-def _record(keys: set[str], config: ConfigRecord | str, more: dict[str, object]) -> list[_Try]:
+def _record(keys: set[str], config: ConfigRecord, more: dict[str, object]) -> list[_Try]:
     """Adds a line, and returns all those on this holdout, in order."""
     entry = {
         "format": 1,
         "day": time.strftime("%F"),
-        "classifier": config if isinstance(config, str) else config.classifier,
-        "digests": ""
-        if isinstance(config, str)
-        else digest({key: asdict(one) for key, one in config.digests_under("classifier").items()}),
+        "classifier": config.classifier,
+        "digests": digest({key: asdict(one) for key, one in config.digests_under("classifier").items()}),
         "rows": heapq.nsmallest(SKETCH, keys),
         **more,
     }
