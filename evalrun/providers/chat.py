@@ -278,9 +278,9 @@ class Chat(Provider[ChatOptions]):
     def warn_of_open_batches(self) -> None:
         if not (home() / "batches").exists():
             return
-        from evalrun.calls.batch_journal import open_jobs
+        from evalrun.calls.batch_journal import abandoned_jobs
 
-        jobs = open_jobs(self._model.service.endpoint)
+        jobs = abandoned_jobs(self._model.service.endpoint)
         if jobs:
             self.context.caller.traffic.notify(
                 f"Warning: {count(len(jobs), 'batch job')} on this server may hold some of these replies. "

@@ -102,6 +102,8 @@ class Trials:
         if not self._allowance.covers(len(rows)):
             raise SearchEnded(OUT_OF_CALLS)
         asked = self._allowance.asked
+        budget = plan.caller.traffic.budget
+        spent = budget.spent
         results = predict_and_score(
             plan._replace(selection=plan.selection._replace(examples=rows, set_aside=[]))
         )
@@ -114,7 +116,9 @@ class Trials:
                 raise Unfit(f"too many errors, such as {clip(stop.detail, SHOWN_ERROR)}")
         if stop:
             raise SearchEnded(stop)
-        self._allowance.note_trial(len(rows), self._allowance.asked - asked, _cost_of(run))
+        # A reply with no usage has no known cost, and the budget charges it at its worst.
+        dollars = max(_cost_of(run), budget.spent - spent)
+        self._allowance.note_trial(len(rows), self._allowance.asked - asked, dollars)
         return run
 
     def enter(self, candidate: Candidate, name: str) -> Standing:

@@ -153,12 +153,17 @@ def _against_the_best(cheapest: Standing, best: Standing) -> tuple[Change | None
     gap = comparison.delta.get(headline)
     advice = []
     if gap:
+        # Taken as a gain of the best variant, the p-value is one that the interval shows too.
+        lead = compare(cheapest.run, Candidate.of(best.run), "not-worse", means_only=True)
+        p_value = comparison.p_value if lead.p_value is None else lead.p_value
         advice.append(
             f"Against the best, {best.name}, its {headline} is {gap.value:+.3f} "
-            f"(95% interval {gap.low:+.3f} to {gap.high:+.3f}, p = {comparison.p_value:.3g})."
+            f"(95% interval {gap.low:+.3f} to {gap.high:+.3f}, p = {p_value:.3g})."
         )
     if gap and comparison.status == "passed":
         advice.append(f"No drop is beyond noise, but a loss of {-(gap.low or 0):.3f} cannot be ruled out.")
     else:
         advice.append(f"It is not shown to match the best: {comparison.reason}.")
+    if gap and headline in comparison.fell and (gap.high or 0) >= 0:
+        advice.append(f"Nor is {best.name} shown to be better, since the interval includes 0.")
     return gap, advice
