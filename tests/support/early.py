@@ -2,10 +2,11 @@
 
 import asyncio
 import random
+from dataclasses import replace
 
 import evalrun
 from evalrun.engine.lookout import Lookout
-from evalrun.verdict.early_comparison import EarlyComparison
+from evalrun.verdict.early_comparison import EarlyComparison, in_early_order
 
 
 class Trials:
@@ -48,9 +49,12 @@ class Trials:
 
     def decide(self, results, require="within:0.02"):
         """What was settled, or None for a whole run, and the calls that it took."""
-        results = self.generator.sample(results, len(results))
-        examples = [result.example for result in results]
-        verdict = EarlyComparison(self.reference, self.reference.setup, examples, require)
+        # Each trial stands for another classifier, whose identity seeds another order.
+        setup = self.reference.setup
+        setup = setup._replace(config=replace(setup.config, classifier=str(self.generator.random())))
+        examples = in_early_order([result.example for result in results], setup)
+        results = [results[example.row] for example in examples]
+        verdict = EarlyComparison(self.reference, setup, examples, require)
         lookout = Lookout(verdict, examples, concurrency=1)
 
         async def ask():
