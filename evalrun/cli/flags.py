@@ -34,7 +34,10 @@ Limit = Annotated[int | None, Option("--limit", metavar="N", help="Take a seeded
 Split = Annotated[str, Option("--split", metavar="dev|holdout", help="Which rows to take.")]
 NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor store cached replies.")]
 RetryErrors = Annotated[
-    bool, Option("--retry-errors", help="Ask again for cached refused, cut-off or off-schema replies.")
+    bool,
+    Option(
+        "--retry-errors", help="Ask again for cached rejections, and refused, cut-off or off-schema replies."
+    ),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the first request, the calls needed and their cost.")]
 MaxCost = Annotated[
