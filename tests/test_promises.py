@@ -13,18 +13,19 @@ it through one of the `CHECKS`. To run other seeds, and to narrow a failure down
 """
 
 import os
+from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import pytest
 from support.generated_models import MARKER, NO_REPLY, NO_USAGE, UNUSABLE_REPLY, Fault
 from support.generated_project import WIRES, GeneratedProject, marker_of
-from support.generator import CALLED, FEATURES, HOLDOUT, LABELLED, features_of, generate
+from support.generator import CALLED, FEATURES, HOLDOUT, LABELLED, PRICE, features_of, generate
 
 from evalrun.measures.catalog import spec_of
 
-QUICK_SEEDS = range(24)
-ALL_SEEDS = range(120)
+ALL_SEEDS = range(96)
 SETTLED_EARLY = ("accuracy", "recall", "pass_rate", "error_rate", "rejection_recall", "false_rejection_rate")
 OF_THE_FIRST_ANSWER = ("coverage", "covered_accuracy", "escalation_rate")
 FORMATS = {"json": "json", "html": "html", "markdown": "md", "junit": "xml", "csv": "csv"}
@@ -54,7 +55,8 @@ def check(*needs, turns=1):
 
 def gated_measures(project):
     """The measures on which this project's runs give the same verdict each time."""
-    names = [name for name in project.measured.values if not MARKER.search(name)]
+    # A config cannot name the fields that stand for an open object's private keys.
+    names = [name for name in project.measured.values if not MARKER.search(name) and "*" not in name]
     if not project.has("fixed_latencies"):
         names = [name for name in names if not name.startswith("latency")]
     if project.has("early"):  # a threshold on any other makes it a whole run, and so do many thresholds
@@ -157,12 +159,10 @@ def is_rerouted(project, fault):
 
 def may_rightly_help(project, fault, name):
     """Whether the fault changes the measure's true value, and does not merely hide a part of it."""
-    if fault.kind in NO_REPLY:
-        return False
     if fault.kind == "no_latency":  # such a reply is from a batch, at half price
         return name == "cost_usd"
-    if name.startswith("latency"):  # the row is asked again, and the new reply is faster
-        return True
+    if name.startswith("latency"):  # the row is asked again, and any reply that comes is faster
+        return fault.kind not in NO_REPLY or fault.repeat is not None
     return is_rerouted(project, fault) and name not in OF_THE_FIRST_ANSWER
 
 
@@ -200,7 +200,8 @@ def faults_pass_no_comparison(project, random):
         assert project.run(*project.sampling, *against, to="after.json").code != 0
         assert project.command("compare", against[1], "after.json", *against[2:]).code != 0
     if "reference.json" in against:
-        with project.failing(Fault(random.choice(NO_REPLY), "before", rows_worth_losing(project, random))):
+        kinds = [*NO_REPLY, *["no_confidence"] * (project.has("confidence") and not project.has("cascade"))]
+        with project.failing(Fault(random.choice(kinds), "before", rows_worth_losing(project, random))):
             project.run("--variant", "before", to="reference.json")
             assert project.run(*project.sampling, *against).code != 0
 
@@ -227,6 +228,9 @@ def faults_pass_no_search(project, random):
     """The faults are on the holdout alone, so `improve` tests the same winner."""
     project.gate(a_few_thresholds(project, random, missed=0.2))
     search = ["improve", "--keep", "nearest", "-o", "improved.yaml", *reports(random, "html", "markdown")]
+    if random.random() < 0.3:
+        project.config["variants"]["writer"] = {"model": "writer", "price": PRICE}
+        search += ["--with", "writer"]
     written = ["improved.yaml", "improved.examples.jsonl"]
     with project.undoing():
         clean = project.json(*search, may_write=written)
@@ -235,6 +239,7 @@ def faults_pass_no_search(project, random):
     markers = random.sample(sorted(project.held_out), random.choice([1, 2, 4]))
     with project.failing(Fault(random.choice(NO_REPLY), "base", markers)):
         assert project.json(*search, may_write=written).code != 0 or clean.code == 0
+    assert not project.models.shown_to_the_writer & project.held_out
 
 
 # 2. Saved runs never pass where the direct run does not
@@ -337,7 +342,7 @@ def rescore_passes_only_with_the_run(project, random):
     rescored = project.attempt("rescore", saved)
     assert rescored.code != 2 or edit is not edit_nothing, rescored.said
     assert_no_better(rescored, direct)
-    missed = sorted(project.config["thresholds"].keys() - held(direct))
+    missed = sorted(project.config.get("thresholds", {}).keys() - held(direct))
     if missed:
         name = random.choice(missed)
         project.gate({name: project.config["thresholds"][name]})
@@ -406,7 +411,7 @@ def every_command(project, random):
         (["show", project.measured.data["id"], *random.choice([[], ["--failed"], ["--errors"]])], FORMATS),
         (["runs"], ["json", "html"]),
         (["route", *routed], ["json", "html", "markdown"]),
-        (["review", project.measured.data["id"], "reference.json"], ["csv"]),
+        (["review", project.measured.data["id"]], ["csv"]),
         (["improve", "--dry-run"], ["json", "html", "markdown"]),
         (["check"], []),
         (["init", project.dataset_file, "--provider", "openai", "-o", "new.yaml"], []),
@@ -426,7 +431,7 @@ def every_report_keeps_secrets(project, random):
     project.gate(a_few_thresholds(project, random))
     with project.failing(a_fault(project, random, [NO_REPLY, UNUSABLE_REPLY])):
         for arguments, formats in some_commands(project, random, 5):
-            options = [word for kind in formats for word in (f"--{kind}", f"report.{FORMATS[kind]}")]
+            options = [word for kind in formats for word in (f"--{kind}", f"{arguments[0]}.{FORMATS[kind]}")]
             project.command(*arguments, *options)
     if project.has("holdout_run"):  # the text is there to be leaked
         project.command("show", project.measured.data["id"], "--reveal", "--csv", "revealed.csv")
@@ -469,35 +474,48 @@ def no_report_replaces_a_users_file(project, random):
         assert project.project.read(target) == content
 
 
-def pytest_generate_tests(metafunc):
-    if "seed" not in metafunc.fixturenames:
-        return
-    first, _, last = os.environ.get("EVALRUN_SEEDS", "").partition("-")
-    seeds = range(int(first), int(last or first) + 1) if first else ALL_SEEDS
-    cases = [
-        pytest.param(
-            seed,
-            id=f"{seed}-{check_of(seed).run.__name__}",
-            marks=[] if first or seed in QUICK_SEEDS else [pytest.mark.slow],
-        )
-        for seed in seeds
-    ]
-    metafunc.parametrize("seed", cases)
-
-
 def check_of(seed):
     return CHECKS[seed % len(CHECKS)]
 
 
-def test_the_quick_seeds_cover_every_feature_and_check():
-    drawn = {name for seed in QUICK_SEEDS for name in features_of(seed, required=check_of(seed).needs)}
-    assert not FEATURES.keys() - drawn, "Raise the chance of these features."
-    assert len(QUICK_SEEDS) >= len(CHECKS)
-
-
-def test_a_generated_project_keeps_the_promises(project, seed):
+def features_for(seed):
     excluded = os.environ.get("EVALRUN_WITHOUT", "").split(",")
-    features = features_of(seed, required=check_of(seed).needs, excluded=excluded)
+    return features_of(seed, required=check_of(seed).needs, excluded=excluded)
+
+
+@cache
+def quick_seeds():
+    """A seed for each turn of the checks, chosen for the features that it adds. Rare ones count for more."""
+    features = {seed: set(features_for(seed)) for seed in ALL_SEEDS}
+    uncovered = Counter(name for names in features.values() for name in names)
+    chosen = []
+    while features:
+        best = max(
+            features, key=lambda seed: sum(1 / uncovered[name] for name in features[seed] & {*uncovered})
+        )
+        chosen.append(best)
+        for name in features[best]:
+            del uncovered[name]
+        features = {seed: names for seed, names in features.items() if (seed - best) % len(CHECKS)}
+    return chosen
+
+
+def seed_cases():
+    first, _, last = os.environ.get("EVALRUN_SEEDS", "").partition("-")
+    for seed in range(int(first), int(last or first) + 1) if first else ALL_SEEDS:
+        marks = [] if first or seed in quick_seeds() else [pytest.mark.slow]
+        yield pytest.param(seed, id=f"{seed}-{check_of(seed).run.__name__}", marks=marks)
+
+
+def test_the_quick_seeds_cover_every_feature_and_check():
+    missing = FEATURES.keys() - {name for seed in quick_seeds() for name in features_for(seed)}
+    assert not missing, "Raise the chance of these features."
+    assert {check_of(seed).run for seed in quick_seeds()} == {one.run for one in CHECKS}
+
+
+@pytest.mark.parametrize("seed", list(seed_cases()))
+def test_a_generated_project_keeps_the_promises(project, seed):
+    features = features_for(seed)
     generated = GeneratedProject(project, seed, features)
     try:
         generate(generated)

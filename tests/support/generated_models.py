@@ -38,6 +38,7 @@ class Models:
         self.skill = {"base": base, "before": base + random.uniform(-0.15, 0.2), "strong": 0.97}
         self.faults = []
         self.asked = Counter()
+        self.shown_to_the_writer = set()
         self._lock = threading.Lock()
 
     def answer(self, model, marker, repeat=0):
@@ -100,7 +101,7 @@ class Models:
 
     def _echo(self, model, marker):
         """What a careless server says in an error: the row, and every key that it was sent."""
-        keys = [KEY] if model == "judge" else self.project.keys_sent
+        keys = self.project.keys_sent["judge" if model == "judge" else "classifier"]
         return f"could not handle {marker} with {' '.join(keys)}"
 
     def _failure(self, fault, model, marker):
@@ -122,6 +123,7 @@ class Models:
         """Replies on any wire."""
         model = call.body["model"]
         if model == "writer":
+            self.shown_to_the_writer.update(MARKER.findall(call.text))
             return {"text": f"Answer with care. {KEY}"}
         marker = MARKER.search(call.text)[0]
         repeat = self._next_repeat(call.body)
@@ -161,6 +163,8 @@ class Models:
         if "tools" in self.project.features:
             calls = [] if answer["tool"] == "none" else [(answer["tool"], answer["arguments"])]
             return Said(None if calls else f"About {marker}: hello.", calls=calls)
+        if "answer_by_tool" in self.project.features:
+            return Said(None, calls=[("answer", self._echoing(answer, model, marker))])
         if "logprobs" in self.project.features:
             return _with_logprobs(answer)
         return Said(json.dumps(self._echoing(answer, model, marker)))

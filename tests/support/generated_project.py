@@ -44,7 +44,7 @@ class GeneratedProject:
         }
         self.split = []  # options of every run
         self.sampling = []  # options of a gated run
-        self.keys_sent = [KEY]  # to the classifier's server, which echoes them
+        self.keys_sent = {"classifier": [KEY], "judge": [KEY], "dataset": []}  # a server echoes its own
         self.keys = {KEY}  # which no output may hold
         self.held_out = set()  # markers which no output may hold
         self.measured = None  # the first, ungated run of every row
@@ -138,9 +138,11 @@ class GeneratedProject:
         changed = {name for name in before | after if before.get(name) != after.get(name)}
         named = {path for option, path in pairwise(arguments) if option in OUTPUT_OPTIONS}
         assert not changed & self._written.keys(), "a file of the user's was changed"
-        others = {name for name in changed - named - set(may_write) if not name.startswith(f"{STORE}/")}
+        named |= {*may_write, self.project.env.get("GITHUB_STEP_SUMMARY")}
+        others = {name for name in changed - named if not name.startswith(f"{STORE}/")}
         assert not others, "a file was changed that the command was not asked to write"
-        self._check_for_leaks(outcome, changed & after.keys(), reveals="--reveal" in arguments)
+        reveals = "--reveal" in arguments or arguments[0] == "init"  # which has no config, so no holdout
+        self._check_for_leaks(outcome, changed & after.keys(), reveals=reveals)
         return outcome
 
     def _stamps(self):
@@ -181,7 +183,8 @@ class GeneratedProject:
         return self.json("run", *self.split, *arguments, to=to)
 
     def gate(self, thresholds):
-        self.config["thresholds"] = thresholds
+        self.config.pop("thresholds", None)
+        self.config |= {"thresholds": thresholds} if thresholds else {}
         self.commands.append(f"# thresholds: {json.dumps(thresholds)}")
 
     def _change_the_cache(self, statement, rows):

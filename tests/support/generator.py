@@ -10,7 +10,7 @@ from random import Random
 from typing import NamedTuple
 
 from support import queues
-from support.generated_models import NO_REPLY, UNUSABLE_REPLY, Fault
+from support.generated_models import NO_REPLY, NO_USAGE, UNUSABLE_REPLY, Fault
 from support.generated_project import WIRES, GeneratedProject, marker_of
 
 CALLED = WIRES | {"http"}
@@ -127,10 +127,10 @@ def _add_variants(project, keys_of):
     project.config["variants"] |= {model: keys_of(model) for model in ("before", "strong")}
 
 
-def _new_key(project, name, *, is_sent=True):
+def _new_key(project, name, sent_to="classifier"):
     key = f"canary-{name}-7c1e90ab54d2"
     project.keys.add(key)
-    project.keys_sent += [key] * is_sent
+    project.keys_sent[sent_to].append(key)
     return key
 
 
@@ -210,6 +210,12 @@ def rejection(project, random):
     project.classifier["reject_label"] = "other"
 
 
+@feature(0.5, {"rejection"})
+def input_schema(project, random):
+    """Rows with one of the words are rejected with no call, and most of those wrongly."""
+    project.classifier["input_schema"] = {"properties": {"text": {"not": {"pattern": "login$"}}}}
+
+
 # Who answers
 
 
@@ -236,7 +242,7 @@ def responses(project, random):
 
 @feature(1.5, one_of="provider")
 def http(project, random):
-    project.keys_sent.clear()
+    project.keys_sent["classifier"].clear()
     project.classifier.update(provider="http", url=f"{project.project.api.url}/classify", output="result")
     _add_variants(project, lambda model: {"body": {"model": model, "text": "{{ text }}"}})
 
@@ -303,6 +309,11 @@ def logprobs(project, random):
 @feature(0.3, WITH_SCHEMA, without={"logprobs"})
 def unscored_reason(project, random):
     project.properties["reason"] = {"type": "string"}
+
+
+@feature(0.2, WITH_SCHEMA, WIRES, without={"logprobs"})
+def answer_by_tool(project, random):
+    project.classifier["answer"] = "tool"
 
 
 @feature(0.7, {"confidence"})
@@ -384,7 +395,7 @@ def csv(project, random):
 @feature(0.1)
 def dataset_url(project, random):
     del project.dataset["path"]
-    key = _new_key(project, "dataset", is_sent=False)
+    key = _new_key(project, "dataset", sent_to="dataset")
     project.dataset["url"] = f"{project.project.api.url}/export/{project.dataset_file}?token={key}"
 
 
@@ -507,6 +518,8 @@ SCORING_FILES = {"scoring.py": SCORING, "marks.py": "PARTIAL = 0.5\n"}
 @feature(0.3, WITH_FIELDS)
 def judge(project, random):
     config = {"provider": "openai", "model": "judge", "price": PRICE, "criteria": "It means the same."}
+    config["headers"] = {"X-Api-Token": _new_key(project, "judge-header", sent_to="judge")}
+    config["params"] = {"metadata": {"api_key": _new_key(project, "judge-params", sent_to="judge")}}
     project.config["evaluators"] = {"field_overrides": {"note": {"type": "judge", "config": config}}}
 
 
@@ -542,7 +555,18 @@ def missing_confidence(project, random):
     project.models.faults.append(Fault("no_confidence", "base", _some_markers(project, random, 2)))
 
 
-@feature(0.3, without={"failed_calls", "unusable_replies"})
+@feature(0.15, WIRES | {"recorded"})
+def missing_usage(project, random):
+    project.models.faults.append(Fault(random.choice(NO_USAGE), "base", _some_markers(project, random, 2)))
+
+
+@feature(0.4, {"cascade"})
+def failed_fallback(project, random):
+    kind = random.choice([*NO_REPLY, *UNUSABLE_REPLY])
+    project.models.faults.append(Fault(kind, "strong", _some_markers(project, random, 5)))
+
+
+@feature(0.3, without={"failed_fallback", "failed_calls", "unusable_replies"})
 def default_error_budget(project, random):
     del project.config["run"]["max_errors"]
 
@@ -563,6 +587,11 @@ def limit(project, random):
 @feature(0.2, WIRES, without={"cascade", "early"})
 def batch(project, random):
     project.split += ["--batch"]
+
+
+@feature(0.2)
+def github_actions(project, random):
+    project.project.env |= {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": "summary.md"}
 
 
 # These run the project, so they come last
