@@ -112,7 +112,7 @@ def test_no_fault_passes_for_no_call(project, wire):
         (Said(None, calls=[("hours", {}), ("hours", {})]), "off_schema"),
         (Said("I will look", "cut"), "truncated"),
         (Said("No.", "refused"), "refusal"),
-        (Said("", "tool_use" if wire == "anthropic" else "tool_calls"), "off_schema"),
+        (Said("", {"anthropic": "tool_use", "openai": "tool_calls"}.get(wire, "steered")), "off_schema"),
         (Said('<tool_call>{"name": "hours"}</tool_call>'), "off_schema"),
         (Said('{"name": "hours", "arguments": {}}'), "off_schema"),
         (Said('```json\n[{"arguments": {}, "name": "hours"}]\n```'), "off_schema"),
