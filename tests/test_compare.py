@@ -77,7 +77,7 @@ def test_a_small_label_that_is_lost_is_no_pass(project, require, reject):
     assert ran.code == (1 if require == "strict" else 3)
 
 
-def test_rows_are_joined_on_id_and_differences_are_reported(project):
+def test_rows_are_joined_on_their_input_and_differences_are_reported(project):
     after = [*rows(30)[::-1][1:], {"id": "new", "text": "a", "label": "a", "prediction": "b"}]
     after[0] |= {"text": "reworded"}
     after[1] |= {"label": "a"}
@@ -85,11 +85,12 @@ def test_rows_are_joined_on_id_and_differences_are_reported(project):
     assert ran.data["rows"] == {
         "added": ["new"],
         "removed": ["29"],
-        "edited": ["28", "27"],
+        "edited": ["28"],
         "fixed": [],
         "broken": [],
     }
-    assert ran.code == 0
+    assert ran.code == 3
+    assert "2 rows removed, other expected answers in 1 row" in ran.last
     assert "1 row added, and not paired: new" in ran.said
     assert "smallest change" in ran.said
 
@@ -168,18 +169,18 @@ def test_a_looser_constant_is_other_scoring_but_an_edited_classifier_is_not(proj
     )
     project.write("user.py", code.format(0, "b"))
     assert project.run("--against", "ref.json").code == 1
-    project.write("user.py", code.format(1, "a"))
+    project.write("user.py", code.format(1, "b"))
     ran = project.run("--against", "ref.json")
-    assert (ran.code, ran.data["counts"]["calls"]) == (3, 0)
-    assert "scored differently" in ran.last
+    assert ran.code == 3
+    assert "the test was edited too (evaluators.default)" in ran.last
 
 
 def test_a_few_paired_rows_do_not_speak_for_the_rest(project):
     data = rows(200, 0, "a") + [row | {"id": f"b{row['id']}"} for row in rows(30, 0, "b")]
     edited = [
-        row | {"text": row["text"] + " ", "prediction": "a"} if row["label"] == "b" else row for row in data
+        row | {"text": row["text"] + "!", "prediction": "a"} if row["label"] == "b" else row for row in data
     ]
-    assert "0 of 30 rows of 'b'" in compared(project, data, edited).last
+    assert "30 rows removed" in compared(project, data, edited).last
     project.run("--limit", 2, to="sample.json")
     assert project.cli("compare", "sample.json", "after.json").code == 3
     assert project.cli("compare", "after.json", "sample.json").code == 3

@@ -213,17 +213,13 @@ def test_a_reference_that_conceals_its_holdout_is_corrected_too(project):
     assert "row 22" not in project.read("out.json")
 
 
-def test_beside_other_fields_the_reference_is_scored_again_or_there_is_no_verdict(project):
+def test_beside_other_fields_the_reference_is_scored_again(project):
     schema = {"type": "object", "properties": {"label": {"enum": ["a", "b"]}, "id": {"type": "string"}}}
     classifier = {"schema": schema, "output": {"label": "prediction", "id": "id"}}
     reviewed(project, classifier=classifier, dataset={"expected": {"label": "label", "id": "id"}})
     compared = project.run("--against", "first.json", to="second.json").data["comparison"]
     assert (compared["paired"], compared["delta"]["score"]["value"]) == (24, 0)
-    unscored = project.cli("compare", "first.json", "second.json")
-    assert unscored.code == 3
-    assert "other corrections" in unscored.said
-    project.json("rescore", "first.json", to="rescored.json")
-    assert project.cli("compare", "rescored.json", "second.json").code == 0
+    assert project.json("compare", "first.json", "second.json").data["delta"] == compared["delta"]
 
 
 def test_shards_and_samples_survive_a_correction(project):

@@ -4,6 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from evalrun.config import output
+from evalrun.config.accept import read_accept
 from evalrun.config.kinds import AnswerColumns, as_list
 from evalrun.config.output import Output, fold
 from evalrun.config.overrides import BASE
@@ -36,6 +37,7 @@ class Config(NamedTuple):
     input_schema: Schema | None
     mix: dict[str, float]
     costs: Costs | None
+    accept: dict[str, float | str]
 
     @property
     def name(self) -> str:
@@ -112,7 +114,10 @@ def load_config(source: Source, providers: ProviderKeys, problems: Problems) -> 
             secrets.remember(key, credential=key not in dumps(answer.schema))
         mix = read_mix(settings.dataset.mix, answer, source, problems)
         costs = read_costs(settings.costs, answer, source, problems)
-        config = Config(source, settings, settings.run or RunSettings(), answer, input_schema, mix, costs)
+        accept = read_accept(settings.accept, source, problems)
+        config = Config(
+            source, settings, settings.run or RunSettings(), answer, input_schema, mix, costs, accept
+        )
         _check_special_columns(config, blocking)
         _check_files(config, blocking)
         _check_has_a_label(config, blocking)

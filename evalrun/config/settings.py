@@ -190,5 +190,8 @@ class Settings(Keys):
         {}, "What a wrong answer costs: a `default`, by expected label, or by label and answer."
     )
     thresholds: dict[str, Limit] = key({}, "The gate: a measure's name, and a number or `{min:, max:}`.")
+    accept: dict[str, Any] = key(
+        {}, "Losses that one change may take in a comparison: a measure and its value, `test` or `reference`."
+    )
     run: RunSettings | None = key(None, "How calls are made.")
     variants: dict[str, dict[str, Any]] = key({}, "Named overrides of `classifier`, for `sweep`.")

@@ -14,10 +14,13 @@ from evalrun.verdict.compare import compare
 from evalrun.verdict.findings import findings
 from evalrun.verdict.outcomes import Verdict
 from evalrun.verdict.pairing import Candidate
+from evalrun.verdict.reference import NoReference, Reference
 from evalrun.verdict.run import Run
 
 
-def decide(setup: Setup, results: Results, reference: Run | None, requirement: str) -> Run:
+def decide(
+    setup: Setup, results: Results, reference: Reference | NoReference | None, requirement: str
+) -> Run:
     run_id = saved.new_id()
     all_asked = len(results.set_aside) == results.log.counts.set_aside
     evidence = Evidence.of(setup.task, results.examples, results.set_aside if all_asked else None)

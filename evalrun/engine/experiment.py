@@ -10,10 +10,11 @@ from evalrun.engine.logbook import futile_comparison
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan, Purpose, make_plan
 from evalrun.engine.predict import predict_and_score
-from evalrun.engine.rescore import score_again, with_todays_scoring
+from evalrun.engine.rescore import score_again
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import Results
 from evalrun.store import saved
+from evalrun.verdict.reference import NoReference, Reference
 from evalrun.verdict.run import Run
 
 
@@ -74,7 +75,6 @@ class Experiment:
 
     def _run(self, plan: Plan) -> Run:
         saved.note_begun()
-        plan = with_todays_scoring(plan)
         spends = plan.judged or plan.provider.capabilities.spending != "none"
         if spends and (nothing := futile_comparison(plan)):
             return self._conclude(plan, nothing, reference=None)
@@ -83,7 +83,6 @@ class Experiment:
     def rescore(self, plan: Plan, earlier: Run) -> Run:
         """The same for a saved run's answers. Only a judge can spend anything."""
         saved.note_begun()
-        plan = with_todays_scoring(plan)
         if plan.judged and (nothing := futile_comparison(plan)):
             return self._conclude(plan, nothing, reference=None)
         results = score_again(plan, earlier)
@@ -91,7 +90,7 @@ class Experiment:
             plan.caller.traffic.cache.note_finished()
         return self._conclude(plan, results, plan.reference)
 
-    def _conclude(self, plan: Plan, results: Results, reference: Run | None) -> Run:
+    def _conclude(self, plan: Plan, results: Results, reference: Reference | NoReference | None) -> Run:
         run = decide(plan.setup, results, reference, self._options.requirement)
         return keep(run, self._options)
 

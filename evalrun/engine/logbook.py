@@ -4,8 +4,11 @@ from evalrun.core.jsontext import digest
 from evalrun.data.selection import input_key
 from evalrun.engine.plan import Plan
 from evalrun.records import Counts, DevScore, HoldoutUse, Result, Results, RunLog, Setup, Stop, Task
+from evalrun.records.setup import ACCEPT_REFERENCE
 from evalrun.store import holdout, saved
-from evalrun.verdict import pairing
+from evalrun.verdict.accepting import entry
+from evalrun.verdict.compare import why_futile
+from evalrun.verdict.reference import classifier_id
 from evalrun.verdict.run import Summary
 
 
@@ -28,12 +31,12 @@ def counts_of(plan: Plan, results: list[Result], *, planned: int) -> Counts:
 
 def futile_comparison(plan: Plan) -> Results | None:
     """Empty results that say why, if the comparison could have no verdict whatever the answers."""
-    if plan.reference is None:
+    pairing = plan.pairing()
+    reason = pairing and why_futile(pairing, plan.options.requirement)
+    if pairing is None or reason is None:
         return None
+    way_on = entry(ACCEPT_REFERENCE, classifier_id(pairing.before.setup.config))
     selection = plan.selection
-    reason = pairing.obstacle(plan.reference, plan.setup, selection.examples, sampled=bool(selection.sample))
-    if reason is None:
-        return None
     log = RunLog(
         counts=counts_of(plan, [], planned=len(selection.examples)),
         sample=selection.sample,
@@ -43,7 +46,14 @@ def futile_comparison(plan: Plan) -> Results | None:
         notes=plan.notes,
         given_away=selection.given_away,
     )
-    return Results([], log, Stop("comparison", f"{reason}. Nothing was called."))
+    return Results(
+        [],
+        log,
+        Stop(
+            "comparison",
+            f"{reason}. Nothing was called. To go by the thresholds alone, add `accept: {{{way_on}}}`.",
+        ),
+    )
 
 
 def record_holdout_use(plan: Plan, results: list[Result] | None = None) -> HoldoutUse | None:

@@ -19,7 +19,7 @@ from evalrun.engine.checkout import checkout_of
 from evalrun.engine.fallback import fallback_config
 from evalrun.engine.models import EvaluatorModels
 from evalrun.engine.options import RunOptions
-from evalrun.engine.reference import find_reference, with_todays_corrections
+from evalrun.engine.reference import find_reference, with_scorers
 from evalrun.engine.selecting import Selection, select
 from evalrun.engine.wanted import wanted_measures
 from evalrun.evaluators.scorer import Scorer
@@ -28,6 +28,8 @@ from evalrun.providers.provider import AnyProvider, Context
 from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
 from evalrun.records import Setup
 from evalrun.records.attachments import files_in
+from evalrun.verdict.pairing import Pairing
+from evalrun.verdict.reference import NoReference, Reference
 from evalrun.verdict.run import Run
 
 # A preview needs no key and downloads nothing. A rescore does not set the classifier up at all.
@@ -45,8 +47,14 @@ class Plan(NamedTuple):
     scorer: Scorer
     judged: bool  # whether scoring calls a model
     caller: Caller
-    reference: Run | None  # to compare with
+    reference: Reference | NoReference | None  # to compare with
     notes: list[str]
+
+    def pairing(self) -> Pairing | None:
+        """How this run's rows will pair with those of the earlier run, if there is one."""
+        if not isinstance(self.reference, Reference):
+            return None
+        return Pairing(self.reference, self.setup, self.selection.asked, sampled=bool(self.selection.sample))
 
 
 class _Rows(NamedTuple):
@@ -112,13 +120,17 @@ def make_plan(
         git=checkout_of(source.folder, own_files, options.outputs) if purpose != "preview" else None,
     )
     caller.traffic.cache.run = identity.run_key(setup, options.limit, config.run.cache_ttl)
-    reference, _ = find_reference(options.against, setup)
+    reference = find_reference(options.against, setup)
     checks.check_spending(setup, options, provider, caller)
     if purpose != "preview":
         _download(source, models, provider if purpose == "run" else None)
     if reference:
-        is_free = purpose != "preview" and not models.has_judge
-        reference = with_todays_corrections(reference, setup, selection.asked, scorer if is_free else None)
+        held = options.split == "holdout"
+        reference = reference._replace(
+            todays_rows=[one for one in dataset.examples if dataset.holdout[one.row] == held]
+        )
+    if reference and purpose != "preview" and not models.has_judge:
+        reference = with_scorers(reference, setup, scorer, rows.survey, config, models)
     notes = [*rows.dataset.notes, *rows.shots.notes, *provider.notes(), *leaks.notes(provider, selection)]
     return Plan(
         setup=setup,

@@ -1,19 +1,26 @@
-"""Finds the earlier run that `--against` names, and holds it to today's corrections."""
+"""Finds the earlier run that `--against` names, and the means to score it again."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 
+from evalrun.config.load import Config
+from evalrun.config.settings import EvaluatorsSettings
+from evalrun.core.errors import Problems
 from evalrun.core.threads import CALLS
+from evalrun.data.survey import Survey
+from evalrun.evaluators.evaluator import Models
+from evalrun.evaluators.rules import BUILT_IN
 from evalrun.evaluators.scorer import Scorer
 from evalrun.records import Example, Prediction, Score, Setup
 from evalrun.store import reading, saved
-from evalrun.verdict.relabelling import with_corrections_of
+from evalrun.verdict.reference import Reference, ScoreAgain
+from evalrun.verdict.rescoring import have_the_same_rules
 from evalrun.verdict.run import Run, Summary
 
 
-def find_reference(against: str | Run | None, setup: Setup) -> tuple[Run | None, list[Path]]:
-    """The run, and its file if it was read from one."""
+def find_reference(against: str | Run | None, setup: Setup) -> Reference | None:
     if not isinstance(against, str):
-        return against, []
+        return None if against is None else Reference(against)
 
     def could_be_last(other: Summary) -> bool:
         same_config = other.setup.config.key == setup.config.key and other.setup.split == setup.split
@@ -23,18 +30,59 @@ def find_reference(against: str | Run | None, setup: Setup) -> tuple[Run | None,
         held_its_own = compared is None or compared.status == "passed"
         return same_config and same_or_base and other.whole and held_its_own
 
-    path = saved.locate(against, could_be_last)
-    return reading.read(path), [path]
+    return Reference(reading.read(saved.locate(against, could_be_last)))
 
 
-def with_todays_corrections(reference: Run, setup: Setup, rows: list[Example], scorer: Scorer | None) -> Run:
-    """`scorer` is None where it cannot be used for free."""
-    same_metrics = reference.setup.config.settings.metrics == setup.config.settings.metrics
-    same_metrics &= not reference.setup.config.changed_digests(setup.config, "metrics")
-    if scorer is None or reference.concealed or not same_metrics or not reference.setup.scored_like(setup):
-        return with_corrections_of(reference, setup, rows)
+def with_scorers(
+    reference: Reference, setup: Setup, scorer: Scorer, survey: Survey, config: Config, models: Models
+) -> Reference:
+    """Lets a comparison score either run's answers by the other's test. `scorer` must call no model."""
+    run = reference.run
+    if run.concealed:
+        return reference
+    is_alike = have_the_same_rules(run.setup, setup, run.task.fields)
+    earlier = scorer if is_alike else _recorded_scorer(run, survey, config, models)
+    return reference._replace(
+        by_todays_rules=scoring_with(scorer),
+        by_earlier_rules=reference.by_earlier_rules or (scoring_with(earlier) if earlier else None),
+    )
 
+
+def scoring_with(scorer: Scorer) -> ScoreAgain:
     def score(example: Example, prediction: Prediction) -> Score:
         return CALLS.start(scorer.score(example, prediction)).result()
 
-    return with_corrections_of(reference, setup, rows, score)
+    return score
+
+
+def _recorded_scorer(run: Run, survey: Survey, config: Config, models: Models) -> Scorer | None:
+    """Rebuilds a run's scorer from its settings. None if that needs the user's earlier code, or a model."""
+    rules = dict(run.setup.config.settings.evaluators)
+    if any("class" in rule or BUILT_IN[rule.get("type", "exact")].needs_a_model for rule in rules.values()):
+        return None
+    then = run.task
+    if then.reject_label not in (None, *survey.task.all_labels):  # the answers call it something else now
+        return None
+    fields = {field for result in run.examples for _, score in result.attempts for field in _paths_in(score)}
+    paths = {path for path, _ in fields}
+    tuples = then.tuples if then.scoring == survey.task.scoring else survey.task.tuples
+    survey = survey._replace(
+        task=replace(then, metrics=[]),
+        leaves=survey.leaves | paths,
+        known=survey.known | paths,
+        empty={path for path, is_empty in fields if is_empty},
+        tuples=frozenset(path.removesuffix("[]") for path in tuples),
+    )
+    evaluators = EvaluatorsSettings.model_validate(
+        {"default": rules.pop("default", None), "field_overrides": rules}
+    )
+    settings = config.settings.model_copy(update={"evaluators": evaluators, "metrics": []})
+    problems = Problems()
+    scorer = Scorer(config._replace(settings=settings), survey, models, problems, traceback=False)
+    return None if problems else scorer
+
+
+def _paths_in(score: Score) -> Iterator[tuple[str, bool]]:
+    """Each scored path, and whether it is one that no row expects a value at."""
+    for field in score.fields:
+        yield field.path, field.values is not None and not any(field.values)

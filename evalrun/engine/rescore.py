@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from evalrun.core.threads import CALLS
 from evalrun.engine.logbook import counts_of, record_holdout_use
 from evalrun.engine.plan import Plan
 from evalrun.engine.stopping import settled_again
 from evalrun.engine.workers import Workers
-from evalrun.records import Attempt, Example, Prediction, Price, Result, Results, RunLog, Sample, Task
+from evalrun.records import Example, Prediction, Price, Results, RunLog, Sample, Task
 from evalrun.records.prices import cost_of
 from evalrun.records.rows import MODELS_OWN_ERRORS
 from evalrun.verdict.run import Run
@@ -68,34 +67,3 @@ def _repriced(prediction: Prediction, price: Price | None) -> Prediction:
     error = prediction.error
     unbilled = error is not None and (error.kind not in MODELS_OWN_ERRORS or prediction.cost == 0)
     return replace(prediction, cost=cost_of(price, prediction.usage, failed=unbilled))
-
-
-def with_todays_scoring(plan: Plan) -> Plan:
-    """Rescores a reference from an older edition, or with other tuples, if that needs no call.
-
-    Its file stays as it is.
-    """
-    old = plan.reference
-    task = plan.setup.task
-    if old is None or old.task.scoring > task.scoring or old.setup.scored_like(plan.setup):
-        return plan
-    is_older = old.task.scoring < task.scoring
-    if not is_older and old.task.tuples == task.tuples:
-        return plan
-    same_task = old.setup.evaluated_like(plan.setup) and set(old.task.fields) <= set(task.fields)
-    if not same_task or old.concealed or plan.judged:
-        return plan
-    results = []
-
-    async def score_each() -> None:
-        for result in old.examples:
-            predictions = [attempt.prediction for attempt in result.attempts]
-            attempts = [Attempt(one, await plan.scorer.score(result.example, one)) for one in predictions]
-            results.append(Result(result.example, tuple(attempts)))
-
-    CALLS.start(score_each()).result()
-    rescored = replace(task, labels=old.task.labels, repeats=old.task.repeats)
-    reference = replace(old, setup=old.setup._replace(task=rescored), examples=results)
-    how = "by an older release" if is_older else "with other fields as tuples"
-    note = f"Run {old.id} was scored {how}, so its saved answers were rescored to compare them."
-    return plan._replace(reference=reference, notes=[*plan.notes, note])

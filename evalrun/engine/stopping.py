@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from evalrun.engine.plan import Plan
 from evalrun.records import Results, Sample, Settled
-from evalrun.verdict import early, early_comparison, pairing, requirements
+from evalrun.verdict import early, early_comparison, requirements
 from evalrun.verdict.early_fields import unguarded_field
 from evalrun.verdict.run import Run
 
@@ -18,12 +18,14 @@ def why_not_early(plan: Plan) -> list[str]:
 def _obstacle(plan: Plan) -> str | None:
     if plan.reference is None:
         return early.obstacle(plan.setup)
-    examples = plan.selection.examples
-    if obstacle := early_comparison.obstacle(plan.reference, plan.setup, examples):
+    pairing = plan.pairing()
+    if pairing is None:
+        return "there is no earlier run to compare with"
+    if obstacle := early_comparison.obstacle(pairing):
         return obstacle
     if requirements.margin_of(plan.options.requirement) is None:  # it can only fail early
         return None
-    earlier = pairing.earlier_results(plan.reference, plan.setup, examples).values()
+    earlier = pairing.earlier_results().values()
     path = unguarded_field(plan.config.output.shape, plan.setup.task, earlier)
     if path is None:
         return None
@@ -33,9 +35,10 @@ def _obstacle(plan: Plan) -> str | None:
 
 def early_verdict(plan: Plan) -> early.EarlyVerdict:
     examples = plan.selection.examples
-    if plan.reference is None:
+    pairing = plan.pairing()
+    if pairing is None:
         return early.EarlyGate(plan.setup, examples)
-    return early_comparison.EarlyComparison(plan.reference, plan.setup, examples, plan.options.requirement)
+    return early_comparison.EarlyComparison(pairing, examples, plan.options.requirement)
 
 
 def settled_again(plan: Plan, earlier: Run, results: Results) -> Results:

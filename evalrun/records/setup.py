@@ -97,6 +97,9 @@ class Digests:
         return bool(self.address != other.address or self.changed_headers(other) or self.changed_files(other))
 
 
+# The keys under `accept` that are not measures.
+ACCEPT_TEST = "test"
+ACCEPT_REFERENCE = "reference"
 # In the place of a digest, where a variable that the value needs is not set.
 UNSET_VARIABLE = "unset"
 
@@ -116,6 +119,7 @@ class ConfigRecord:
     overridden: tuple[str, ...] = ()  # those of them that the command line set
     other: Json | None = None  # the settings that decide no answer or score
     examples_files: tuple[str, ...] = ()  # as the config names them, so that no report replaces one
+    accept: dict[str, float | str] | None = None  # the config's entries
     # By config key, such as `classifier.fallback` or `evaluators.default`. Older run files have None.
     digests: dict[str, Digests] | None = None
 

@@ -15,6 +15,7 @@ from evalrun.reports.blocks import (
     Block,
     Cases,
     Check,
+    Code,
     Either,
     Links,
     Table,
@@ -29,6 +30,7 @@ from evalrun.reports.label_sections import label_rows
 from evalrun.reports.report import Content, Report, Section, are_crowded
 from evalrun.reports.subject import subject
 from evalrun.store.writing import comparison_json
+from evalrun.verdict.accepting import entry
 from evalrun.verdict.findings import weighted_to
 from evalrun.verdict.outcomes import EXIT_CODES, Comparison
 from evalrun.verdict.run import Run
@@ -50,9 +52,11 @@ _LEFT_OUT = [
 def of_comparison(comparison: Comparison, after: Run, view: examples.View) -> Report:
     title = after.setup.title
     sections = [
+        weakened(comparison),
         section(comparison, after, view),
         examples.every_example(after, comparison, Either([], []), Filter()),
         Section("thresholds", "", [check(title, comparison)]),
+        way_on(comparison, after),
     ]
     return Report(
         title=title,
@@ -67,6 +71,23 @@ def of_comparison(comparison: Comparison, after: Run, view: examples.View) -> Re
     )
 
 
+def weakened(comparison: Comparison) -> Section:
+    """The thresholds that this change lowers or removes. They come first, for a reviewer to see."""
+    lines = [Text(f"Threshold weakened: {line}", "warn") for line in comparison.weakened[:FEW]]
+    if more := len(comparison.weakened[FEW:]):
+        lines.append(Text(f"and {more:,} more", "warn"))
+    return Section("overview", "", lines)
+
+
+def way_on(comparison: Comparison, run: Run) -> Section:
+    """The lines of config with which a blocked change would pass."""
+    if not comparison.to_accept:
+        return Section("accept", "", [])
+    lines = ["accept:", *(f"  {entry(key, value)}" for key, value in comparison.to_accept.items())]
+    title = f"If you mean to take this, add to {run.setup.config.file}:"
+    return Section("accept", "Accept", [Code(title, "\n".join(lines), folded=False)])
+
+
 def check(title: str, comparison: Comparison) -> Check:
     name = f"comparison: {comparison.require}"
     if comparison.status == "passed":
@@ -75,6 +96,12 @@ def check(title: str, comparison: Comparison) -> Check:
 
 
 def section(comparison: Comparison, run: Run, view: examples.View) -> Section:
+    if not comparison.has_a_reference:
+        return Section(
+            "comparison",
+            "Comparison",
+            [Text(f"Against {comparison.before}: no rows were compared", "strong", gap=True)],
+        )
     rows = comparison.rows
     contents: list[Content] = [
         _config_changes(comparison, run),
@@ -98,7 +125,8 @@ def section(comparison: Comparison, run: Run, view: examples.View) -> Section:
 
 
 def _config_changes(comparison: Comparison, run: Run) -> Either:
-    title = f"Against run {comparison.before}: {count(comparison.paired, 'row')} paired"
+    earlier = comparison.before if ":" in comparison.before else f"run {comparison.before}"
+    title = f"Against {earlier}: {count(comparison.paired, 'row')} paired"
     changes = comparison.changes or [no_changes(run.setup)]
     counted = f"{title}, {len(changes):,} changes to the config" if len(changes) > 1 else title
     listed = Cases(counted, [[change] for change in changes], keep=3)

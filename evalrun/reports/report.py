@@ -8,7 +8,9 @@ from evalrun.reports.blocks import MANY, Block, Check, Drawing, Either, Sheet, T
 from evalrun.verdict.run import Run
 
 # What a section is for. Every format has them in this order, with what the reader must act on first.
-Kind = Literal["overview", "thresholds", "notes", "errors", "comparison", "detail", "examples", "calls"]
+Kind = Literal[
+    "overview", "thresholds", "notes", "errors", "comparison", "detail", "examples", "calls", "accept"
+]
 Content = Block | Either | Check | Sheet
 
 

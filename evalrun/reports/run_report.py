@@ -47,6 +47,8 @@ def of_run(run: Run, view: examples.View) -> Report:
         sections.append(comparison.section(compared, run, view))
     if view.filtered:
         sections = [section.without_text() for section in sections]
+    elif compared:
+        sections = [comparison.weakened(compared), *sections, comparison.way_on(compared, run)]
     sections.append(examples.listing(run, compared, view))
     return Report(
         title=run.setup.title,

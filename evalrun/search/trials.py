@@ -23,8 +23,9 @@ from evalrun.search.rows import Rows
 from evalrun.search.space import ORIGINAL, Candidate, Space
 from evalrun.stats.basic import at_least
 from evalrun.verdict import pairing, requirements
-from evalrun.verdict.compare import tested
 from evalrun.verdict.guards import Guards
+from evalrun.verdict.reference import Reference
+from evalrun.verdict.ruling import tested
 from evalrun.verdict.run import Run
 
 SHOWN_ERROR = 100  # characters
@@ -162,7 +163,8 @@ class Trials:
         """By the rules of a comparison with the original. gepa itself looks only at the mean."""
         original = self.standings[ORIGINAL].run
         assert original is not None
-        shifts = tested(run.setup, pairing.join(original, pairing.Candidate.of(run)).pairs)
+        later = pairing.Candidate.of(run)
+        shifts = tested(run.setup, pairing.pairing_of(Reference(original), later).by_todays_test(later).pairs)
         guarded = {name: shift for name, shift in shifts.items() if shift and shift.spec.guard}
         guards = Guards(guarded, margin=0.0, sampled=False)
         broken = [*guards.fallen, *guards.collapsed]

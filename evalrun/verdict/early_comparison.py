@@ -14,12 +14,13 @@ from evalrun.measures.shift import Shift
 from evalrun.measures.spec import MeasureSpec
 from evalrun.records import Example, Result, Settled, Setup
 from evalrun.stats.basic import at_least
-from evalrun.verdict import claims, compare, early, pairing, requirements
+from evalrun.verdict import claims, early, requirements, ruling
+from evalrun.verdict.accepting import Accepted
 from evalrun.verdict.claims import HAIR, Claim, Earlier
 from evalrun.verdict.early import ALPHA, ErrorWatch, Rates
 from evalrun.verdict.guards import GUARDS_ALPHA, Guards
 from evalrun.verdict.moves import Moves
-from evalrun.verdict.run import Run
+from evalrun.verdict.pairing import Pairing, pairs_of
 
 LOOK_AGAIN = 1.1  # times the rows seen, after those did not pass by the usual rule
 
@@ -29,7 +30,7 @@ def _facts(setup: Setup) -> Facts:
 
 
 def _tested_rates(setup: Setup) -> Rates:
-    specs = [spec for spec in catalog.specs_for(_facts(setup)) if compare.is_tested(setup, spec)]
+    specs = [spec for spec in catalog.specs_for(_facts(setup)) if ruling.is_tested(setup, spec)]
     return [(spec, spec.estimator) for spec in specs if isinstance(spec.estimator, MeanEstimator)]
 
 
@@ -38,18 +39,28 @@ def _can_be_bet_on(spec: MeasureSpec) -> bool:
     return is_a_plain_rate and spec.on_error is not None and not spec.reads_text
 
 
-def obstacle(reference: Run, setup: Setup, examples: list[Example]) -> str | None:
+def obstacle(pairing: Pairing) -> str | None:
     """Why this comparison cannot be decided early, if it cannot."""
+    reference, setup = pairing.before, pairing.setup
     if "group" in setup.config.settings.dataset:
         return "the rows of a dataset.group move together, so a comparison needs them all"
     if reference.log.sample:
         return "the earlier run is a sample"
-    tested = (spec for spec in catalog.specs_for(_facts(setup)) if compare.is_tested(setup, spec))
+    tested = (spec for spec in catalog.specs_for(_facts(setup)) if ruling.is_tested(setup, spec))
     odd = [spec.name for spec in tested if not _can_be_bet_on(spec)]
     if odd:
         return f"it cannot guard {listing(odd, 4)}"
     gate = early.obstacle(setup, against_a_reference=True)
-    return gate or pairing.obstacle(reference, setup, examples, sampled=False)
+    return gate or pairing.unfinished() or pairing.obstacle() or _why_all_rows_count(pairing)
+
+
+def _why_all_rows_count(pairing: Pairing) -> str | None:
+    before = pairing.before
+    if pairing.tests_differ or set(before.task.fields) != set(pairing.setup.task.fields):
+        return "the test was edited, so the change must also pass the earlier one"
+    if Accepted.since(before.setup.config.accept or {}, pairing.setup).measures:
+        return "a loss that `accept` allows is measured on every row"
+    return None
 
 
 def in_early_order(examples: list[Example], setup: Setup) -> list[Example]:
@@ -63,12 +74,13 @@ class EarlyComparison:
     Each claim thus sees the first of its own rows, with none left out, which is what keeps its bets fair.
     """
 
-    def __init__(self, reference: Run, setup: Setup, examples: list[Example], requirement: str) -> None:
-        self._setup = setup
+    def __init__(self, pairing: Pairing, examples: list[Example], requirement: str) -> None:
+        reference = pairing.before
+        self._setup = setup = pairing.setup
         self._requirement = requirement
         self._margin = requirements.margin_of(requirement)
         self._then = _facts(setup)._replace(task=reference.task)
-        self._earlier = pairing.earlier_results(reference, setup, examples)
+        self._earlier = pairing.earlier_results()
         self._errors = ErrorWatch(setup, len(examples))
         self._seen: PairedRows = []
         self._to_come = iter(in_early_order(examples, setup))
@@ -107,7 +119,7 @@ class EarlyComparison:
 
     def _is_tested(self, name: str) -> bool:
         spec, _ = self._rates[self._moves.rate_of[name]]
-        return compare.is_tested(self._setup, spec)
+        return ruling.is_tested(self._setup, spec)
 
     def _failing_loss_in_the_headline(self, rows: list[Earlier]) -> float:
         if self._margin is not None:
@@ -191,8 +203,8 @@ class EarlyComparison:
         return headline is not None and at_least(headline.gain_interval()[0], -(self._margin or 0))
 
     def _shifts(self, rows: PairedRows) -> dict[str, Shift | None]:
-        pairs = pairing.pairs_of(self._then, _facts(self._setup), rows)
-        return compare.tested(self._setup, pairs, "worst" if pairs.after.unknown else None)
+        pairs = pairs_of(self._then, _facts(self._setup), rows)
+        return ruling.tested(self._setup, pairs, "worst" if pairs.after.unknown else None)
 
     @property
     def settled(self) -> Settled:

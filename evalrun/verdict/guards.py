@@ -1,7 +1,7 @@
 """The guards of a comparison: measures that could break while the headline holds, such as a recall."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from evalrun.measures.shift import Shift
 from evalrun.measures.stratified import StratifiedShift
@@ -25,7 +25,10 @@ def _has_soared(cost: StratifiedShift) -> bool:
 class Guards:
     """A guard falls when it loses more than `margin`, beyond noise. Each list has the largest loss first."""
 
-    def __init__(self, shifts: Mapping[str, Shift], margin: float, *, sampled: bool) -> None:
+    def __init__(
+        self, shifts: Mapping[str, Shift], margin: float, *, sampled: bool, waived: Collection[str] = ()
+    ) -> None:
+        self.waived = waived
         self._sampled = sampled
         self._shifts = shifts
         self._margin = margin
@@ -33,7 +36,7 @@ class Guards:
         self._lowest_ps = [gains.lowest_p() for gains in self._gains.values()]
         self.level = paired.tarone_level(self._lowest_ps, GUARDS_ALPHA)
         self._losses = {name: -gains.mean for name, gains in self._gains.items()}
-        lost = [name for name, loss in self._losses.items() if not at_least(0, loss)]
+        lost = [name for name, loss in self._losses.items() if not at_least(0, loss) and name not in waived]
         self.dipped = sorted(lost, key=lambda name: -self._losses[name])
         past_margin = [name for name in self.dipped if not at_least(margin, self._losses[name])]
         self.fallen = [name for name in past_margin if self._p_of_fall(name) <= self.level]

@@ -70,6 +70,10 @@ class Comparison:
     alpha: float  # the level of each guard's one-sided test
     sampled: bool
     fell: tuple[str, ...] = ()  # the measures that fail it
+    accepted: dict[str, float | str] | None = None  # the entries of `accept` that a pass rests on
+    to_accept: dict[str, float | str] | None = None  # the further entries with which it would pass
+    weakened: tuple[str, ...] = ()  # a line for each threshold that was lowered or removed
+    has_a_reference: bool = True  # False if there was no earlier run to compare with
 
     @property
     def verdict(self) -> str:

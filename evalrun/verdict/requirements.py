@@ -41,6 +41,12 @@ class Ruling(NamedTuple):
     reason: str
     fell: Sequence[str] = ()  # the measures that fail it
     level: float | None = None  # at which each guard was tested
+    doubtful: Sequence[str] = ()  # other measures whose loss keeps it from passing
+    waived: Sequence[str] = ()  # those that got worse, as far as `accept` allows
+
+    @property
+    def blocking(self) -> list[str]:
+        return [*self.fell, *self.doubtful]
 
 
 def check_requirement(require: str) -> str:
@@ -68,8 +74,14 @@ def shown_early(holds: bool | None, fell: Sequence[str], headline: str) -> Rulin
     )
 
 
-def rule(require: str, aim: Aim, shifts: Mapping[str, Shift | None], rows: Rows) -> Ruling:
-    """`shifts` holds the aim's measure and the guards."""
+def rule(
+    require: str,
+    aim: Aim,
+    shifts: Mapping[str, Shift | None],
+    rows: Rows,
+    accepted: Mapping[str, float] | None = None,
+) -> Ruling:
+    """`shifts` holds the aim's measure and the guards. Each of `accepted` may worsen to its value."""
     headline = aim.measure
     defined = {name: shift for name, shift in shifts.items() if shift is not None}
     if len(defined) < len(shifts):
@@ -77,15 +89,30 @@ def rule(require: str, aim: Aim, shifts: Mapping[str, Shift | None], rows: Rows)
         return _cannot_tell(f"{listing(undefined, NAMED)} is undefined on these rows")
     margin = margin_of(require)
     others = {name: shift for name, shift in defined.items() if name != headline}
-    guards = Guards(others, margin or 0.0, sampled=rows.sampled)
+    waived = [] if rows.sampled else waived_by(accepted or {}, defined)
+    guards = Guards(others, margin or 0.0, sampled=rows.sampled, waived=waived)
     change = _Change(aim, defined[headline], guards, rows)
-    if margin is not None:
+    if headline in waived:
+        ruling = change.by_the_guards_alone(strict=require == "strict")
+    elif margin is not None:
         ruling = change.within(margin)
     else:
         ruling = {DEFAULT: change.not_worse, "better": change.better, "strict": change.strict}[require]()
     if ruling.status != "failed":
         ruling = ruling._replace(reason="; ".join([ruling.reason, *guards.blind_spots()]))
-    return ruling._replace(level=guards.level)
+    return ruling._replace(level=guards.level, waived=waived)
+
+
+def waived_by(accepted: Mapping[str, float], shifts: Mapping[str, Shift]) -> list[str]:
+    """The measures that got worse, and no further than their entry in `accept`."""
+
+    def is_waived(shift: Shift, limit: float) -> bool:
+        within = (
+            at_least(limit, shift.after) if shift.spec.better == "lower" else at_least(shift.after, limit)
+        )
+        return within and not at_least(shift.gains.mean, 0)
+
+    return [name for name, limit in accepted.items() if name in shifts and is_waived(shifts[name], limit)]
 
 
 class _Change:
@@ -98,6 +125,7 @@ class _Change:
         self.p_drop = headline.gains.p_drop()
         self.rose = not at_least(0, self.gain)
         self._rise_alpha = aim.rise_alpha
+        self._other = "other " if guards.waived else ""
 
     @cached_property
     def rose_beyond_noise(self) -> bool:
@@ -111,12 +139,27 @@ class _Change:
         doubtful = [self.name] if self._fell_a_lot() else []
         doubtful += self.guards.collapsed
         if doubtful:
-            return _cannot_tell(f"{_worsened(doubtful)} a lot, on too few rows")
+            return _fell_on_too_few_rows(doubtful)
         if not at_least(self.gain, 0) and self.headline.steps.independent < FEWEST_CLUSTERS:
-            return _cannot_tell(f"{self.name} fell, and the rows form too few clusters to test that")
+            return _cannot_tell(
+                f"{self.name} fell, and the rows form too few clusters to test that", [self.name]
+            )
         if self.rows.sampled and not self.rose_beyond_noise:
             return _cannot_tell("a sample that shows no drop does not rule one out. Run every row")
-        return Ruling("passed", "no drop beyond noise")
+        return Ruling("passed", f"no {self._other}drop beyond noise")
+
+    def by_the_guards_alone(self, *, strict: bool) -> Ruling:
+        """For a change whose loss in the headline is accepted."""
+        fell = self.guards.fallen or (self._dipped() if strict else [])
+        if fell:
+            return Ruling("failed", _worsened(fell) + (" beyond noise" if self.guards.fallen else ""), fell)
+        if self.guards.collapsed:
+            return _fell_on_too_few_rows(self.guards.collapsed)
+        return Ruling("passed", "no other drop beyond noise")
+
+    def _dipped(self) -> list[str]:
+        """The guards that `strict` allows no fall in."""
+        return [name for name in self.guards.dipped if catalog.spec_of(name).guard != "part"]
 
     def _fell_a_lot(self) -> bool:
         steps = self.headline.steps
@@ -130,27 +173,28 @@ class _Change:
             return not_worse
         rise, rose = ("fall", "fell") if self.headline.spec.better == "lower" else ("rise", "rose")
         if not self.rose:
-            return Ruling("failed", f"{self.name} did not {rise}")
+            return Ruling("failed", f"{self.name} did not {rise}", doubtful=[self.name])
         if not self.rose_beyond_noise:
             return _cannot_tell(f"{self.name} {rose} by {self.gain:.3f}, which is within noise")
         if not_worse.status != "passed":
             return not_worse
-        return Ruling("passed", f"{self.name} {rose} beyond noise, and no guard fell")
+        return Ruling("passed", f"{self.name} {rose} beyond noise, and no {self._other}guard fell")
 
     def strict(self) -> Ruling:
         not_worse = self.not_worse()
         if self.rows.sampled and not_worse.status != "failed":
             return _cannot_tell("strict is about every row, and this is a sample")
         if not self.rose:
-            return Ruling("failed", f"{self.name} did not rise")
-        fell = [name for name in self.guards.dipped if catalog.spec_of(name).guard != "part"]
-        if fell:
+            return Ruling("failed", f"{self.name} did not rise", doubtful=[self.name])
+        if fell := self._dipped():
             return Ruling("failed", _worsened(fell), fell)
         if not_worse.status != "passed":
             return not_worse
         if not self.rose_beyond_noise:
-            return Ruling("passed", f"{self.name} rose on these rows, within noise, and no label fell")
-        return Ruling("passed", f"{self.name} rose and no label fell")
+            return Ruling(
+                "passed", f"{self.name} rose on these rows, within noise, and no {self._other}label fell"
+            )
+        return Ruling("passed", f"{self.name} rose and no {self._other}label fell")
 
     def within(self, margin: float) -> Ruling:
         fell = [] if at_least(self.gain, -margin) else [self.name]
@@ -162,10 +206,11 @@ class _Change:
         low, _ = self.headline.interval() or (-1.0, 1.0)
         if not at_least(low, -margin):
             return _cannot_tell(
-                f"the loss in {self.name} could be as large as {-low:.3f}; {self._needed(margin)}"
+                f"the loss in {self.name} could be as large as {-low:.3f}; {self._needed(margin)}",
+                [self.name],
             )
         if self.guards.collapsed:
-            return _cannot_tell(f"{_worsened(self.guards.collapsed)} a lot, on too few rows")
+            return _fell_on_too_few_rows(self.guards.collapsed)
         return Ruling("passed", f"any loss in {self.name} is under the margin")
 
     def _needed(self, margin: float) -> str:
@@ -176,8 +221,12 @@ class _Change:
         return f"{steps.n:,} rows are too few, and about {rows:,} are needed"
 
 
-def _cannot_tell(reason: str) -> Ruling:
-    return Ruling("incomplete", f"cannot tell: {reason}")
+def _cannot_tell(reason: str, doubtful: Sequence[str] = ()) -> Ruling:
+    return Ruling("incomplete", f"cannot tell: {reason}", doubtful=doubtful)
+
+
+def _fell_on_too_few_rows(names: list[str]) -> Ruling:
+    return _cannot_tell(f"{_worsened(names)} a lot, on too few rows", names)
 
 
 def _worsened(names: list[str]) -> str:

@@ -27,6 +27,14 @@ OTHER_ANSWERS = "classifier.output: the recorded answers differ"
 _OTHER_ADDRESS = "the server's address, or its query, has another value"
 UNSEEN_FILES = "the files that your code reads are not checked"
 _OTHER_WITHHELD = "dataset.group: other examples are withheld from each row"
+_OF_THE_TEST = (
+    "costs",
+    "evaluators",
+    "dataset.group",
+    "dataset.mix",
+    "dataset.slices",
+    "dataset.also_accept",
+)
 _NOT_SET = "needs an environment variable that is not set"
 # A run records each of these under another name than the key that it comes from.
 _DERIVED = {
@@ -46,12 +54,22 @@ _UNSET = _Words("(unset)")
 def config_changes(before: Setup, after: Setup) -> list[str]:
     """Every change that the two runs record. Those to the gate itself come first, lest they be overlooked."""
     lines = _changes(_thresholds(before), _thresholds(after), "thresholds")
+    lines += _changes(before.config.accept or {}, after.config.accept or {}, "accept")
     lines += _changes(_scoring(before), _scoring(after), "")
     lines += _digest_changes(before, after, "evaluators") + _digest_changes(before, after, "metrics")
     lines += classifier_changes(before, after)
     if before.config.other is not None and after.config.other is not None:
         lines += _changes(before.config.other, after.config.other, "")
     return lines
+
+
+def edits_to_the_test(before: Setup, after: Setup) -> list[str]:
+    """The config keys of the scoring that differ, other than those which only say where the rows are."""
+    lines = _changes(_scoring(before), _scoring(after), "") + _digest_changes(before, after, "evaluators")
+    keys = (".".join(line.partition(": ")[0].split(".")[:2]) for line in lines)
+    named = ["costs" if key.startswith("costs.") else key for key in keys if key.startswith(_OF_THE_TEST)]
+    removed = [name for name in before.task.fields if name not in after.task.fields]
+    return [*dict.fromkeys(named), *(f"{name} is no longer scored" for name in removed)]
 
 
 def classifier_changes(before: Setup, after: Setup) -> list[str]:

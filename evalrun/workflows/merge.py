@@ -38,7 +38,7 @@ def merge_shards(names: list[str], options: RunOptions, view: View, files: Outpu
     runs = [part.run for part in sorted(parts, key=lambda part: part.shard)]
     setup = runs[0].setup._replace(shard=None, git=_common_checkout(runs))
     results = _joined(runs)
-    reference, _ = find_reference(options.against, setup)
+    reference = find_reference(options.against, setup)
     saved.note_begun()
     whole = decide(setup, results, reference, options.requirement)
     return console.publish(of_run(keep(whole, options), view), files)

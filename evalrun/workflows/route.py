@@ -9,9 +9,11 @@ from evalrun.reports import console, route_report
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import Report
 from evalrun.store import reading, saved
-from evalrun.verdict import cascade, hand_off, pairing
+from evalrun.verdict import cascade, hand_off
 from evalrun.verdict.cut_offs import candidates
-from evalrun.verdict.relabelling import with_corrections_of
+from evalrun.verdict.pairing import Candidate, pairing_of
+from evalrun.verdict.reference import Reference
+from evalrun.verdict.rescoring import is_unscored
 from evalrun.verdict.run import Run
 
 _USAGE = "Write `evalrun route RUN --accuracy 0.95`, or `evalrun route CHEAP DEAR --within 0.02`."
@@ -57,12 +59,14 @@ def _for_accuracy(run: Run, target: float) -> Report:
 
 
 def _for_a_cascade(cheap: Run, dear: Run, margin: float) -> Report:
-    dear = with_corrections_of(dear, cheap.setup, [result.example for result in cheap.asked])
-    examples = [result.example for result in cheap.examples]
-    obstacle = pairing.obstacle(dear, cheap.setup, examples, sampled=bool(cheap.log.sample))
+    later = Candidate.of(cheap)
+    pairing = pairing_of(Reference(dear), later)
+    obstacle = pairing.unfinished() or pairing.obstacle()
+    pairs = pairing.by_todays_test(later, with_unknown=True).pairs
+    if not dear.setup.scored_like(cheap.setup) or any(is_unscored(was) for was, _ in pairs.rows):
+        obstacle = f"the runs are scored differently. {pairing.how_to_rescore()}"
     if obstacle:
         raise UsageError(f"these runs do not pair: {obstacle}. Run both on the same rows.")
-    pairs = pairing.join(dear, pairing.Candidate.of(cheap), with_unknown=True).pairs
     if pairs.after.weights is None:
         raise UsageError(
             "the rows that these runs share lack a label of dataset.mix. Run both on the same rows."

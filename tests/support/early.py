@@ -7,6 +7,8 @@ from dataclasses import replace
 import evalrun
 from evalrun.engine.lookout import Lookout
 from evalrun.verdict.early_comparison import EarlyComparison, in_early_order
+from evalrun.verdict.pairing import Pairing
+from evalrun.verdict.reference import Reference
 
 
 class Trials:
@@ -54,7 +56,8 @@ class Trials:
         setup = setup._replace(config=replace(setup.config, classifier=str(self.generator.random())))
         examples = in_early_order([result.example for result in results], setup)
         results = [results[example.row] for example in examples]
-        verdict = EarlyComparison(self.reference, setup, examples, require)
+        pairing = Pairing(Reference(self.reference), setup, examples, sampled=False)
+        verdict = EarlyComparison(pairing, examples, require)
         lookout = Lookout(verdict, examples, concurrency=1)
 
         async def ask():

@@ -1,0 +1,95 @@
+"""Finds each later row among the earlier ones. An answer holds as long as its input does."""
+
+import unicodedata
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from evalrun.records import Example, Setup
+from evalrun.records.attachments import content_of
+
+
+def match_rows(
+    earlier: Sequence[Example], later: Sequence[Example], then: Setup, now: Setup
+) -> dict[str, str]:
+    """The id of the earlier row with the same input, by the later row's id. Each row matches one at most.
+
+    Spacing and line ends are no edit. Rows with the same id match first, and copies then go by their order.
+    """
+    inputs = _Inputs(then, now)
+    unmatched = {was.id: was for was in earlier}
+    found = {}
+    for example in later:
+        was = unmatched.get(example.id)
+        if was is not None and inputs.are_the_same(was, example):
+            found[example.id] = unmatched.pop(was.id).id
+
+    by_input: dict[Hashable, deque[str]] = defaultdict(deque)
+    for was in unmatched.values():
+        if not was.digest:
+            by_input[inputs.key(was, inputs.earlier_columns)].append(was.id)
+    for example in later if by_input else ():
+        is_open = example.id not in found and not example.digest
+        if is_open and (copies := by_input.get(inputs.key(example, inputs.later_columns))):
+            found[example.id] = copies.popleft()
+    return found
+
+
+class _Inputs:
+    """Compares inputs on the columns that both runs have, or by position if columns were renamed."""
+
+    def __init__(self, then: Setup, now: Setup) -> None:
+        self._then = then
+        self._now = now
+        old, new = _columns_of(then), _columns_of(now)
+        shared = [column for column in old if column in new]
+        is_nested = len(shared) == min(len(old), len(new))
+        self.earlier_columns, self.later_columns = (shared, shared) if is_nested else (old, new)
+
+    def key(self, example: Example, columns: list[str]) -> Hashable:
+        return tuple(_without_spacing(content_of(example.input.get(column))) for column in columns)
+
+    def are_the_same(self, was: Example, now: Example) -> bool:
+        if was.digest:
+            return was.digest in _fingerprints(now, was, self._then)
+        if now.digest:
+            return now.digest in _fingerprints(was, now, self._now)
+        return was.input == now.input or self.key(was, self.earlier_columns) == self.key(
+            now, self.later_columns
+        )
+
+
+def _columns_of(setup: Setup) -> list[str]:
+    return list(dict.fromkeys(setup.config.settings.dataset.get("input", [])))
+
+
+def _without_spacing(value: Any) -> Hashable:
+    if isinstance(value, str):
+        return " ".join(unicodedata.normalize("NFC", value).split())
+    if isinstance(value, dict):
+        return frozenset((name, _without_spacing(item)) for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_without_spacing, value))
+    return repr(value)
+
+
+def _fingerprints(example: Example, concealed: Example, its_setup: Setup) -> Iterator[str]:
+    """What the concealed row's fingerprint could be, if it has this row's input and unconcealed values.
+
+    The fingerprint also covers the order of the columns, the label and the scored fields, which may differ.
+    """
+    yield example.fingerprint
+    if example.digest:
+        return
+    columns = _columns_of(its_setup)
+    if example.input.keys() >= set(columns):
+        example = replace(example, input={column: example.input[column] for column in columns})
+        yield example.fingerprint
+    theirs = concealed.uncorrected
+    own = example.uncorrected
+    label = its_setup.task.label_field
+    expected = {
+        name: value if name == label else own.expected.get(name) for name, value in theirs.expected.items()
+    }
+    yield replace(own, expected=expected, also_accept=theirs.also_accept).fingerprint

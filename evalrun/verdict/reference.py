@@ -1,0 +1,39 @@
+"""The earlier side of a comparison."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from evalrun.core.jsontext import digest
+from evalrun.records import ConfigRecord, Example, Prediction, Result, Score
+from evalrun.verdict.run import Run
+
+ScoreAgain = Callable[[Example, Prediction], Score]
+
+
+class Reference(NamedTuple):
+    """An earlier run, with whatever else is at hand to compare a later one with it."""
+
+    run: Run
+    name: str | None = None  # for reports, in the place of the run's id
+    # Rows of the earlier test that were never asked, since they have left. Each holds a failed call.
+    unasked: Sequence[Result] = ()
+    todays_rows: Sequence[Example] | None = None  # the later run's whole split, of which it may be a sample
+    by_todays_rules: ScoreAgain | None = None  # None where that would take a call, or there is no config
+    by_earlier_rules: ScoreAgain | None = None
+    notes: Sequence[str] = ()
+
+
+class NoReference(NamedTuple):
+    """An earlier side that has no run, and why."""
+
+    name: str
+    reason: str
+    is_new: bool = False  # the config did not exist, so its thresholds alone gate it
+    classifier: str | None = None  # what `accept.reference` must say to waive the comparison
+    accept: Mapping[str, float | str] = {}  # in the earlier config
+
+
+def classifier_id(config: ConfigRecord) -> str:
+    """A short name for a classifier, as `accept.reference` takes it. It is the same on every machine."""
+    modules = {key: one.files for key, one in config.digests_under("classifier").items() if one.files}
+    return digest([config.classifier, modules])[:8]
