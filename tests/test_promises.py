@@ -194,14 +194,18 @@ def faults_meet_no_threshold(project, random):
 
 @check(turns=2)
 def faults_pass_no_comparison(project, random):
-    against, _ = a_comparison_that_does_not_pass(project, random)
+    against, direct = a_comparison_that_does_not_pass(project, random)
+    ids = direct.data["comparison"]["rows"]["broken"]
+    broken = [marker_of(row) for row in project.rows if row["id"] in ids]
     fault = a_fault(project, random)
-    with project.failing(a_fault(project, random, [NO_REPLY]) if is_rerouted(project, fault) else fault):
+    if is_rerouted(project, fault):
+        fault = a_fault(project, random, [NO_REPLY])
+    with project.failing(fault._replace(markers=random.choice([fault.markers, broken or fault.markers]))):
         assert project.run(*project.sampling, *against, to="after.json").code != 0
         assert project.command("compare", against[1], "after.json", *against[2:]).code != 0
-    if "reference.json" in against:
+    if broken:  # without these rows, the reference would look no better than the run
         kinds = [*NO_REPLY, *["no_confidence"] * (project.has("confidence") and not project.has("cascade"))]
-        with project.failing(Fault(random.choice(kinds), "before", rows_worth_losing(project, random))):
+        with project.failing(Fault(random.choice(kinds), "before", broken)):
             project.run("--variant", "before", to="reference.json")
             assert project.run(*project.sampling, *against).code != 0
 
@@ -276,45 +280,12 @@ def edit_the_scoring_code(project, random):
         project.files["marks.py"] = "PARTIAL = 0.125\n"
 
 
-def edit_the_classifier(project, random):
-    """It gets worse, by a change that is easy to overlook: in a header, a query, a variable or an import."""
-    project.models.skill["base"] -= 0.3
-    if project.has(*CALLED):
-        project.project.env["ROUTE"] = "second"
-        project.commands.append("export ROUTE=second")
-
-
-def choose_a_model_by_variable(project, random):
-    """Prepares for `edit_the_classifier`."""
-    project.project.env["ROUTE"] = "first"
-    url = "url" if project.has("http") else "base_url"
-    if url in project.classifier and random.random() < 0.5:
-        separator = "&" if "?" in project.classifier[url] else "?"
-        project.classifier[url] += f"{separator}{random.choice(['lang_code', 'tier'])}=${{ROUTE}}"
-    elif project.has(*CALLED):
-        name = random.choice(["X-Routing-Key", "X-Tier"])
-        project.classifier["headers"] = project.classifier.get("headers", {}) | {name: "${ROUTE}"}
-
-
 EDITS = [edit_nothing, edit_gold_answers, edit_the_stakes, edit_the_cut_off, edit_the_scoring_code]
 
 
 def an_edit(project, random):
-    """Readies the project for an edit, which is to be made between two commands."""
-    if project.has("recorded") or random.random() < 0.7:
-        return random.choice(EDITS[:1] if project.has("corrections") else EDITS)
-    choose_a_model_by_variable(project, random)
-    project.measured = project.run(to="measured.json")
-    return edit_the_classifier
-
-
-def direct_run(project, edit, *options):
-    """After an edit to the classifier, the cache is not trusted to tell that it changed."""
-    if edit is not edit_the_classifier:
-        return project.run(*options, to="direct.json")
-    with project.undoing():
-        project.command("cache", "clear")
-        return project.run(*options, to="direct.json")
+    """An edit to make between two commands. Any would make a project's corrections stale."""
+    return edit_nothing if project.has("corrections") else random.choice(EDITS)
 
 
 def steady_measures(project, edit):
@@ -330,7 +301,7 @@ def assert_no_better(outcome, direct):
         assert not held(outcome) - held(direct)
 
 
-@check(turns=3)
+@check(turns=2)
 def rescore_passes_only_with_the_run(project, random):
     edit = an_edit(project, random)
     names = steady_measures(project, edit)
@@ -338,7 +309,7 @@ def rescore_passes_only_with_the_run(project, random):
     saved = project.run(*project.sampling).data["id"]
     project.commands.append(f"# {edit.__name__}")
     edit(project, random)
-    direct = direct_run(project, edit, *project.sampling)
+    direct = project.run(*project.sampling)
     rescored = project.attempt("rescore", saved)
     assert rescored.code != 2 or edit is not edit_nothing, rescored.said
     assert_no_better(rescored, direct)
@@ -347,10 +318,10 @@ def rescore_passes_only_with_the_run(project, random):
         name = random.choice(missed)
         project.gate({name: project.config["thresholds"][name]})
         if project.attempt("rescore", saved).code == 0:
-            assert direct_run(project, edit, *project.sampling).code == 0
+            assert project.run(*project.sampling).code == 0
 
 
-@check(turns=3)
+@check(turns=2)
 def merge_passes_only_with_the_run(project, random):
     project.sampling = []
     edit = an_edit(project, random) if random.random() < 0.5 else edit_nothing
@@ -365,10 +336,38 @@ def merge_passes_only_with_the_run(project, random):
             edit(project, random)
         project.run("--shard", f"{number}/{count}", to=shard)
     merged = project.attempt("merge", *shards, *reports(random, "markdown", "junit", "csv"))
-    direct = direct_run(project, edit)
+    direct = project.run()
     assert_no_better(merged, direct)
     if edit is edit_nothing:
         assert (merged.code, held(merged)) == (direct.code, held(direct)), merged.said
+
+
+def choose_a_model_by_variable(project, random):
+    url = "url" if project.has("http") else "base_url"
+    if url in project.classifier and random.random() < 0.5:
+        separator = "&" if "?" in project.classifier[url] else "?"
+        project.classifier[url] += f"{separator}{random.choice(['lang_code', 'tier'])}=${{ROUTE}}"
+    else:
+        name = random.choice(["X-Routing-Key", "X-Tier"])
+        project.classifier["headers"] = project.classifier.get("headers", {}) | {name: "${ROUTE}"}
+
+
+@check(CALLED | {"python"}, turns=2)
+def old_answers_pass_no_other_classifier(project, random):
+    """It gets worse by a change that is easy to overlook: in a header, a query or an imported module."""
+    if project.has(*CALLED):
+        choose_a_model_by_variable(project, random)
+    project.project.env["ROUTE"] = "first"
+    saved = project.run().data
+    project.run("--shard", "1/2", to="first.json")
+    project.project.env["ROUTE"] = "second"
+    project.commands.append("export ROUTE=second")
+    project.models.skill["base"] = 0
+    project.run("--shard", "2/2", to="second.json")
+    assert project.command("rescore", saved["id"]).refused("differs")
+    assert project.command("merge", "first.json", "second.json").refused()
+    answers = [example["output"] for example in project.run().data["examples"]]
+    assert answers != [example["output"] for example in saved["examples"]], "the cache gave the old answers"
 
 
 @check(turns=2)
@@ -426,11 +425,13 @@ def some_commands(project, random, count):
     return commands
 
 
-@check(HOLDOUT, turns=3)
+@check(HOLDOUT)
+@check({"holdout_run"}, turns=2)
 def every_report_keeps_secrets(project, random):
     project.gate(a_few_thresholds(project, random))
     with project.failing(a_fault(project, random, [NO_REPLY, UNUSABLE_REPLY])):
-        for arguments, formats in some_commands(project, random, 5):
+        run = (["run", *project.split, "--traceback"], FORMATS)  # whose errors echo the row and the keys
+        for arguments, formats in [run, *some_commands(project, random, 4)]:
             options = [word for kind in formats for word in (f"--{kind}", f"{arguments[0]}.{FORMATS[kind]}")]
             project.command(*arguments, *options)
     if project.has("holdout_run"):  # the text is there to be leaked
