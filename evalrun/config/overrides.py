@@ -49,6 +49,11 @@ def overridden(
     return source._replace(assigned=tuple(dict.fromkeys(assigned)))
 
 
+def assigned_values(assignments: Sequence[Assignment]) -> dict[str, Any]:
+    """The last value given to each dotted key, as plain data."""
+    return {".".join(edit.keys): yamltext.typed(edit.value) for edit in map(_parse, assignments)}
+
+
 def as_fallback(source: Source, name: str, providers: ProviderKeys, *, from_a_variant: bool) -> Source:
     """The config for the variant `name`. Like any other it builds on the base, and not on another variant."""
     base = editable(source.overridden[-1] if from_a_variant else source.tree["classifier"])

@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import marshal
+import re
+import shlex
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -34,6 +36,8 @@ T = TypeVar("T")
 MAX_BYTES = 4_000_000_000
 # pydantic raises a ValueError.
 _DAMAGED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_CONFLICT_MARKER = re.compile(rb"^(?:<{7}|={7}|>{7})", re.MULTILINE)
+_SUMMARY_LINE = re.compile(rb'^\{"format".*', re.MULTILINE)
 
 
 @cache
@@ -47,9 +51,18 @@ def _validated(layout: type[T], data: Any) -> T:
 
 
 def read(path: Path) -> Run:
+    return parse(read_bytes(path, MAX_BYTES), shown(path))
+
+
+def parse(content: bytes, name: str) -> Run:
+    """The run in a file's bytes. `name` stands for the file in messages. Raises `UsageError`."""
     try:
-        data = json.loads(read_bytes(path, MAX_BYTES))
-        stored = _stored_summary(data, path)
+        data = json.loads(content)
+    except _DAMAGED:
+        raise UsageError(_conflict_in(content, name) or _not_whole(name)) from None
+    del content  # so that a large file is not held beside its run
+    try:
+        stored = _stored_summary(data, name)
         examples = data["examples"]
         set_aside = data.get("set_aside", [])
         if "calls" in data:
@@ -63,12 +76,39 @@ def read(path: Path) -> Run:
                 **vars(_summary(stored)),
                 examples=examples,
                 concealed=stored.concealed,
-                file=shown(path),
+                file=name,
                 set_aside=set_aside or (),
             )
     except _DAMAGED:
         pass
-    raise UsageError(f"{shown(path)}: not a whole run file. Use one that `evalrun run --json` wrote.")
+    raise UsageError(_not_whole(name))
+
+
+def _not_whole(name: str) -> str:
+    return f"{name}: not a whole run file. Use one that `evalrun run --json` wrote."
+
+
+def _conflict_in(content: bytes, name: str) -> str | None:
+    """Says where the file has the markers of a merge conflict, if it has any, and how to mend it."""
+    marker = _CONFLICT_MARKER.search(content)
+    if marker is None:
+        return None
+    line = content.count(b"\n", 0, marker.start()) + 1
+    return (
+        f"{name}:{line}: has the markers of a merge conflict, and two run files cannot be joined by hand. "
+        f"Keep one side whole, or write it again with `{_command_that_wrote(content)} --json FILE`."
+    )
+
+
+def _command_that_wrote(content: bytes) -> str:
+    first_line = _SUMMARY_LINE.search(content)
+    summary = _summary_in(first_line[0]) if first_line else None
+    if summary is None:
+        return "evalrun run"
+    setup = summary.setup
+    variant = ["--variant", setup.variant] if setup.variant else []
+    split = ["--split", "holdout"] if setup.split == "holdout" else []
+    return shlex.join(["evalrun", "run", setup.config.file, *variant, *split])
 
 
 def _rejoin(lines: list[Any], calls: list[Any]) -> None:
@@ -81,17 +121,21 @@ def read_summary(path: Path) -> Summary | None:
     """From the file's first line alone. None for a file that cannot be read."""
     try:
         with path.open("rb") as file:
-            data = json.loads(file.readline() + b"]}")
-        return _summary(_stored_summary(data, path))
-    except (OSError, UsageError, *_DAMAGED):
+            return _summary_in(file.readline())
+    except OSError:
         return None
 
 
-def _stored_summary(data: Any, path: Path) -> StoredSummary:
+def _summary_in(first_line: bytes) -> Summary | None:
+    try:
+        return _summary(_stored_summary(json.loads(first_line + b"]}"), ""))
+    except (UsageError, *_DAMAGED):
+        return None
+
+
+def _stored_summary(data: Any, name: str) -> StoredSummary:
     if data["format"] != FORMAT:
-        raise UsageError(
-            f"{shown(path)}: is in format {data['format']}, which this release cannot read. Upgrade."
-        )
+        raise UsageError(f"{name}: is in format {data['format']}, which this release cannot read. Upgrade.")
     return _validated(StoredSummary, data)
 
 
