@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evalrun.core.written_keys import with_keys_hidden
+from evalrun.records.origin import Origin
 from evalrun.records.rows import Json
 from evalrun.records.task import Task
 
@@ -156,6 +157,7 @@ class Setup(NamedTuple):
     task: Task
     thresholds: list[Threshold]
     git: Checkout | None = None
+    origin: Origin | None = None  # older run files have None
 
     @property
     def title(self) -> str:
