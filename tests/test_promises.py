@@ -29,7 +29,6 @@ ALL_SEEDS = range(96)
 SETTLED_EARLY = ("accuracy", "recall", "pass_rate", "error_rate", "rejection_recall", "false_rejection_rate")
 OF_THE_FIRST_ANSWER = ("coverage", "covered_accuracy", "escalation_rate")
 FORMATS = {"json": "json", "html": "html", "markdown": "md", "junit": "xml", "csv": "csv"}
-FORMATS_BUT_JSON = ("html", "markdown", "junit", "csv")
 
 
 class Check(NamedTuple):
@@ -73,9 +72,7 @@ def threshold_near(project, name, random, *, missed):
     if value is None:  # which misses any threshold, so take one that any value would meet
         return {side: max(lowest, -1e6) if side == "min" else min(highest, 1e6)} if missed else None
     step = 1e-5
-    if (
-        project.sampling and random.random() < 0.7
-    ):  # a sample settles only a threshold that is well away from the value
+    if project.sampling and random.random() < 0.7:  # a sample settles only one that is well away
         step = random.uniform(-0.3 if missed else 0, 0.3)
     limit = round(value + (step if missed == (side == "min") else -step), 7)
     return {side: limit} if lowest <= limit <= highest else None
@@ -97,9 +94,12 @@ def held(outcome):
     return {line["metric"] for line in (outcome.data or {}).get("thresholds", []) if line["passed"]}
 
 
-def a_comparison_that_does_not_pass(project, random):
+def a_comparison_that_does_not_pass(project, random, edit=None):
     """Its options, and the direct run. Where it can, it sets a requirement that the run only just misses."""
     project.run("--variant", "before", to="reference.json")
+    if edit:
+        make(edit, project, random)
+        project.measured = project.run(to="measured.json")
     compared = project.json("compare", "reference.json", "measured.json")
     headline = "accuracy" if project.has("one_label") else "score"
     low = (compared.data.get("delta") or {}).get(headline, {}).get("low") or 0
@@ -112,6 +112,14 @@ def a_comparison_that_does_not_pass(project, random):
         if direct.code:
             return against, direct
     pytest.fail("a run is better than itself")
+
+
+def compare_saved(project, against, *options):
+    """Runs `compare` on the files of the comparison that `against` asked for."""
+    _, reference, *requirement = against
+    outcome = project.command("compare", reference, "after.json", *requirement, *options)
+    assert outcome.code != 2, outcome.said
+    return outcome
 
 
 # Faults
@@ -180,7 +188,7 @@ def faults_meet_no_threshold(project, random):
     for kinds in random.sample(kinds_of_fault(project), 2):
         fault = a_fault(project, random, [kinds])
         watched = [name for name in sorted(missed) if not may_rightly_help(project, fault, name)]
-        command = ["run" if project.has("early") or random.random() < 0.85 else "sweep", *project.split]
+        command = ["run" if project.has("early") or random.random() < 0.85 else "sweep", *project.options]
         with project.failing(fault):
             project.gate(every)
             helped = sorted(held(project.run(*project.sampling)).intersection(watched))
@@ -202,7 +210,7 @@ def faults_pass_no_comparison(project, random):
         fault = a_fault(project, random, [NO_REPLY])
     with project.failing(fault._replace(markers=random.choice([fault.markers, broken or fault.markers]))):
         assert project.run(*project.sampling, *against, to="after.json").code != 0
-        assert project.command("compare", against[1], "after.json", *against[2:]).code != 0
+        assert compare_saved(project, against).code != 0
     if broken:  # without these rows, the reference would look no better than the run
         kinds = [*NO_REPLY, *["no_confidence"] * (project.has("confidence") and not project.has("cascade"))]
         with project.failing(Fault(random.choice(kinds), "before", broken)):
@@ -213,7 +221,7 @@ def faults_pass_no_comparison(project, random):
 @check({"confidence"}, LABELLED)
 def faults_give_route_no_cut_off(project, random):
     """Where `route` finds no cut-off, it must find none among fewer replies."""
-    project.split = [option for option in project.split if option == "--batch"]
+    project.options = project.dev_options
     project.classifier.pop("fallback", None)
     project.measured = project.run(to="measured.json")
     project.run("--variant", "strong", to="strong.json")
@@ -288,6 +296,11 @@ def an_edit(project, random):
     return edit_nothing if project.has("corrections") else random.choice(EDITS)
 
 
+def make(edit, project, random):
+    project.commands.append(f"# {edit.__name__}")
+    edit(project, random)
+
+
 def steady_measures(project, edit):
     """An edit may have rows asked again, which gives them a new latency."""
     return [
@@ -307,8 +320,7 @@ def rescore_passes_only_with_the_run(project, random):
     names = steady_measures(project, edit)
     project.gate(thresholds_near(project, names, random, missed=0.4 if project.has("early") else 0.1))
     saved = project.run(*project.sampling).data["id"]
-    project.commands.append(f"# {edit.__name__}")
-    edit(project, random)
+    make(edit, project, random)
     direct = project.run(*project.sampling)
     rescored = project.attempt("rescore", saved)
     assert rescored.code != 2 or edit is not edit_nothing, rescored.said
@@ -332,8 +344,7 @@ def merge_passes_only_with_the_run(project, random):
     shards = [f"shard{number}.json" for number in range(1, count + 1)]
     for number, shard in enumerate(shards, 1):
         if number == count:
-            project.commands.append(f"# {edit.__name__}")
-            edit(project, random)
+            make(edit, project, random)
         project.run("--shard", f"{number}/{count}", to=shard)
     merged = project.attempt("merge", *shards, *reports(random, "markdown", "junit", "csv"))
     direct = project.run()
@@ -354,7 +365,7 @@ def choose_a_model_by_variable(project, random):
 
 @check(CALLED | {"python"}, turns=2)
 def old_answers_pass_no_other_classifier(project, random):
-    """It gets worse by a change that is easy to overlook: in a header, a query or an imported module."""
+    """The classifier gets worse by a change to a header, a query or a module that it imports."""
     if project.has(*CALLED):
         choose_a_model_by_variable(project, random)
     project.project.env["ROUTE"] = "first"
@@ -372,12 +383,9 @@ def old_answers_pass_no_other_classifier(project, random):
 
 @check(turns=2)
 def saved_runs_pass_no_failed_comparison(project, random):
-    against, direct = a_comparison_that_does_not_pass(project, random)
+    against, direct = a_comparison_that_does_not_pass(project, random, an_edit(project, random))
     assert project.command("show", "last").code == direct.code
-    compared = project.json(
-        "compare", against[1], "after.json", *against[2:], *reports(random, *FORMATS_BUT_JSON)
-    )
-    assert compared.code != 0
+    assert compare_saved(project, against, *reports(random, *FORMATS)).code != 0
     assert project.attempt("rescore", direct.data["id"], *against).code != 0
     if not project.sampling:
         project.run("--shard", "1/2", to="first.json")
@@ -396,14 +404,14 @@ def reports(random, *formats):
 
 def every_command(project, random):
     """Each command's arguments, and the formats that it can write. It needs `reference.json` and a shard."""
-    split = project.split
+    options = project.options
     routed = ["measured.json", "--accuracy", 0.6]
     return [
-        (["run", *split, *project.sampling, "--traceback", "--failures", 99], FORMATS),
-        (["run", *split, "--against", "reference.json", "--all"], FORMATS),
-        (["run", *split, "--dry-run"], ["json"]),
-        (["sweep", *split], FORMATS),
-        (["sweep", *split, "--dry-run"], ["json"]),
+        (["run", *options, *project.sampling, "--traceback", "--failures", 99], FORMATS),
+        (["run", *options, "--against", "reference.json", "--all"], FORMATS),
+        (["run", *options, "--dry-run"], ["json"]),
+        (["sweep", *options], FORMATS),
+        (["sweep", *options, "--dry-run"], ["json"]),
         (["rescore", project.measured.data["id"]], FORMATS),
         (["merge", "shard.json"], FORMATS),
         (["compare", "reference.json", "measured.json"], FORMATS),
@@ -430,7 +438,7 @@ def some_commands(project, random, count):
 def every_report_keeps_secrets(project, random):
     project.gate(a_few_thresholds(project, random))
     with project.failing(a_fault(project, random, [NO_REPLY, UNUSABLE_REPLY])):
-        run = (["run", *project.split, "--traceback"], FORMATS)  # whose errors echo the row and the keys
+        run = (["run", *project.options, "--traceback"], FORMATS)  # whose errors echo the row and the keys
         for arguments, formats in [run, *some_commands(project, random, 4)]:
             options = [word for kind in formats for word in (f"--{kind}", f"{arguments[0]}.{FORMATS[kind]}")]
             project.command(*arguments, *options)
@@ -449,7 +457,7 @@ def errors_keep_a_bad_holdout_row_secret(project, random):
     for gold in random.sample([*spoiled, f"{{{marker}", [marker]], 3):
         project.gold[row["id"]] = gold
         command = random.choice(
-            [["run", *project.split], ["sweep"], ["rescore", project.measured.data["id"]]]
+            [["run", *project.options], ["sweep"], ["rescore", project.measured.data["id"]]]
         )
         project.command(*command, *reports(random, "html", "markdown", "junit"))
     project.command("check")

@@ -42,8 +42,8 @@ class GeneratedProject:
             "run": {"retries": 0, "max_errors": 1000, "concurrency": 4},
             "variants": {},
         }
-        self.split = []  # options of every run
-        self.sampling = []  # options of a gated run
+        self.options = []  # of every run
+        self.sampling = []  # further options of a run that is gated
         self.keys_sent = {"classifier": [KEY], "judge": [KEY], "dataset": []}  # a server echoes its own
         self.keys = {KEY}  # which no output may hold
         self.held_out = set()  # markers which no output may hold
@@ -180,7 +180,11 @@ class GeneratedProject:
         return outcome
 
     def run(self, *arguments, to="out.json"):
-        return self.json("run", *self.split, *arguments, to=to)
+        return self.json("run", *self.options, *arguments, to=to)
+
+    @property
+    def dev_options(self):
+        return [option for option in self.options if option != "--split=holdout"]
 
     def gate(self, thresholds):
         self.config.pop("thresholds", None)

@@ -79,7 +79,7 @@ def generate(project: GeneratedProject):
     for name in project.features:
         FEATURES[name].apply(project, project.random(name))
     if project.has("holdout_share"):
-        dev = project.json("run").data
+        dev = project.json("run", *project.dev_options).data
         shown = {row["id"] for row in dev["examples"] + dev.get("set_aside", [])}
         project.held_out = set(project.truth) - {marker_of(row) for row in project.rows if row["id"] in shown}
         project.held_out &= set(map(marker_of, project.rows))
@@ -458,7 +458,7 @@ def split_column(project, random):
 
 @feature(0.5, HOLDOUT)
 def holdout_run(project, random):
-    project.split += ["--split", "holdout"]
+    project.options += ["--split=holdout"]
 
 
 @feature(0.3, WIRES)
@@ -586,7 +586,7 @@ def limit(project, random):
 
 @feature(0.2, WIRES, without={"cascade", "early"})
 def batch(project, random):
-    project.split += ["--batch"]
+    project.options += ["--batch"]
 
 
 @feature(0.2)
@@ -600,7 +600,7 @@ def github_actions(project, random):
 @feature(0.3, {"one_label", "several_fields"})
 def corrections(project, random):
     """A review queue of the first run, filled in."""
-    project.json("run")
+    project.json("run", *project.dev_options)
     assert project.command("review", "last", "--csv", "queue.csv").code == 0
     lines = queues.lines_of(project.project) if (project.folder / "queue.csv").exists() else []
     for line in lines[:6]:
