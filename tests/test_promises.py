@@ -188,12 +188,14 @@ def faults_meet_no_threshold(project, random):
     for kinds in random.sample(kinds_of_fault(project), 2):
         fault = a_fault(project, random, [kinds])
         watched = [name for name in sorted(missed) if not may_rightly_help(project, fault, name)]
+        if not watched:
+            continue
         command = ["run" if project.has("early") or random.random() < 0.85 else "sweep", *project.options]
         with project.failing(fault):
             project.gate(every)
             helped = sorted(held(project.run(*project.sampling)).intersection(watched))
-            name = random.choice(helped or watched or [None])
-            project.gate({name: every[name]} if name else every)
+            name = random.choice(helped or watched)
+            project.gate({name: every[name]})
             code = project.json(*command, *project.sampling).code
         if code == 0:  # which is right only if a sample passes this threshold when it has no others
             assert project.run(*project.sampling).code == 0, f"{fault.kind} made {name} pass"
