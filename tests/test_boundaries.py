@@ -174,13 +174,14 @@ def test_a_label_needs_three_rows_to_say_anything(project, size, status):
     assert comparison(project, before, scored("a", range(size), size, "new") + rest).status == status
 
 
-@pytest.mark.parametrize(("kept", "status"), [(50, "passed"), (49, "incomplete")])
-def test_half_the_rows_must_pair_up(project, kept, status):
+@pytest.mark.parametrize(("kept", "too_few"), [(50, False), (49, True)])
+def test_half_the_rows_must_pair_up(project, kept, too_few):
     before = scored("a", range(100), 100)
-    assert comparison(project, before, before[:kept]).status == status
-    rest = scored("b", range(300), 300)
     renewed = before[:kept] + scored("a", range(100), 100 - kept, "new")
-    assert comparison(project, before + rest, renewed + rest).status == status
+    assert ("too little overlap" in comparison(project, before, renewed).reason) == too_few
+    # Rows that were only added or only removed need no pair.
+    assert comparison(project, before[:kept], renewed).status == "passed"
+    assert "rows removed" in comparison(project, before, before[:kept]).reason
 
 
 def test_a_long_setting_is_shown_from_just_before_its_change(project):

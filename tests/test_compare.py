@@ -164,9 +164,12 @@ def test_a_looser_constant_is_other_scoring_but_an_edited_classifier_is_not(proj
         "    def evaluate(self, got, want, row, path): return max(floor(), got == want)"
     )
     project.write("user.py", code.format(0, "a"))
-    project.setup(rows(40, 0, "a"), "python", evaluators={"default": {"class": "user.py:Lax"}}).run(
-        to="ref.json"
-    )
+    project.setup(
+        rows(40, 0, "a"),
+        "python",
+        classifier={"schema": {"properties": {"word": {"type": "string"}}}},
+        evaluators={"default": {"class": "user.py:Lax"}},
+    ).run(to="ref.json")
     project.write("user.py", code.format(0, "b"))
     assert project.run("--against", "ref.json").code == 1
     project.write("user.py", code.format(1, "b"))

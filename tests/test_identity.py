@@ -155,7 +155,12 @@ def test_an_evaluator_changes_with_its_own_imports_and_not_the_classifiers(proje
     project.write("user.py", GRADER)
     project.write("lax.py", "FLOOR = 0\n")
     project.write("helper.py", "def label(text): return text[0]\n")
-    project.setup(rows(40, 0, "a"), "python", evaluators={"default": {"class": "user.py:Lax"}})
+    project.setup(
+        rows(40, 0, "a"),
+        "python",
+        classifier={"schema": {"properties": {"word": {"type": "string"}}}},
+        evaluators={"default": {"class": "user.py:Lax"}},
+    )
     project.run(to="before.json")
     project.run("--shard", "1/2", to="one.json")
     project.write("lax.py", "FLOOR = 1.0\n")
@@ -164,7 +169,7 @@ def test_an_evaluator_changes_with_its_own_imports_and_not_the_classifiers(proje
 
     project.write("helper.py", "def label(text): return 'b'\n")
     ran = project.run("--against", "before.json")
-    assert (ran.code, "scored differently" in ran.last) == (3, True)
+    assert (ran.code, "the test was edited too (evaluators.default)" in ran.last) == (3, True)
     project.write("lax.py", "FLOOR = 0\n")
     assert project.run("--against", "before.json").code == 1
 

@@ -4,11 +4,9 @@ from evalrun.core.jsontext import digest
 from evalrun.data.selection import input_key
 from evalrun.engine.plan import Plan
 from evalrun.records import Counts, DevScore, HoldoutUse, Result, Results, RunLog, Setup, Stop, Task
-from evalrun.records.setup import ACCEPT_REFERENCE
 from evalrun.store import holdout, saved
 from evalrun.verdict.accepting import entry
-from evalrun.verdict.compare import why_futile
-from evalrun.verdict.reference import classifier_id
+from evalrun.verdict.judgement import waiver_of, why_futile
 from evalrun.verdict.run import Summary
 
 
@@ -35,7 +33,7 @@ def futile_comparison(plan: Plan) -> Results | None:
     reason = pairing and why_futile(pairing, plan.options.requirement)
     if pairing is None or reason is None:
         return None
-    way_on = entry(ACCEPT_REFERENCE, classifier_id(pairing.before.setup.config))
+    [way_on] = (entry(*one) for one in waiver_of(pairing).items())
     selection = plan.selection
     log = RunLog(
         counts=counts_of(plan, [], planned=len(selection.examples)),
@@ -51,7 +49,7 @@ def futile_comparison(plan: Plan) -> Results | None:
         log,
         Stop(
             "comparison",
-            f"{reason}. Nothing was called. To go by the thresholds alone, add `accept: {{{way_on}}}`.",
+            f"{reason}. Nothing was called. To go by the thresholds alone, add `{way_on}` under `accept`.",
         ),
     )
 

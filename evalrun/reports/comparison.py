@@ -36,6 +36,8 @@ from evalrun.verdict.outcomes import EXIT_CODES, Comparison
 from evalrun.verdict.run import Run
 from evalrun.verdict.settings_diff import no_changes
 
+_SHORT_LINES = 4  # of weakened thresholds, or of `accept`, in a shortened report
+_WIDTH = 80
 _COLUMNS = ["before", "after", "change", INTERVAL]
 # Recall has its own table, and the others would add nothing to it, to accuracy and to the fields' scores.
 _LEFT_OUT = [
@@ -73,26 +75,56 @@ def of_comparison(comparison: Comparison, after: Run, view: examples.View) -> Re
 
 def weakened(comparison: Comparison) -> Section:
     """The thresholds that this change lowers or removes. They come first, for a reviewer to see."""
-    lines = [Text(f"Threshold weakened: {line}", "warn") for line in comparison.weakened[:FEW]]
-    if more := len(comparison.weakened[FEW:]):
-        lines.append(Text(f"and {more:,} more", "warn"))
-    return Section("overview", "", lines)
+
+    def first(most: int) -> list[Block]:
+        lines: list[Block] = [Text(line, "warn") for line in _weakened(comparison)[:most]]
+        if more := len(comparison.weakened[most:]):
+            lines.append(Text(f"And {count(more, 'more threshold')} weakened.", "warn"))
+        return lines
+
+    if not comparison.weakened:
+        return Section("overview", "", [])
+    return Section("overview", "", [Either.with_a_short_form(first(FEW), brief=first(_SHORT_LINES - 1))])
+
+
+def _weakened(comparison: Comparison) -> list[str]:
+    return [f"Threshold weakened: {line}" for line in comparison.weakened]
 
 
 def way_on(comparison: Comparison, run: Run) -> Section:
     """The lines of config with which a blocked change would pass."""
     if not comparison.to_accept:
         return Section("accept", "", [])
-    lines = ["accept:", *(f"  {entry(key, value)}" for key, value in comparison.to_accept.items())]
-    title = f"If you mean to take this, add to {run.setup.config.file}:"
-    return Section("accept", "Accept", [Code(title, "\n".join(lines), folded=False)])
+    config = run.setup.config
+    # The entries that it has stay, since they may still count against an older commit.
+    entries = [entry(*one) for one in ((config.accept or {}) | comparison.to_accept).items()]
+    title = f"If you mean to take this, {'replace `accept` in' if config.accept else 'add to'} {config.file}:"
+    whole = Code(title, "\n  ".join(["accept:", *entries]), folded=False)
+    packed = _packed(entries)
+    brief: Block = whole._replace(text="\n".join(packed))
+    if len(packed) > _SHORT_LINES:
+        brief = Text("If you mean to take this, --all prints the `accept` lines to paste.", gap=True)
+    return Section("accept", "Accept", [Either.with_a_short_form([whole], brief=[brief])])
+
+
+def _packed(entries: list[str]) -> list[str]:
+    """The `accept` section in YAML's flow style, on as few lines as fit a terminal."""
+    lines = ["accept: {" + entries[0]]
+    for one in entries[1:]:
+        lines[-1] += ","
+        if len(f"{lines[-1]} {one},") > _WIDTH:
+            lines.append(" ")
+        lines[-1] += f" {one}"
+    lines[-1] += "}"
+    return lines
 
 
 def check(title: str, comparison: Comparison) -> Check:
     name = f"comparison: {comparison.require}"
+    message = ". ".join([comparison.verdict, *_weakened(comparison)[:FEW]])
     if comparison.status == "passed":
-        return Check(title, name, "passed", comparison.verdict)
-    return Check(title, name, "failure" if comparison.status == "failed" else "error", comparison.verdict)
+        return Check(title, name, "passed", message)
+    return Check(title, name, "failure" if comparison.status == "failed" else "error", message)
 
 
 def section(comparison: Comparison, run: Run, view: examples.View) -> Section:

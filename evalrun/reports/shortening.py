@@ -47,4 +47,4 @@ def _least(block: Table | Cases) -> int:
 
 def _was_asked_for(block: Block) -> bool:
     """With --failures or --traceback. It takes no room from the rest."""
-    return isinstance(block, Code) or (isinstance(block, Cases) and block.asked_for)
+    return (isinstance(block, Code) and block.folded) or (isinstance(block, Cases) and block.asked_for)

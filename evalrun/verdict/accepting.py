@@ -1,16 +1,19 @@
 """The config's `accept` entries, by which a change takes a loss in the open."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from evalrun.core.errors import clip
+from evalrun.core.errors import clip, listing
 from evalrun.core.yamlwriting import quoted
 from evalrun.measures import catalog
 from evalrun.records import MeasureKey, Setup, Threshold
 from evalrun.records.setup import ACCEPT_REFERENCE, ACCEPT_TEST
 
 Entries = Mapping[str, float | str]
+NAMED = 6  # entries in a verdict
+TEXT_SHOWN = 80  # characters of an entry's text
 DIGITS = 3  # of a value that a verdict offers to accept
 
 
@@ -19,7 +22,7 @@ class Accepted(NamedTuple):
 
     measures: dict[str, float]  # the value as far as which each may get worse
     test: str | None  # why today's test alone decides
-    reference: str | None  # the earlier classifier that need not be compared with
+    reference: str | None  # starts with the id of the earlier classifier that need not be compared with
 
     @classmethod
     def since(cls, earlier: Entries, setup: Setup) -> "Accepted":
@@ -31,14 +34,22 @@ class Accepted(NamedTuple):
         measures = {key: value for key, value in entries.items() if not isinstance(value, str)}
         return cls(measures, texts.get(ACCEPT_TEST), texts.get(ACCEPT_REFERENCE))
 
+    def waives(self, classifier: str) -> bool:
+        """Whether the comparison with the earlier classifier of this id need not be made."""
+        return re.match(rf"{re.escape(classifier)}\b", self.reference or "") is not None
+
 
 def entry(key: str, value: float | str) -> str:
     """One line under `accept`, as it is written in a config."""
     return f"{quoted(key)}: {quoted(value) if isinstance(value, str) else f'{value:.12g}'}"
 
 
-def in_words(key: str, value: float | str) -> str:
-    return f"{key} ({clip(value, 80)})" if isinstance(value, str) else f"{key} as far as {value:.12g}"
+def in_words(entries: Entries) -> str:
+    """How a verdict ends that rests on these entries. The texts come first, so that no list cuts them off."""
+    texts = [(key, " ".join(value.split())) for key, value in entries.items() if isinstance(value, str)]
+    named = [f"{key} ({clip(text, TEXT_SHOWN)})" for key, text in texts]
+    named += [f"{key} as far as {value:.12g}" for key, value in entries.items() if not isinstance(value, str)]
+    return f"; accepted: {listing(named, NAMED)}" if named else ""
 
 
 def just_past(name: str, value: float, earlier: Entries) -> float:
@@ -51,19 +62,18 @@ def just_past(name: str, value: float, earlier: Entries) -> float:
     return direction * steps / scale
 
 
-def reason_for(edits: str, earlier: Entries) -> str:
-    """A first draft of `accept.test`. It differs from the earlier entry, to count."""
-    reason = f"Edited on purpose: {edits}"
-    return f"{reason}, again" if earlier.get(ACCEPT_TEST) == reason else reason
+def new_text(key: str, text: str, earlier: Entries) -> dict[str, float | str]:
+    """An entry with this text. It differs from the earlier entry, to count."""
+    return {key: f"{text}, again" if earlier.get(key) == text else text}
 
 
-def with_old_names(measures: Mapping[str, float], renamed: Mapping[str, str]) -> dict[str, float]:
-    """The entries, with one more for each renamed label under the name that the earlier test has for it."""
-    found = dict(measures)
-    for name, value in measures.items():
+def entries_by_old_name(names: Iterable[str], renamed: Mapping[str, str]) -> dict[str, str]:
+    """The entry that covers each measure of the earlier test, in which a renamed label has its old name."""
+    found = {name: name for name in names}
+    for name in list(found):
         key = MeasureKey.parse(name)
         for old in (old for old, new in renamed.items() if new == key.member):
-            found.setdefault(MeasureKey(key.family, old).name, value)
+            found.setdefault(MeasureKey(key.family, old).name, name)
     return found
 
 

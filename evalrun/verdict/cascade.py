@@ -14,7 +14,7 @@ from evalrun.measures.values import Change
 from evalrun.records import Attempt, Result
 from evalrun.stats.strata import Stratum
 from evalrun.verdict.cut_offs import candidates, first_kept, last_to_hold
-from evalrun.verdict.pairing import pairs_of
+from evalrun.verdict.joining import pairs_of
 
 
 @dataclass(frozen=True)

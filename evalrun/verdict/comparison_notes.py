@@ -12,8 +12,10 @@ from evalrun.measures.values import Change
 from evalrun.records import Result
 from evalrun.stats import paired
 from evalrun.stats.basic import z_point
+from evalrun.verdict.earlier_test import EarlierTest
 from evalrun.verdict.history import model_changes
-from evalrun.verdict.pairing import Candidate, Joined, Pairing
+from evalrun.verdict.joining import Joined
+from evalrun.verdict.pairing import Candidate, Pairing
 from evalrun.verdict.requirements import HEADLINE_ALPHA, Aim
 
 
@@ -31,18 +33,20 @@ def on_the_runs(pairing: Pairing, after: Candidate) -> Iterator[str]:
         yield f"Compared on the {count(pairing.repeats, 'repeat')} that both runs have."
 
 
-def on_the_test(pairing: Pairing, joined: Joined, after: Candidate) -> Iterator[str]:
+def on_the_test(pairing: Pairing, earlier: EarlierTest, joined: Joined, after: Candidate) -> Iterator[str]:
     then, today = pairing.before.task, after.setup.task
     yield from pairing.renames.notes()
     if set(then.fields) != set(today.fields) and joined.setup.task.fields:
         yield f"Compared on the fields that both runs score: {listing(joined.setup.task.fields)}."
-    if pairing.rescores_the_earlier_run:
+    if unshared := sorted(pairing.added_paths | pairing.removed_paths):
+        yield f"Compared without what only one run scores: {listing(unshared)}."
+    if pairing.to_todays_test.scores_all_again:
         yield "The earlier run was scored by other rules, so its saved answers were rescored to compare them."
     if (today.mix, today.costs) != (then.mix, then.costs):
         yield "The figures measure both runs with the later one's costs and mix."
-    if pairing.relabelled:
-        rows = count(len(pairing.relabelled), "row")
-        ids = listing(pairing.relabelled, 6)
+    if earlier.relabelled:
+        rows = count(len(earlier.relabelled), "row")
+        ids = listing(earlier.relabelled, 6)
         yield f"The expected answers of {rows} were edited ({ids}). The figures use the new ones."
     yield from _on_the_corrections(pairing, after, joined.pairs)
     if joined.unanswered:

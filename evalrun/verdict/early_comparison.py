@@ -17,10 +17,12 @@ from evalrun.stats.basic import at_least
 from evalrun.verdict import claims, early, requirements, ruling
 from evalrun.verdict.accepting import Accepted
 from evalrun.verdict.claims import HAIR, Claim, Earlier
+from evalrun.verdict.earlier_test import EarlierTest
 from evalrun.verdict.early import ALPHA, ErrorWatch, Rates
 from evalrun.verdict.guards import GUARDS_ALPHA, Guards
+from evalrun.verdict.joining import pairs_of
 from evalrun.verdict.moves import Moves
-from evalrun.verdict.pairing import Pairing, pairs_of
+from evalrun.verdict.pairing import Pairing
 
 LOOK_AGAIN = 1.1  # times the rows seen, after those did not pass by the usual rule
 
@@ -56,7 +58,8 @@ def obstacle(pairing: Pairing) -> str | None:
 
 def _why_all_rows_count(pairing: Pairing) -> str | None:
     before = pairing.before
-    if pairing.tests_differ or set(before.task.fields) != set(pairing.setup.task.fields):
+    has_other_fields = pairing.added_paths or set(before.task.fields) != set(pairing.setup.task.fields)
+    if has_other_fields or EarlierTest(pairing).differs:
         return "the test was edited, so the change must also pass the earlier one"
     if Accepted.since(before.setup.config.accept or {}, pairing.setup).measures:
         return "a loss that `accept` allows is measured on every row"

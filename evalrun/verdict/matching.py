@@ -42,7 +42,7 @@ class _Inputs:
     def __init__(self, then: Setup, now: Setup) -> None:
         self._then = then
         self._now = now
-        old, new = _columns_of(then), _columns_of(now)
+        old, new = input_columns(then), input_columns(now)
         shared = [column for column in old if column in new]
         is_nested = len(shared) == min(len(old), len(new))
         self.earlier_columns, self.later_columns = (shared, shared) if is_nested else (old, new)
@@ -60,7 +60,7 @@ class _Inputs:
         )
 
 
-def _columns_of(setup: Setup) -> list[str]:
+def input_columns(setup: Setup) -> list[str]:
     return list(dict.fromkeys(setup.config.settings.dataset.get("input", [])))
 
 
@@ -82,7 +82,7 @@ def _fingerprints(example: Example, concealed: Example, its_setup: Setup) -> Ite
     yield example.fingerprint
     if example.digest:
         return
-    columns = _columns_of(its_setup)
+    columns = input_columns(its_setup)
     if example.input.keys() >= set(columns):
         example = replace(example, input={column: example.input[column] for column in columns})
         yield example.fingerprint

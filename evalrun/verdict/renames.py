@@ -29,6 +29,12 @@ class Renames:
         for (name, label), counted in sorted(votes.items()):
             if counted:
                 [(self._by_field[name][label], _)] = counted.most_common(1)
+        self._merged = {name: self._merged_in(name) for name in self._by_field}
+        # The earlier reject label under today's name. One that was merged into a plain label is none.
+        self.reject_label = self.of_the_label.get(then.reject_label or "", then.reject_label)
+        was_renamed = self.reject_label != then.reject_label
+        if was_renamed and self.reject_label in then.labels and self.reject_label != now.reject_label:
+            self.reject_label = None
 
     def __bool__(self) -> bool:
         return bool(self._by_field)
@@ -38,30 +44,43 @@ class Renames:
         """The new name of each label of the label field, by its old one."""
         return self._by_field.get(self._label_field or "", {})
 
-    def _is_a_merge(self, name: str, label: str) -> bool:
-        """Whether this label, by its old or its new name, now stands for several earlier ones."""
-        renamed = self._by_field[name]
-        target = renamed.get(label, label)
-        return sum(renamed.get(one, one) == target for one in self._earlier_labels[name]) > 1
+    def _merged_in(self, name: str) -> set[str]:
+        """The earlier labels of a field that now share a name with another."""
+        today = {label: self._by_field[name].get(label, label) for label in self._earlier_labels[name]}
+        uses = Counter(today.values())
+        return {old for old, new in today.items() if uses[new] > 1}
 
     def notes(self) -> Iterator[str]:
         for name, renamed in self._by_field.items():
             for old, new in renamed.items():
-                how = "merged into" if self._is_a_merge(name, old) else "renamed"
+                how = "merged into" if old in self._merged[name] else "renamed"
                 yield f"The label '{old}' is taken to be {how} '{new}', going by its rows."
 
     def applied_to(self, result: Result) -> Result:
         """An earlier result with its gold labels and its answers under today's names."""
-        if not self:
+        if not self or not self._touch(result):
             return result
         was = result.example
         accepted = tuple(self.of_the_label.get(label, label) for label in was.also_accept)
         example = replace(was, expected=self._renamed(was.expected), also_accept=accepted)
         return Result(example, tuple(Attempt(self._answer(one), score) for one, score in result.attempts))
 
+    def _touch(self, result: Result) -> bool:
+        outputs = (stage.output or {} for one, _ in result.attempts for stage in one.stages)
+        return bool(result.example.also_accept) or any(
+            label in renamed
+            for answer in (result.expected, *outputs)
+            for name, renamed in self._by_field.items()
+            for label in _labels_in(answer, name)
+        )
+
     def _answer(self, prediction: Prediction) -> Prediction:
-        first = prediction.first and self._answer(prediction.first)
-        return replace(prediction, output=prediction.output and self._renamed(prediction.output), first=first)
+        return replace(
+            prediction,
+            output=prediction.output and self._renamed(prediction.output),
+            rejected=prediction.rejected and self.reject_label is not None,
+            first=prediction.first and self._answer(prediction.first),
+        )
 
     def _renamed(self, answer: Json) -> Json:
         def renamed(value: Any, names: dict[str, str]) -> Any:
@@ -75,11 +94,11 @@ class Renames:
 
     def may_change_the_score(self, result: Result) -> bool:
         """Whether an earlier result could have confused labels that are now one."""
-        for name in self._by_field:
-            gold = _labels_in(result.expected, name)
-            answers = [_labels_in(one.output or {}, name) for one, _ in result.attempts]
-            if any(self._is_a_merge(name, label) for answer in answers for label in set(answer) ^ set(gold)):
-                return True
+        for name, merged in self._merged.items():
+            for prediction, _ in result.attempts if merged else ():
+                gold, answer = _labels_in(result.expected, name), _labels_in(prediction.output or {}, name)
+                if merged & (set(gold) ^ set(answer)):
+                    return True
         return False
 
     def under_its_old_label(self, example: Example, earlier_gold: str | None) -> Example:

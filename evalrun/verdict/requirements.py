@@ -42,7 +42,7 @@ class Ruling(NamedTuple):
     fell: Sequence[str] = ()  # the measures that fail it
     level: float | None = None  # at which each guard was tested
     doubtful: Sequence[str] = ()  # other measures whose loss keeps it from passing
-    waived: Sequence[str] = ()  # those that got worse, as far as `accept` allows
+    waived: Sequence[str] = ()  # those that `accept` excused
 
     @property
     def blocking(self) -> list[str]:
@@ -89,30 +89,33 @@ def rule(
         return _cannot_tell(f"{listing(undefined, NAMED)} is undefined on these rows")
     margin = margin_of(require)
     others = {name: shift for name, shift in defined.items() if name != headline}
-    waived = [] if rows.sampled else waived_by(accepted or {}, defined)
+    allowed = [] if rows.sampled else _within_their_limits(accepted or {}, defined)
+    waived = [name for name in allowed if has_worsened(defined[name])]
     guards = Guards(others, margin or 0.0, sampled=rows.sampled, waived=waived)
     change = _Change(aim, defined[headline], guards, rows)
-    if headline in waived:
-        ruling = change.by_the_guards_alone(strict=require == "strict")
-    elif margin is not None:
+    if margin is not None:
         ruling = change.within(margin)
     else:
         ruling = {DEFAULT: change.not_worse, "better": change.better, "strict": change.strict}[require]()
+    # An entry that would excuse a loss in the headline also excuses a gain that the rows cannot show.
+    if headline in waived or (headline in allowed and ruling.status != "passed"):
+        held = change.by_the_guards_alone(strict=require == "strict")
+        if headline in waived or held.status == "passed":
+            ruling, waived = held, list(dict.fromkeys([*waived, headline]))
     if ruling.status != "failed":
         ruling = ruling._replace(reason="; ".join([ruling.reason, *guards.blind_spots()]))
     return ruling._replace(level=guards.level, waived=waived)
 
 
-def waived_by(accepted: Mapping[str, float], shifts: Mapping[str, Shift]) -> list[str]:
-    """The measures that got worse, and no further than their entry in `accept`."""
+def has_worsened(shift: Shift) -> bool:
+    return not at_least(shift.gains.mean, 0)
 
-    def is_waived(shift: Shift, limit: float) -> bool:
-        within = (
-            at_least(limit, shift.after) if shift.spec.better == "lower" else at_least(shift.after, limit)
-        )
-        return within and not at_least(shift.gains.mean, 0)
 
-    return [name for name, limit in accepted.items() if name in shifts and is_waived(shifts[name], limit)]
+def _within_their_limits(accepted: Mapping[str, float], shifts: Mapping[str, Shift]) -> list[str]:
+    def is_within(shift: Shift, limit: float) -> bool:
+        return at_least(limit, shift.after) if shift.spec.better == "lower" else at_least(shift.after, limit)
+
+    return [name for name, limit in accepted.items() if name in shifts and is_within(shifts[name], limit)]
 
 
 class _Change:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cache
 
 from evalrun.core.dotted import lineage
 from evalrun.core.jsontext import as_text
@@ -19,6 +20,7 @@ from evalrun.records import (
     Setup,
     Task,
 )
+from evalrun.verdict.nested_fields import without
 from evalrun.verdict.reference import ScoreAgain
 
 NOT_SCORED = Failure("evaluator", "it cannot be scored by the other run's test")
@@ -73,16 +75,20 @@ class Rescorer:
     """Scores the answers of a run that was made under `source` by the rules of `test`.
 
     It keeps a saved score wherever that still holds. An answer that it cannot score is unknown.
+    The nested paths in `unshared` count for nothing.
     """
 
-    def __init__(self, test: Setup, source: Setup, score: ScoreAgain | None) -> None:
+    def __init__(
+        self, test: Setup, source: Setup, score: ScoreAgain | None, unshared: frozenset[str]
+    ) -> None:
         self._test = test
+        self._unshared = unshared
         self._task = test.task
         self._score = score
         # Every edition of the scoring scores a plain label alike.
         same_edition = source.task.scoring == test.task.scoring or test.plain
         self._saved_scores_hold = same_edition and have_the_same_rules(source, test, test.task.fields)
-        self._has_more_fields = set(source.task.fields) != set(test.task.fields)
+        self._is_counted = cache(lambda path: _is_in(path, test.task.fields) and not _is_in(path, unshared))
         self._rejects_alike = source.task.reject_label == test.task.reject_label
 
     @property
@@ -98,13 +104,28 @@ class Rescorer:
         self, result: Result, example: Example, other: Result | None, *, stale: bool = False
     ) -> Result:
         """The result against `example`. `other` is the other run's result, already scored by this test."""
-        if self._saved_scores_hold and not stale and expect_the_same(result.example, example, self._test):
-            if not self._has_more_fields:
-                return Result(example, result.attempts)
-            return Result(example, tuple(self._on_its_fields(*attempt) for attempt in result.attempts))
+        if self._saved_scores_hold and not stale and self.expect_the_same(result.example, example):
+            return self.on_shared_fields(Result(example, result.attempts))
         is_whole = not (result.example.digest or example.digest)
         attempts = (self._scored(example, one, other, is_whole=is_whole) for one in result.attempts)
         return Result(example, tuple(attempts))
+
+    def on_shared_fields(self, result: Result) -> Result:
+        """A result that has this test's rules already, without the fields that the test does not count."""
+        if all(self._is_counted(field.path) for _, score in result.attempts for field in score.fields):
+            return result
+        return Result(result.example, tuple(self._on_its_fields(*attempt) for attempt in result.attempts))
+
+    def expect_the_same(self, one: Example, other: Example) -> bool:
+        """Whether two matched rows have the same right answers in the test's fields."""
+        if one.also_accept != other.also_accept and set(one.also_accept) != set(other.also_accept):
+            return False
+        if one.expected == other.expected:
+            return True
+        if one.digest or other.digest:  # a concealed row matches only where its other values are the same
+            label = self._task.label_field or ""
+            return one.expected.get(label) == other.expected.get(label)
+        return self._counted_in(one.expected) == self._counted_in(other.expected)
 
     def _scored(self, example: Example, attempt: Attempt, other: Result | None, *, is_whole: bool) -> Attempt:
         task = self._task
@@ -118,13 +139,14 @@ class Rescorer:
             return self._on_its_fields(prediction, self._score(example, prediction))
         theirs = other.attempts if other else ()
         for answer, score in theirs if is_whole else ():
-            if answer.output and not score.error and self._answer_in(answer) == self._answer_in(prediction):
+            have_answers = answer.output and prediction.output and not score.error
+            if have_answers and self._counted_in(answer.output) == self._counted_in(prediction.output):
                 return Attempt(prediction, score)
         wrong = made_wrong(theirs[0] if theirs else self._on_its_fields(*attempt)).score
         return Attempt(prediction, wrong._replace(error=None if prediction.error else NOT_SCORED))
 
-    def _answer_in(self, prediction: Prediction) -> Json | None:
-        return prediction.output and {name: prediction.output.get(name) for name in self._task.fields}
+    def _counted_in(self, answer: Json | None) -> object:
+        return without({name: (answer or {}).get(name) for name in self._task.fields}, self._unshared)
 
     def _rejected_or_not(self, prediction: Prediction) -> Prediction:
         if self._rejects_alike or not prediction.output:
@@ -133,7 +155,7 @@ class Rescorer:
         return replace(prediction, rejected=answer == self._task.reject_label)
 
     def _on_its_fields(self, prediction: Prediction, score: Score) -> Attempt:
-        fields = tuple(field for field in score.fields if _is_in(field.path, self._task.fields))
+        fields = tuple(field for field in score.fields if self._is_counted(field.path))
         if len(fields) == len(score.fields) or prediction.error or score.error:
             return Attempt(prediction, score._replace(fields=fields))
         counted = [field for field in fields if field.values is None or any(field.values)]
@@ -148,18 +170,6 @@ class Rescorer:
         rules = self._test.config.settings.evaluators
         nearest_first = (rules.get(key, {}).get("weight") for key in [*reversed(lineage(path)), "default"])
         return next((weight for weight in nearest_first if weight is not None), 1.0)
-
-
-def expect_the_same(one: Example, other: Example, test: Setup) -> bool:
-    """Whether two matched rows have the same right answers in the test's fields."""
-    if set(one.also_accept) != set(other.also_accept):
-        return False
-    if one.expected == other.expected:
-        return True
-    # A concealed row matches only where its other values are the same.
-    task = test.task
-    fields = [task.label_field or ""] if one.digest or other.digest else task.fields
-    return all(one.expected.get(name) == other.expected.get(name) for name in fields)
 
 
 def made_wrong(attempt: Attempt) -> Attempt:

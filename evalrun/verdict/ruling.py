@@ -1,6 +1,8 @@
 """Holds two runs' results, paired under one test, to a requirement."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
 
 from evalrun.core.errors import count
 from evalrun.measures import catalog, cut_off, fields, missing
@@ -11,45 +13,69 @@ from evalrun.measures.shift import Shift
 from evalrun.measures.spec import MeasureSpec
 from evalrun.records import Setup
 from evalrun.verdict.gate import errors_decide, unknown_rows_decide
-from evalrun.verdict.pairing import Joined
-from evalrun.verdict.requirements import Aim, Rows, Ruling, rule
+from evalrun.verdict.joining import Joined
+from evalrun.verdict.requirements import Aim, Rows, Ruling, has_worsened, rule
 
 
-def ruling_by(
-    joined: Joined, require: str, aim: Aim, accepted: Mapping[str, float], *, sampled: bool
-) -> Ruling:
-    """The verdict of one test. It must not depend on rows whose answers are unknown."""
-    setup = joined.setup
-    rows = Rows(sampled, grouped="group" in setup.config.settings.dataset)
+class _Case(NamedTuple):
+    """One way to fill in the answers that are missing."""
 
-    def ruling_on(pairs: Pairs, side: Side | None) -> Ruling:
-        shifts = tested(setup, pairs, side)
-        if shifts.get(aim.measure) is None:
+    pairs: Pairs
+    side: Side | None
+    cause: str  # of no verdict, if the change would not pass that way
+
+
+class Test:
+    """One test's verdict on a change. It must not depend on rows whose answers are unknown."""
+
+    def __init__(self, joined: Joined, require: str, aim: Aim | None, *, sampled: bool) -> None:
+        self.joined = joined
+        self.aim = aim or Aim(joined.setup.task.headline)
+        self._require = require
+        self._rows = Rows(sampled, grouped="group" in joined.setup.config.settings.dataset)
+
+    def ruling(self, accepted: Mapping[str, float]) -> Ruling:
+        pairs = self.joined.pairs
+        ruling = self._ruling_on(pairs, None, accepted)
+        unknown = pairs.before.unknown + pairs.after.unknown
+        if unknown and any(self._ruling_on(pairs, side, accepted).status != ruling.status for side in SIDES):
+            return Ruling("incomplete", f"cannot tell: {unknown_rows_decide(unknown)}", level=ruling.level)
+        for case in self._worse_cases if ruling.status == "passed" else ():
+            other = self._ruling_on(case.pairs, case.side, accepted)
+            if other.status != "passed":
+                return Ruling("incomplete", f"cannot tell: {case.cause}", level=ruling.level)
+            ruling = ruling._replace(waived=list(dict.fromkeys([*ruling.waived, *other.waived])))
+        return ruling
+
+    def losses(self, accepted: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+        """Each loss that blocks the change, with the value reached, whatever the missing answers are."""
+        for pairs, side, _ in (_Case(self.joined.pairs, None, ""), *self._worse_cases):
+            shifts = tested(self.joined.setup, pairs, side)
+            for name in self._ruling_on(pairs, side, accepted).blocking:
+                if (shift := shifts[name]) and has_worsened(shift):
+                    yield name, shift.after
+
+    @cached_property
+    def _worse_cases(self) -> list[_Case]:
+        joined = self.joined
+        cases = []
+        if joined.unanswered or joined.pairs.before.unknown or joined.pairs.after.errors:
+            # A pass must not rest on a failed call in the earlier run, or an unusable answer in the later.
+            every = joined.with_unanswered()
+            unsettled = Pairs(every.before, missing.with_unknown(every.after))
+            cases += [_Case(unsettled, side, errors_decide(every)) for side in SIDES]
+        if lacking := _what_a_guard_lacks(joined.setup, joined.pairs):
+            cases.append(_Case(joined.pairs, "worst", f"it depends on {lacking}"))
+        return cases
+
+    def _ruling_on(self, pairs: Pairs, side: Side | None, accepted: Mapping[str, float]) -> Ruling:
+        headline = self.joined.setup.task.headline
+        shifts = tested(self.joined.setup, pairs, side)
+        if shifts.get(self.aim.measure) is None:
             return Ruling("incomplete", "no row can be compared")
-        if aim.measure != setup.task.headline and not catalog.spec_of(setup.task.headline).guard:
-            shifts.pop(setup.task.headline, None)  # cheaper mistakes may well be more of them
-        return rule(require, aim, shifts, rows, accepted)
-
-    ruling = ruling_on(joined.pairs, None)
-    unknown = joined.pairs.before.unknown + joined.pairs.after.unknown
-    if unknown and any(ruling_on(joined.pairs, side).status != ruling.status for side in SIDES):
-        return Ruling("incomplete", f"cannot tell: {unknown_rows_decide(unknown)}", level=ruling.level)
-    doubt = _what_a_pass_rests_on(joined, ruling_on) if ruling.status == "passed" else None
-    return Ruling("incomplete", f"cannot tell: {doubt}", level=ruling.level) if doubt else ruling
-
-
-def _what_a_pass_rests_on(joined: Joined, ruling_on: Callable[[Pairs, Side | None], Ruling]) -> str | None:
-    """Names the missing answers without which a change would not surely pass, if there are any."""
-    if joined.unanswered or joined.pairs.after.errors:
-        # A pass must not rest on a failed call in the earlier run, or an unusable answer in the later.
-        every = joined.with_unanswered()
-        unsettled = Pairs(every.before, missing.with_unknown(every.after))
-        if any(ruling_on(unsettled, side).status != "passed" for side in SIDES):
-            return errors_decide(every)
-    lacking = _what_a_guard_lacks(joined.setup, joined.pairs)
-    if lacking and ruling_on(joined.pairs, "worst").status != "passed":
-        return f"it depends on {lacking}"
-    return None
+        if self.aim.measure != headline and not catalog.spec_of(headline).guard:
+            shifts.pop(headline, None)  # cheaper mistakes may well be more of them
+        return rule(self._require, self.aim, shifts, self._rows, accepted)
 
 
 def _what_a_guard_lacks(setup: Setup, pairs: Pairs) -> str | None:

@@ -2,6 +2,7 @@
 
 from evalrun.records import Json, Result, Setup
 from evalrun.verdict.history import model_changes
+from evalrun.verdict.matching import input_columns
 from evalrun.verdict.pairing import MIN_OVERLAP, Candidate, Pairing
 from evalrun.verdict.settings_diff import holds_code
 
@@ -10,7 +11,10 @@ def may_be_the_same(before: Setup, after: Setup) -> bool:
     """Whether the identities are equal, and of a kind that can prove anything."""
     classifier = after.config.settings.classifier
     stages = filter(None, [classifier, classifier.get("fallback")])
-    return after.config.has_the_classifier_of(before.config) and not any(map(_can_change_unseen, stages))
+    # An identity says how a row is asked about, and not which of its columns are sent.
+    same_inputs = input_columns(before) == input_columns(after)
+    is_equal = same_inputs and after.config.has_the_classifier_of(before.config)
+    return is_equal and not any(map(_can_change_unseen, stages))
 
 
 def _can_change_unseen(classifier: Json) -> bool:
@@ -26,9 +30,14 @@ def is_the_same(pairing: Pairing, after: Candidate) -> bool:
     lacks_digests = None in (before.setup.config.digests, after.setup.config.digests)
     if not lacks_digests and not holds_code(after.setup.config.settings.classifier):
         return True
-    both = [(was, now) for now in after.examples if (was := pairing.earlier_result(now.id))]
-    are_enough = len(both) >= MIN_OVERLAP * (len(after.examples) if pairing.sampled else pairing.earlier_rows)
-    return are_enough and all(_answer_alike(was, now, after.setup) for was, now in both)
+    rows = after.examples if pairing.sampled else pairing.scored_earlier
+    return len(pairing.rows) >= MIN_OVERLAP * len(rows) and answer_alike(pairing, after)
+
+
+def answer_alike(pairing: Pairing, after: Candidate) -> bool:
+    """Whether both runs gave the same answer to each row that they share."""
+    both = zip(pairing.rows, pairing.later_results(after), strict=True)
+    return all(_answer_alike(row.saved, now, after.setup) for row, now in both)
 
 
 def _answer_alike(was: Result, now: Result, setup: Setup) -> bool:
