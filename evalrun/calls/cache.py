@@ -34,6 +34,7 @@ class Cache:
         self.run = ""  # the same for each try at one run, so that a later try can finish it
         self.fault: str | None = None
         self.durable = durable
+        self.foreseen: set[str] = set()  # the keys of the requests that a dry run has counted
         self._ttl = ttl
         self._warn = warn
         self._db: sqlite3.Connection | None = None
@@ -144,6 +145,7 @@ class Cache:
             self.close()
 
     def close(self) -> None:
-        if self._db is not None:
+        """One that lives in memory stays open, for the other side of a comparison."""
+        if self._db is not None and self.durable:
             self._db.close()
             self._db = None

@@ -31,7 +31,8 @@ class Caller:
 
     def start(self, planned: int) -> None:
         """A reply that was stored before this moment comes from an earlier run."""
-        self.traffic.started = time.time()
+        earlier = self.traffic.earlier_side
+        self.traffic.started = earlier.started if earlier else time.time()
         self.traffic.planned = planned
         self.traffic.budget_at_start = self.traffic.budget.left
         for service in self.services:

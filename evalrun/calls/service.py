@@ -130,6 +130,13 @@ class Service(Generic[T]):
                 needed[request.key] = request
         return list(needed.values()), cached
 
+    def foresee(self, requests: Iterable[Request]) -> tuple[list[Request], int]:
+        """`uncached` for a dry run. It leaves out what an earlier forecast for this cache has counted."""
+        needed, cached = self.uncached(requests)
+        new = [request for request in needed if request.key not in self.cache.foreseen]
+        self.cache.foreseen.update(request.key for request in new)
+        return new, cached
+
     def _may_use_past_its_ttl(self, cached: CachedReply, age: float) -> bool:
         traffic = self.traffic
         stale = f"Cached replies from {duration(age)} ago are past run.cache_ttl"

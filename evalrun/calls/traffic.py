@@ -29,6 +29,7 @@ class Traffic:
         self._pacers: dict[str, Pacer] = {}
 
         self.started = time.time()
+        self.earlier_side: Traffic | None = None  # of a comparison, whose calls this run began with
         self.planned = 0  # answers that the run needs
         self.budget_at_start = account.budget.left
         self.closing = False  # no new call may start

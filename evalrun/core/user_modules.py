@@ -7,7 +7,7 @@ import importlib.util
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,10 @@ from urllib.parse import unquote, urlsplit
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _NOT_THE_USERS = sys.stdlib_module_names | {"evalrun", "__main__"}
 _IMPORT_BY_NAME = re.compile(rb"""(?:import_module|__import__)\(\s*["'](\w[\w.]*)["']""")
+
+# Given a module's name and what Python found, returns the module that an import will really load.
+Redirect = Callable[[str, importlib.machinery.ModuleSpec | None], importlib.machinery.ModuleSpec | None]
+REDIRECTS: list[Redirect] = []  # The process for an earlier commit's code has one.
 
 
 class Import(NamedTuple):
@@ -44,13 +48,23 @@ def find_module(name: str, folders: list[str]) -> Module | None:
     if spec is None or spec.origin is None:
         with suppress(ImportError, ValueError):  # An editable install may have a finder of its own.
             spec = importlib.util.find_spec(top) or spec
-    for part in below:
+    spec = _redirected(top, spec)
+    for depth, part in enumerate(below, 1):
         inside = list(spec.submodule_search_locations or ()) if spec else []
         spec = importlib.machinery.PathFinder.find_spec(part, inside)
+        spec = _redirected(".".join([top, *below[:depth]]), spec)
     if spec is None:
         return None
     file = Path(spec.origin) if spec.origin and spec.has_location else None
     return Module(name, file, list(spec.submodule_search_locations or ()))
+
+
+def _redirected(
+    name: str, spec: importlib.machinery.ModuleSpec | None
+) -> importlib.machinery.ModuleSpec | None:
+    for redirect in REDIRECTS:
+        spec = redirect(name, spec)
+    return spec
 
 
 @functools.lru_cache(maxsize=4096)

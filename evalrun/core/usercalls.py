@@ -1,6 +1,7 @@
 """Calling the user's code. It never runs on the loop that makes the calls, so it cannot hold that up."""
 
 import asyncio
+import enum
 import inspect
 import threading
 import traceback
@@ -94,3 +95,14 @@ class UserCall:
         if isinstance(error, Rejected) and self._kind == "exception":
             return error
         return Unusable(self._kind, summary(error), "".join(traceback.format_exception(error)))
+
+
+def as_plain_data(item: Any) -> Any:
+    """Converts an object in the user's answer for `json.dumps`, or raises `TypeError`."""
+    if isinstance(item, enum.Enum):
+        return item.value
+    if hasattr(item, "model_dump"):  # a pydantic model
+        return item.model_dump(mode="json")
+    if hasattr(item, "tolist"):  # numpy and its kin
+        return item.tolist()
+    raise TypeError(f"it holds a {type(item).__name__}")

@@ -12,9 +12,10 @@ import re
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from evalrun.core.errors import UsageError, suggest
 from evalrun.core.files import MAX_CONFIG_BYTES, read_bytes, shown
@@ -25,6 +26,37 @@ Reference = str | Callable[..., Any]  # "file.py:name", "package.module:name", o
 _modules: dict[str, types.ModuleType] = {}
 _loaded: dict[str, str] = {}  # a digest of each of the user's modules, as it was at the latest `load`
 _CHANGES_THE_PATH = re.compile(rb"\bsys\.path\b|\baddsitedir\b")
+ADDED_TO_THE_PATH: set[str] = set()  # the entries of `sys.path` that are there for a config's code
+T = TypeVar("T")
+
+
+class Host(Protocol):
+    """Another process, in which the code is found, loaded and run."""
+
+    def do(self, job: str, reference: Reference, folder: Path) -> Any: ...
+
+
+_host: ContextVar[Host | None] = ContextVar("host", default=None)
+
+
+@contextlib.contextmanager
+def loaded_by(host: Host) -> Iterator[None]:
+    """Within the block, this process imports no code of the user's, and `load` returns stand-ins."""
+    token = _host.set(host)
+    try:
+        yield
+    finally:
+        _host.reset(token)
+
+
+def _in_the_host(function: Callable[[Reference, Path], T]) -> Callable[[Reference, Path], T]:
+    @functools.wraps(function)
+    def here_or_there(reference: Reference, folder: Path) -> T:
+        host = _host.get()
+        found: T = host.do(function.__name__, reference, folder) if host else function(reference, folder)
+        return found
+
+    return here_or_there
 
 
 def _split(reference: str) -> tuple[str, str]:
@@ -35,6 +67,7 @@ def _split(reference: str) -> tuple[str, str]:
     return where, name
 
 
+@_in_the_host
 def source_file(reference: Reference, folder: Path) -> Path | None:
     """The file that holds the code, found without running it."""
     if not isinstance(reference, str):
@@ -46,6 +79,7 @@ def source_file(reference: Reference, folder: Path) -> Path | None:
     return module.file if module else None
 
 
+@_in_the_host
 def describe(reference: Reference, folder: Path) -> dict[str, str]:
     """The code's name and a digest of its source, so that an edit counts as a change."""
     if isinstance(reference, str):
@@ -62,6 +96,7 @@ def _digest(source: bytes) -> str:
     return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:12]
 
 
+@_in_the_host
 def imported_modules(reference: Reference, folder: Path) -> dict[str, str]:
     """A digest of each of the user's modules that the code imports, at any depth, by the module's name.
 
@@ -79,6 +114,7 @@ def imported_modules(reference: Reference, folder: Path) -> dict[str, str]:
     return {name: _digest(source) for name, (_, source) in sorted(found.items())}
 
 
+@_in_the_host
 def imported_files(reference: Reference, folder: Path) -> list[Path]:
     """The files of the user's modules that the code imports, found without running it."""
     return [file for file, _ in _imported(reference, folder).values()]
@@ -167,6 +203,7 @@ def _names_in(trees: Iterable[ast.AST]) -> set[str]:
     return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
+@_in_the_host
 def load(reference: Reference, folder: Path) -> Any:
     """The function or class that a reference names. This runs its module."""
     if not isinstance(reference, str):
@@ -228,6 +265,7 @@ def _add_to_path(folder: Path) -> None:
     entry = str(folder.resolve())
     if entry not in sys.path:
         sys.path.insert(0, entry)
+        ADDED_TO_THE_PATH.add(entry)
 
 
 def _run_file(path: Path) -> types.ModuleType:

@@ -5,11 +5,10 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from evalrun.core.git import GIT
 from evalrun.records import Checkout
 
 TIMEOUT = 10  # seconds
-# It takes no lock, which could trip the user's own git command, and starts no file monitor.
-_GIT = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false"]
 _STATUS = ["status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-unormal"]
 _COMMIT = "# branch.oid "
 _UNTRACKED = "? "
@@ -47,7 +46,7 @@ def checkout_of(folder: Path, inputs: Iterable[Path], outputs: Iterable[Path]) -
 def _status(root: Path) -> list[str]:
     try:
         done = subprocess.run(
-            [*_GIT, *_STATUS],
+            [*GIT, *_STATUS],
             cwd=root,
             stdin=subprocess.DEVNULL,
             capture_output=True,

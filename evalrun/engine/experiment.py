@@ -1,11 +1,14 @@
 """One config, from its file to a saved run. Each workflow is a short loop over this."""
 
+from contextlib import closing
+
 from evalrun.calls.account import Account
 from evalrun.config.overrides import overridden
 from evalrun.config.source import Source
 from evalrun.core.errors import Problems
 from evalrun.data.dataset import DatasetLoader
 from evalrun.engine.decide import decide, keep
+from evalrun.engine.git_reference import to_run_again
 from evalrun.engine.logbook import futile_comparison
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan, Purpose, make_plan
@@ -35,7 +38,12 @@ class Experiment:
         """Does all that needs no call, and raises every problem at once. A rescore names its saved run."""
         options = self._options
         source = overridden(self._source, options.overrides, options.variant, PROVIDER_KEYS)
-        return make_plan(source, options, purpose, self._datasets, self._account, rescored)
+        plan = make_plan(source, options, purpose, self._datasets, self._account, rescored)
+        if against := to_run_again(options.against):
+            from evalrun.engine.earlier_side import with_earlier_side  # only this needs it
+
+            return with_earlier_side(plan, against, purpose)
+        return plan
 
     def plan_of(self, source: Source, purpose: Purpose = "run", split: str = "dev") -> Plan:
         """For the same config with another classifier. It is taken as it is, with no override."""
@@ -75,6 +83,11 @@ class Experiment:
 
     def _run(self, plan: Plan) -> Run:
         saved.note_begun()
+        if plan.earlier:
+            from evalrun.engine.earlier_side import run_both_sides
+
+            with closing(plan.earlier.code):  # The comparison may call the earlier evaluators.
+                return self._conclude(plan, *run_both_sides(plan.earlier, plan))
         spends = plan.judged or plan.provider.capabilities.spending != "none"
         if spends and (nothing := futile_comparison(plan)):
             return self._conclude(plan, nothing, reference=None)

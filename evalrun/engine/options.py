@@ -48,6 +48,7 @@ class RunOptions(NamedTuple):
     shard: Shard | None = None
     against: str | Run | None = None
     require: str | None = None
+    command: str = "run"  # the one that is asked for, which the run records
     outputs: Sequence[Path] = ()  # the files that the command writes
     notify: Callable[[str], None] = warnings.warn
     progress: Progress = Progress()

@@ -1,7 +1,7 @@
 """The first stage: from a config and its rows to a plan, with no call."""
 
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from evalrun.calls.account import Account
 from evalrun.calls.cache import Cache
@@ -17,6 +17,8 @@ from evalrun.data.survey import Survey, assume, survey
 from evalrun.engine import checks, identity, leaks
 from evalrun.engine.checkout import checkout_of
 from evalrun.engine.fallback import fallback_config
+from evalrun.engine.git_reference import to_run_again
+from evalrun.engine.last_run import origin_of
 from evalrun.engine.models import EvaluatorModels
 from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference, with_scorers
@@ -26,11 +28,15 @@ from evalrun.evaluators.scorer import Scorer
 from evalrun.providers.cascade import Cascade
 from evalrun.providers.provider import AnyProvider, Context
 from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
-from evalrun.records import Setup
+from evalrun.records import Example, Setup
 from evalrun.records.attachments import files_in
 from evalrun.verdict.pairing import Pairing
 from evalrun.verdict.reference import NoReference, Reference
 from evalrun.verdict.run import Run
+
+if TYPE_CHECKING:
+    from evalrun.core.earlier_code import EarlierCode
+    from evalrun.core.export import Export
 
 # A preview needs no key and downloads nothing. A rescore does not set the classifier up at all.
 Purpose = Literal["run", "preview", "rescore"]
@@ -49,12 +55,30 @@ class Plan(NamedTuple):
     caller: Caller
     reference: Reference | NoReference | None  # to compare with
     notes: list[str]
+    earlier: "EarlierSide | None" = None  # for `--against git:REF`. Running it gives the reference.
+
+    @property
+    def whole_split(self) -> list[Example]:
+        """The rows from which the selection is drawn."""
+        held = self.options.split == "holdout"
+        return [one for one in self.dataset.examples if self.dataset.holdout[one.row] == held]
 
     def pairing(self) -> Pairing | None:
         """How this run's rows will pair with those of the earlier run, if there is one."""
         if not isinstance(self.reference, Reference):
             return None
         return Pairing(self.reference, self.setup, self.selection.asked, sampled=bool(self.selection.sample))
+
+
+class EarlierSide(NamedTuple):
+    """The config as an earlier commit has it."""
+
+    name: str  # such as "git:3fa9c1d"
+    plan: Plan  # for the rows that today's run asks too
+    unasked: list[Example]  # the rest of its scored rows
+    export: "Export"
+    code: "EarlierCode"
+    notes: list[str]
 
 
 class _Rows(NamedTuple):
@@ -73,13 +97,17 @@ def make_plan(
     datasets: DatasetLoader,
     account: Account,
     rescored: Run | None = None,
+    cache: Cache | None = None,
 ) -> Plan:
-    """Checks a config against its rows, and settles what the run will do. A rescore names its saved run."""
+    """Checks a config against its rows, and settles what the run will do.
+
+    A rescore names its saved run. The earlier side of a comparison is given today's `cache`.
+    """
     # First, everything that can be wrong with the config or the rows, gathered to be shown at once.
     problems = Problems()
     config = load_config(source, PROVIDER_KEYS, problems)
     rows = _read_rows(config, datasets, problems)
-    caller = caller_for(config, options, account)
+    caller = caller_for(config, options, account, cache)
     provider = _provider(config, rows, caller, options)
     shots = [rows.shots]
     if fallback := fallback_config(config, options.variant, problems):
@@ -117,22 +145,19 @@ def make_plan(
         config=identity.config_record(config, provider, selection, wanted.shown),
         task=rows.survey.task,
         thresholds=wanted.thresholds,
-        git=checkout_of(source.folder, own_files, options.outputs) if purpose != "preview" else None,
+        git=None if purpose == "preview" or cache else checkout_of(source.folder, own_files, options.outputs),
+        origin=origin_of(options.command, options, source, selection),
     )
-    caller.traffic.cache.run = identity.run_key(setup, options.limit, config.run.cache_ttl)
-    reference = find_reference(options.against, setup)
+    if cache is None:
+        caller.traffic.cache.run = identity.run_key(setup, options.limit, config.run.cache_ttl)
+    reference = _reference(options, setup, purpose)
     checks.check_spending(setup, options, provider, caller)
     if purpose != "preview":
         _download(source, models, provider if purpose == "run" else None)
-    if reference:
-        held = options.split == "holdout"
-        reference = reference._replace(
-            todays_rows=[one for one in dataset.examples if dataset.holdout[one.row] == held]
-        )
-    if reference and purpose != "preview" and not models.has_judge:
+    if isinstance(reference, Reference) and purpose != "preview" and not models.has_judge:
         reference = with_scorers(reference, setup, scorer, rows.survey, config, models)
     notes = [*rows.dataset.notes, *rows.shots.notes, *provider.notes(), *leaks.notes(provider, selection)]
-    return Plan(
+    plan = Plan(
         setup=setup,
         config=config,
         options=options,
@@ -146,6 +171,15 @@ def make_plan(
         reference=reference,
         notes=[*notes, *wanted.notes],
     )
+    if isinstance(reference, Reference):
+        return plan._replace(reference=reference._replace(todays_rows=plan.whole_split))
+    return plan
+
+
+def _reference(options: RunOptions, setup: Setup, purpose: Purpose) -> Reference | NoReference | None:
+    if purpose != "rescore" and (against := to_run_again(options.against)):
+        return NoReference(str(against), "the earlier side has not been run")
+    return find_reference(options.against, setup)
 
 
 def _read_rows(config: Config, datasets: DatasetLoader, problems: Problems) -> _Rows:
@@ -173,8 +207,8 @@ def _attached(config: Config, files: list[Dataset]) -> set[Path]:
     return {file.path for example in examples for file in files_in(*example.input.values())}
 
 
-def caller_for(config: Config, options: RunOptions, account: Account) -> Caller:
-    cache = Cache(durable=options.cache, ttl=config.run.cache_ttl, warn=options.notify)
+def caller_for(config: Config, options: RunOptions, account: Account, cache: Cache | None = None) -> Caller:
+    cache = cache or Cache(durable=options.cache, ttl=config.run.cache_ttl, warn=options.notify)
     return Caller(Traffic(config.run, cache, account, options.notify, retry_errors=options.retry_errors))
 
 

@@ -8,29 +8,25 @@ from evalrun.config.settings import EvaluatorsSettings
 from evalrun.core.errors import Problems
 from evalrun.core.threads import CALLS
 from evalrun.data.survey import Survey
+from evalrun.engine.git_reference import GitReference, committed_run
+from evalrun.engine.last_run import locate_reference
 from evalrun.evaluators.evaluator import Models
 from evalrun.evaluators.rules import BUILT_IN
 from evalrun.evaluators.scorer import Scorer
 from evalrun.records import Example, Prediction, Score, Setup
-from evalrun.store import reading, saved
-from evalrun.verdict.reference import Reference, ScoreAgain
+from evalrun.store import reading
+from evalrun.verdict.reference import NoReference, Reference, ScoreAgain
 from evalrun.verdict.rescoring import have_the_same_rules
-from evalrun.verdict.run import Run, Summary
+from evalrun.verdict.run import Run
 
 
-def find_reference(against: str | Run | None, setup: Setup) -> Reference | None:
+def find_reference(against: str | Run | None, setup: Setup) -> Reference | NoReference | None:
+    """Reads a run that already exists. For `git:REF`, which makes one, see `earlier_side.py`."""
     if not isinstance(against, str):
         return None if against is None else Reference(against)
-
-    def could_be_last(other: Summary) -> bool:
-        same_config = other.setup.config.key == setup.config.key and other.setup.split == setup.split
-        same_or_base = other.setup.variant in (None, setup.variant)
-        # Otherwise a second try at a regression would be compared with the first, and pass.
-        compared = other.decision.comparison
-        held_its_own = compared is None or compared.status == "passed"
-        return same_config and same_or_base and other.whole and held_its_own
-
-    return Reference(reading.read(saved.locate(against, could_be_last)))
+    if in_git := GitReference.parse(against):
+        return committed_run(in_git)
+    return Reference(reading.read(locate_reference(against, setup)))
 
 
 def with_scorers(

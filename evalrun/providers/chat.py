@@ -256,7 +256,7 @@ class Chat(Provider[ChatOptions]):
         service = self._model.service
         asks = list(asks)
         first = self._request(asks[0][0], 0).body if asks else None
-        uncached, cached = self._uncached(asks)
+        uncached, cached = service.foresee(self._request(example, repeat) for example, repeat in asks)
         submitted = {key for job in open_jobs(service.endpoint) for key in job.keys} if batch else set()
         needed = [request for request in uncached if request.key not in submitted]
         return Forecast(

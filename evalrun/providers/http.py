@@ -19,7 +19,14 @@ from evalrun.core.errors import Halt, Problems, UsageError
 from evalrun.data.dataset import check_fields
 from evalrun.providers.http_body import Fill, compile_body
 from evalrun.providers.http_replies import ServiceApi, ServiceReply
-from evalrun.providers.provider import Asks, Capabilities, Forecast, Provider, may_hold_a_confidence
+from evalrun.providers.provider import (
+    Asks,
+    Capabilities,
+    Deployment,
+    Forecast,
+    Provider,
+    may_hold_a_confidence,
+)
 from evalrun.records import Digests, Example, Failure, Json, Prediction
 
 LONG_ENOUGH_FOR_A_KEY = 16  # characters
@@ -87,6 +94,12 @@ class Http(Provider[HttpOptions]):
     def digests(self) -> Digests:
         return self._target.digests()
 
+    @property
+    def deployment(self) -> Deployment:
+        version = self.options.version
+        is_spelt_out = version and not secrets.VARIABLE.search(version)
+        return Deployment(self.digests().address, version if is_spelt_out else None)
+
     def has_confidence(self) -> bool:
         return super().has_confidence() or may_hold_a_confidence(self.options.output, self.output)
 
@@ -148,7 +161,7 @@ class Http(Provider[HttpOptions]):
 
     def forecast(self, asks: Asks, *, batch: bool) -> Forecast:
         requests = [self._request(example, repeat) for example, repeat in asks]
-        needed, cached = self._service.uncached(requests)
+        needed, cached = self._service.foresee(requests)
         return Forecast(
             url=self._service.endpoint.shown,
             first_body=requests[0].body if requests else None,

@@ -59,6 +59,13 @@ class Forecast(NamedTuple):
     assumption: str  # on which the cost rests, or else why it is unknown
 
 
+class Deployment(NamedTuple):
+    """A service that answers with whatever is deployed now, and so cannot be asked as it once was."""
+
+    address: str | None  # a digest
+    version: str | None  # None unless the config itself spells it out
+
+
 class FewShotOptions(ProviderOptions):
     examples: RowsOrPath = key(None, "Few-shot rows with the dataset's columns, inline or in a file.")
 
@@ -97,6 +104,10 @@ class Provider(ABC, Generic[O]):
     def digests(self) -> Digests:
         """The rest of its identity: digests of the values and files that cannot be stored."""
         return Digests()
+
+    @property
+    def deployment(self) -> Deployment | None:
+        return None
 
     def has_confidence(self) -> bool:
         return self.capabilities.confidence or self.output.confidence_field in self.output.shape.names

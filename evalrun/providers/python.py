@@ -4,7 +4,6 @@ Its answers are never cached, since the code behind it can change unseen.
 """
 
 import copy
-import enum
 import json
 import os
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from evalrun.config.prompt import variable
 from evalrun.config.settings import KeyRules, ProviderOptions
 from evalrun.core import secrets, usercode
 from evalrun.core.errors import Problems, Rejected, Unusable, UsageError, listing
-from evalrun.core.usercalls import UserCall
+from evalrun.core.usercalls import UserCall, as_plain_data
 from evalrun.providers.provider import FEATURES, Capabilities, Provider, rejection
 from evalrun.records import Digests, Example, Failure, Json, Prediction
 from evalrun.records.attachments import with_paths
@@ -103,21 +102,11 @@ class Python(Provider[PythonOptions]):
 
 def _as_json(value: Any, keys: set[str]) -> Any:
     try:
-        return json.loads(secrets.mask(json.dumps(value, default=_plain, allow_nan=False), keys))
+        return json.loads(secrets.mask(json.dumps(value, default=as_plain_data, allow_nan=False), keys))
     except (TypeError, ValueError, RecursionError) as error:
         raise Unusable(
             "off_schema", f"the function must return a label or a dict of JSON data, but {error}"
         ) from None
-
-
-def _plain(item: Any) -> Any:
-    if isinstance(item, enum.Enum):
-        return item.value
-    if hasattr(item, "model_dump"):  # a pydantic model
-        return item.model_dump(mode="json")
-    if hasattr(item, "tolist"):  # numpy and its kin
-        return item.tolist()
-    raise TypeError(f"it holds a {type(item).__name__}")
 
 
 PROVIDER = Python

@@ -16,22 +16,57 @@ from evalrun.records.attachments import with_names
 from evalrun.reports import console, outputs
 from evalrun.reports.blocks import Block, Code, Text, dollars
 from evalrun.reports.outputs import Outputs
+from evalrun.verdict.reference import NoReference
 
 
 def show(plans: list[tuple[Plan, Outputs]]) -> int:
     """Each plan comes with its files, of which only the JSON is written. Returns the exit code."""
     faults = []
     for plan, files in plans:
-        forecasts = [stage.forecast(asks(plan), batch=plan.options.batch) for stage in plan.provider.stages]
+        forecasts = _forecasts(plan)
+        earlier = list(_earlier_side(plan, forecasts[0]))  # second, so that it counts only what it adds
         plan.caller.traffic.cache.close()
         if "json" in files:
             text = json.dumps(_as_json(plan, forecasts[0]), indent=2, ensure_ascii=False)
             faults += outputs.write_one("json", files["json"], [text, "\n"])
-        console.show([*opening(plan), *_calls(plan, forecasts)])
+        console.show([*opening(plan), *_calls(plan, forecasts), *earlier])
         console.blank_line()
     console.say("DRY RUN: nothing was called, and nothing was gated")
     console.complain(faults)
     return 3 if faults else 0
+
+
+def _forecasts(plan: Plan) -> list[Forecast | None]:
+    return [stage.forecast(asks(plan), batch=plan.options.batch) for stage in plan.provider.stages]
+
+
+def _earlier_side(plan: Plan, today: Forecast | None) -> Iterator[Block]:
+    """What `--against git:REF` adds."""
+    if plan.earlier is None:
+        if isinstance(plan.reference, NoReference):
+            yield Text(f"Nothing to compare with at {plan.reference.name}: {plan.reference.reason}.", "warn")
+        return
+    earlier = plan.earlier.plan
+    size = count(len(earlier.selection.examples), "example")
+    yield Text(f"The earlier side, {plan.earlier.name}: {size}", "strong", gap=True)
+    for note in plan.earlier.notes:
+        yield Text(note)
+    for reason in earlier.caller.missing_credentials:
+        if reason not in plan.caller.missing_credentials:
+            yield Text(f"Before a run: {reason}", "warn")
+    forecast, *fallback = _forecasts(earlier)
+    if forecast is None:
+        yield _no_call(earlier)
+    else:
+        cost = dollars(forecast.cost)
+        yield Text(
+            f"Further calls needed: {forecast.needed:,} ({forecast.cached:,} cached). Estimated cost: {cost}."
+        )
+    yield from _further_calls(earlier, fallback)
+    if forecast and today:
+        total = None if forecast.cost is None or today.cost is None else forecast.cost + today.cost
+        calls = count(forecast.needed + today.needed, "call")
+        yield Text(f"Both sides: {calls}. Estimated cost: {dollars(total)}.", gap=True)
 
 
 def _as_json(plan: Plan, forecast: Forecast | None) -> Json:
@@ -70,10 +105,14 @@ def opening(plan: Plan) -> Iterator[Block]:
     size = count(len(plan.selection.examples), "example")
     split = f" of the {setup.split} split" if setup.split else ""
     yield Text(f"{setup.title}: {size}{split}, from {plan.dataset.name}", "strong")
-    for note in (*plan.notes, *why_not_early(plan), *plan.caller.notes()):
+    for note in (*plan.notes, *_why_not_early(plan), *plan.caller.notes()):
         yield Text(note, "warn")
     for reason in plan.caller.missing_credentials:
         yield Text(f"Before a run: {reason}", "warn")
+
+
+def _why_not_early(plan: Plan) -> list[str]:
+    return [] if plan.earlier else why_not_early(plan)  # That is known once the earlier side has run.
 
 
 def _calls(plan: Plan, forecasts: list[Forecast | None]) -> Iterator[Block]:
@@ -82,7 +121,15 @@ def _calls(plan: Plan, forecasts: list[Forecast | None]) -> Iterator[Block]:
         yield from _first_request(plan, forecast)
         yield from _totals(plan, forecast)
     else:
-        yield Text(f"The {plan.config.classifier.provider} provider makes no API call of evalrun's.")
+        yield _no_call(plan)
+    yield from _further_calls(plan, fallback)
+
+
+def _no_call(plan: Plan) -> Block:
+    return Text(f"The {plan.config.classifier.provider} provider makes no API call of evalrun's.")
+
+
+def _further_calls(plan: Plan, fallback: list[Forecast | None]) -> Iterator[Block]:
     for more in filter(None, fallback):
         yield Text(
             "The fallback is asked wherever the first answer is unsure. If that were every row, it would add "
@@ -103,7 +150,7 @@ def _first_request(plan: Plan, forecast: Forecast) -> Iterator[Block]:
 def _totals(plan: Plan, forecast: Forecast) -> Iterator[Block]:
     if forecast.submitted:
         yield Text(f"Already submitted in a batch: {forecast.submitted:,}", gap=True)
-    at_most = "at most " if plan.options.early and not why_not_early(plan) else ""
+    at_most = "at most " if plan.options.early and not _why_not_early(plan) else ""
     yield Text(f"Calls needed: {at_most}{forecast.needed:,} ({forecast.cached:,} cached)", gap=True)
     if forecast.cost is None:
         yield Text(f"Estimated cost: unknown, since {forecast.assumption}.")

@@ -1,0 +1,138 @@
+"""Keeps an earlier commit's code from importing or reading today's files.
+
+This file is copied to a temporary folder as `sitecustomize.py`, beside its settings. So Python runs it at
+the start of the worker process, and of any Python process that the user's code starts. It needs only the
+standard library.
+"""
+
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from typing import Any, NamedTuple
+
+SETTINGS = "settings.json"
+REFUSED = "refused"  # a file with a line for each of today's files that the code tried to use
+LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
+
+
+class Settings(NamedTuple):
+    today: str  # the root of the working tree
+    export: str  # the root of the earlier commit's files
+    shared: list[str]  # folders in the working tree that are no part of the project, such as a virtualenv
+    path: list[str]  # `sys.path` in the process that runs today's side
+    evalrun: str  # the folder that holds the package
+    projects: list[str]  # the export's folders from which an installed package would come
+    modules: list[str]  # the export's Python files, from its root
+    installed: list[str]  # the files that were installed from this repository into the libraries
+    changed: list[str]  # the files that differ between the two trees, from the root
+
+
+class EarlierImports:
+    """A finder that goes before all others, and sends each import of the project's code to the export."""
+
+    def __init__(self, folder: Path) -> None:
+        self._refused = folder / REFUSED
+        self.settings = settings = Settings(**json.loads((folder / SETTINGS).read_bytes()))
+        self.own_packages: set[str] = set()  # that the config names, which are the user's wherever they are
+        self._today = Path(settings.today)
+        self._export = Path(settings.export)
+        self._installed = set(settings.installed)
+        self._forbidden = self._installed | {str(self._today / name) for name in settings.changed}
+
+    def install(self) -> None:
+        sys.path[:] = map(self.in_the_export, sys.path)
+        sys.meta_path.insert(0, self)
+        sys.addaudithook(self._audit)
+        for module in list(sys.modules.values()):  # which a `.pth` file may have imported
+            self._audit("open", (getattr(module, "__file__", None), "r", os.O_RDONLY))
+
+    def in_the_export(self, entry: str) -> str:
+        """The export's match for a path in today's project. Any other path stays as it is."""
+        path = Path(os.path.realpath(entry))
+        if not entry or not path.is_relative_to(self._today):
+            return entry
+        inside = path.relative_to(self._today)
+        if LIBRARY_FOLDERS.intersection(inside.parts) or any(map(path.is_relative_to, self.settings.shared)):
+            return entry
+        return str(self._export / inside)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: Any = None
+    ) -> ModuleSpec | None:
+        if name == "evalrun":  # which the repository may hold too
+            return PathFinder.find_spec(name, [self.settings.evalrun])
+        finders = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        usual = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        spec = self.redirected(name, usual)
+        if usual and not spec:
+            self._refuse(str(usual.origin))
+        return spec
+
+    def redirected(self, name: str, usual: ModuleSpec | None) -> ModuleSpec | None:
+        """The module to load in the place of the one that Python found. None if the export has none."""
+        if usual is None:  # It may have been installed then, and renamed or deleted since.
+            return self._in_a_project(name)
+        origin = usual.origin if usual.has_location else None
+        if origin is None or Path(origin).is_relative_to(self._export):
+            return usual
+        twin = self.in_the_export(origin)
+        if twin != origin and os.path.isfile(twin):
+            return importlib.util.spec_from_file_location(name, twin)
+        if twin != origin or os.path.realpath(origin) in self._installed:
+            return self._anywhere(name)
+        return (self._anywhere(name) if name in self.own_packages else None) or usual
+
+    def _in_a_project(self, name: str) -> ModuleSpec | None:
+        *parents, _ = name.split(".")
+        spec = PathFinder.find_spec(name, [os.path.join(root, *parents) for root in self.settings.projects])
+        if spec is None or spec.origin is not None:
+            return spec
+        # Any folder would pass for a namespace package, so it must hold code.
+        folders = list(spec.submodule_search_locations or ())
+        spec.submodule_search_locations = folders
+        return spec if any(next(Path(folder).rglob("*.py"), None) for folder in folders) else None
+
+    def _anywhere(self, name: str) -> ModuleSpec | None:
+        """The export's only module of this name. One that a project would install goes before the others."""
+        stem = name.replace(".", "/")
+        found = {}
+        for file in self.settings.modules:
+            for ending in (f"/{stem}.py", f"/{stem}/__init__.py"):
+                root = self._export / f"/{file}".removesuffix(ending).lstrip("/")
+                if f"/{file}".endswith(ending) and not (root / "__init__.py").exists():
+                    found[self._export / file] = str(root) in self.settings.projects
+        files = [file for file, in_a_project in found.items() if in_a_project] or list(found)
+        return importlib.util.spec_from_file_location(name, files[0]) if len(files) == 1 else None
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Catches what no import does, such as a prompt that is read by its absolute path."""
+        if event != "open" or not isinstance(arguments[0], str | bytes | os.PathLike):
+            return
+        file = Path(os.path.realpath(os.fsdecode(arguments[0])))
+        if file.parent.name == "__pycache__":
+            file = file.parent.with_name(f"{file.name.partition('.')[0]}.py")
+        is_ours = file.is_relative_to(Path(self.settings.evalrun, "evalrun"))
+        if str(file) in self._forbidden and not is_ours and not arguments[2] & os.O_WRONLY:
+            self._refuse(str(file))
+
+    def _refuse(self, file: str) -> None:
+        """Leaves a record too, since the user's code may catch the error and carry on."""
+        with self._refused.open("ab") as record:
+            record.write(os.fsencode(file) + b"\n")
+        raise ImportError(f"the earlier code may not use today's {file}")
+
+
+def _run_the_usual_sitecustomize(own_folder: Path) -> None:
+    spec = PathFinder.find_spec(__name__, [entry for entry in sys.path if Path(entry) != own_folder])
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+if __name__ == "sitecustomize":
+    IMPORTS = EarlierImports(Path(__file__).parent)
+    IMPORTS.install()
+    _run_the_usual_sitecustomize(Path(__file__).parent)

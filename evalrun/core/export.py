@@ -1,0 +1,120 @@
+"""A commit's files in a temporary folder, and how today's working tree differs from them."""
+
+import filecmp
+import os
+import shutil
+import tempfile
+import weakref
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from evalrun.core import git
+from evalrun.core.files import MAX_CONFIG_BYTES, shown
+from evalrun.core.git import Commit
+
+_in_use: "weakref.WeakValueDictionary[Commit, Export]" = weakref.WeakValueDictionary()
+
+
+def export_of(commit: Commit) -> "Export":
+    """The configs of one command share it. Its folder is deleted once nothing refers to it."""
+    export = _in_use.get(commit)
+    if export is None:
+        export = _in_use[commit] = Export(commit)
+    return export
+
+
+class Export:
+    """Its root lies as deep as the repository's, so a path with `..` in it stays in the temporary folder.
+
+    `files` and the other sets hold paths from the root, with forward slashes.
+    """
+
+    def __init__(self, commit: Commit) -> None:
+        self.commit = commit
+        self.scratch = Path(tempfile.mkdtemp(prefix="evalrun-")).resolve()
+        weakref.finalize(self, shutil.rmtree, self.scratch, ignore_errors=True)
+        self._top = self.scratch / "files"
+        self.root = self.twin_of(commit.root)
+        self.files: set[str] = set()
+        self._write(commit)
+
+    def _write(self, commit: Commit) -> None:
+        commit.write_to(self.twin_of(commit.root), self.scratch / "index")
+        inside = commit.root.relative_to(self.commit.root)
+        for name, entry in commit.entries().items():
+            if entry.mode != git.SUBMODULE:
+                self.files.add((inside / name).as_posix())
+            elif (commit.root / name / ".git").exists():
+                # One that was never fetched stays empty, as it would in a clone.
+                self._write(Commit(commit.root / name, entry.id))
+            if entry.mode == git.LINK:
+                self._redirect(self.twin_of(commit.root / name))
+
+    def _redirect(self, link: Path) -> None:
+        """Makes a link into the repository lead to the commit's file, and any other to the real one."""
+        if link.is_symlink():
+            target = Path(os.path.normpath(self.original_of(link).parent / link.readlink()))
+            link.unlink()
+            link.symlink_to(self.twin_of(target) if target.is_relative_to(self.commit.root) else target)
+
+    def twin_of(self, today: Path) -> Path:
+        """The place in the export that matches an absolute path."""
+        return self._top / today.relative_to(today.anchor)
+
+    def original_of(self, twin: Path) -> Path:
+        return self.commit.root.anchor / twin.relative_to(self._top)
+
+    def holds(self, path: Path) -> bool:
+        """Whether a path ends up in the export, once its links are followed."""
+        return Path(os.path.realpath(path)).is_relative_to(self._top)
+
+    def name_of(self, today: Path) -> str | None:
+        """The path from the repository's root. None for a file outside it."""
+        root = self.commit.root
+        return today.relative_to(root).as_posix() if today.is_relative_to(root) else None
+
+    def borrow(self, path: Path) -> None:
+        """Fills a gap in the export with a link to today's file or folder, unless git tracks that."""
+        twin = Path(os.path.realpath(path))
+        if not self.holds(twin) or os.path.lexists(twin):
+            return
+        today = self.original_of(twin)
+        if os.path.exists(today) and self.name_of(today) not in self._tracked:
+            twin.parent.mkdir(parents=True, exist_ok=True)
+            twin.symlink_to(today, target_is_directory=today.is_dir())
+
+    def in_words(self, message: str) -> str:
+        """A message with the export's paths written as git does, such as `3fa9c1d:evalrun.yaml`."""
+        for root in dict.fromkeys([str(self.root), shown(self.root)]):
+            message = message.replace(root + os.sep, f"{self.commit.short}:")
+        return message.replace(str(self._top), "")
+
+    @cached_property
+    def _tracked(self) -> set[str]:
+        return git.tracked_files(self.commit.root)
+
+    @cached_property
+    def todays_files(self) -> set[str]:
+        """Those that git tracks, or would if they were added."""
+        return self._tracked | git.untracked_files(self.commit.root)
+
+    def differs(self, name: str) -> bool:
+        """Whether a file was added, deleted or edited since the commit. `git diff` would write the index."""
+        return not have_the_same_content(self.root / name, self.commit.root / name)
+
+    @cached_property
+    def changed(self) -> set[str]:
+        return set(filter(self.differs, self.files | self.todays_files))
+
+
+def have_the_same_content(one: Path, other: Path) -> bool:
+    """Line ends aside. Two paths at which there is no file are the same too."""
+    if not (os.path.isfile(one) and os.path.isfile(other)):
+        return os.path.isfile(one) == os.path.isfile(other)
+    with suppress(OSError):
+        if filecmp.cmp(one, other, shallow=False):
+            return True
+        if max(one.stat().st_size, other.stat().st_size) <= MAX_CONFIG_BYTES:
+            return one.read_bytes().replace(b"\r\n", b"\n") == other.read_bytes().replace(b"\r\n", b"\n")
+    return False
