@@ -90,3 +90,12 @@ def test_a_label_under_such_a_name_is_not_masked_in_replies(project):
 def test_what_counts_as_a_key(monkeypatch, written, is_a_key):
     monkeypatch.setenv("GATEWAY_TOKEN", "from-the-environment-1")
     assert len(keys_in(written)) == is_a_key
+
+
+@pytest.mark.parametrize("key", ["Bearer canaryword", "canary horse battery staple"])
+def test_a_key_of_several_words_is_masked_in_a_dry_run_and_in_an_error(project, api, key):
+    api.answer = lambda call: failure(400, f"bad {key}")
+    project.setup(rows(2), "openai", classifier={"params": {"authorization": key}})
+    dry = project.json("run", "--dry-run", to="dry.json")
+    assert dry.data["request"]["body"]["authorization"] == "[hidden]"
+    assert "canary" not in shown_and_stored(project, dry, project.run())

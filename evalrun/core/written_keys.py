@@ -79,17 +79,20 @@ def _written_in(section: object) -> Iterator[str]:
             if secrets.is_web_url(value) and not secrets.VARIABLE.search(value):
                 secrets.expand_url(value)  # which remembers its login and query
         elif name in (*SENT_AS_WRITTEN, "headers") or (name == "config" and "class" in section):
-            yield from _bare_keys(value)
+            yield from _texts_to_mask(value)
         elif name in ("variants", "field_overrides") and isinstance(value, dict):
             yield from chain.from_iterable(map(_written_in, value.values()))
         elif name in ("dataset", "classifier", "evaluators", "default", "config"):
             yield from _written_in(value)
 
 
-def _bare_keys(data: Any) -> Iterator[str]:
-    """Without the words around each, since "Bearer KEY" may be echoed without its first word."""
+def _texts_to_mask(data: Any) -> Iterator[str]:
+    """Each string that holds a key, and the key alone, since a server may echo it without "Bearer"."""
     for text in keys_in(data):
-        if not secrets.VARIABLE.search(text):
+        if secrets.VARIABLE.search(text):
+            continue
+        yield from _keys_by_shape(text)
+        if "{{" not in text:
             words = text.split()
-            yield from _keys_by_shape(text)
-            yield from words[-1:] if len(words) <= 2 and "{{" not in text else ()
+            yield text
+            yield from words[-1:] if len(words) <= 2 else ()
