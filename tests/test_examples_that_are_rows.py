@@ -200,9 +200,18 @@ def test_an_older_run_that_left_such_rows_out_can_still_be_rescored_and_compared
     assert "no fair answer for 12 rows" in rescored.said
     assert project.run("--against", "old.json").code == 0
     compared = project.cli("compare", "reference.json", "old.json")
-    assert (compared.code, "newly give away 12 rows" in compared.last) == (3, True)
+    assert (compared.code, "12 rows removed" in compared.last) == (3, True)
     project.write("data.csv", [rows(1)[0] | {"text": "a edited"}, *rows(100)[1:]])
     assert project.cli("rescore", "old.json").refused("no answer for: 0")
+
+
+def test_a_rescore_of_an_older_run_that_left_its_failures_out_passes_no_threshold(project):
+    data = rows(32, 8)[::-1]
+    ran = project.setup(data, "openai", classifier=shots(data[:8]), thresholds={"accuracy": 0.9}).run()
+    project.write("old.json", as_an_older_release_wrote_it(ran.data, 8))
+    rescored = project.json("rescore", "old.json")
+    assert (ran.code, rescored.code, rescored.values["accuracy"]) == (1, 3, 1)
+    assert "no fair answer to 8 rows" in rescored.last
 
 
 def test_a_rescore_leaves_out_the_rows_that_the_first_release_asked_with_their_examples(project):

@@ -56,6 +56,8 @@ def apply_thresholds(
             passed = results.settled.thresholds[threshold.metric]
         else:
             passed = _settle(threshold, measure, evidence, results.log.sample, len(setup.thresholds))
+        if passed and results.log.given_away:
+            passed = None  # the rows that were made examples are often the very ones that had failed
         outcomes.append(ThresholdOutcome(threshold, measure.value, passed))
     return outcomes
 
@@ -85,6 +87,11 @@ def why_unsettled(outcomes: list[ThresholdOutcome], results: Results, evidence: 
     if not unsettled or any(outcome.passed is False for outcome in outcomes):
         return None
     names = listing(unsettled, 2)
+    if left_out := len(results.log.given_away):
+        return (
+            f"{names} could go either way: an older release gave no fair answer to {count(left_out, 'row')} "
+            "among the few-shot examples. Use `evalrun run`"
+        )
     if results.log.sample:
         return f"this sample does not settle {names} for the whole file. Run more rows"
     if evidence.unknown:
