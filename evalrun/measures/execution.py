@@ -36,8 +36,27 @@ def _gist(task: Task, attempt: Attempt) -> Hashable:
     return round(attempt.score.value, 12), fields
 
 
-def repeats_agree(task: Task, result: Result) -> bool:
+def _share_a_gist(task: Task, result: Result) -> bool:
     return result.error is None and len({_gist(task, attempt) for attempt in result.attempts}) == 1
+
+
+def differ_in_an_order_that_counts(task: Task, result: Result) -> bool:
+    """Whether the repeats differ only as two wrong orders of a tuple, or of an ordered list, do.
+
+    Their values and scores are equal. Only the differences that the scorer lists tell them apart.
+    """
+    if task.label_field or len(result.attempts) == 1 or not _share_a_gist(task, result):
+        return False
+    answers = [list(map((one.prediction.output or {}).get, task.fields)) for one in result.attempts]
+    is_concealed = result.example.digest is not None  # and then its answers are masks, which ignore order
+    if not is_concealed and answers.count(answers[0]) == len(answers):
+        return False  # though the differences may spell 2 as 2.0
+    listed = ({(field.path, field.differences) for field in one.score.fields} for one in result.attempts)
+    return len(set(map(frozenset, listed))) > 1
+
+
+def repeats_agree(task: Task, result: Result) -> bool:
+    return _share_a_gist(task, result) and not differ_in_an_order_that_counts(task, result)
 
 
 CONSISTENCY = MeasureSpec(

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from evalrun.core.jsontext import digest, unordered
+from evalrun.measures.execution import differ_in_an_order_that_counts
 from evalrun.records import Attempt, Failure, Json, Prediction, Result, Task
 from evalrun.verdict.run import Run
 
@@ -29,12 +30,17 @@ def conceal(run: Run) -> Run:
 def _result(task: Task, result: Result) -> Result:
     example = result.example
     hidden = replace(example, input={}, expected=_answer(task, example.expected), digest=example.fingerprint)
-    return Result(hidden, tuple(_attempt(task, attempt) for attempt in result.attempts))
+    # A merge of concealed shards must still see that such repeats disagree.
+    keep_apart = differ_in_an_order_that_counts(task, result)
+    return Result(hidden, tuple(_attempt(task, one, keep_apart=keep_apart) for one in result.attempts))
 
 
-def _attempt(task: Task, attempt: Attempt) -> Attempt:
+def _attempt(task: Task, attempt: Attempt, *, keep_apart: bool) -> Attempt:
     prediction, score = attempt
-    fields = tuple(field._replace(differences=()) for field in score.fields)
+    fields = tuple(
+        field._replace(differences=(_mask(field.differences),) if keep_apart and field.differences else ())
+        for field in score.fields
+    )
     return Attempt(_prediction(task, prediction), score._replace(fields=fields, error=_failure(score.error)))
 
 
@@ -61,12 +67,16 @@ def _value(task: Task, value: Any, path: str) -> Any:
         return value
     if path in task.multi_labels and isinstance(value, list):
         return [item for item in value if str(item) in task.multi_labels[path]]
-    mask = f"(concealed {digest(unordered(value))[:4]})"
+    mask = _mask(unordered(value))
     children = _children_with_labels(task, path)
     if not children or not isinstance(value, dict):
         return mask
     kept = {name: _value(task, value.get(name), f"{path}.{name}") for name in children}
     return {**kept, "": mask}
+
+
+def _mask(content: object) -> str:
+    return f"(concealed {digest(content)[:4]})"
 
 
 def _children_with_labels(task: Task, path: str) -> list[str]:
