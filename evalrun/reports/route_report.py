@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from evalrun.core.errors import count
 from evalrun.core.jsontext import dumps
+from evalrun.measures.confidence import STATE_A_CONFIDENCE
 from evalrun.records import Json
 from evalrun.reports import pasting
 from evalrun.reports.blocks import Block, Either, Table, Text, Tone, interval, number
@@ -51,6 +52,9 @@ def of_hand_off(run: Run, found: hand_off.HandOff) -> Report:
     ]
     header = ["min_confidence", "coverage", "accuracy", "at least"]
     blocks: list[Block] = [Table("", header, rows, _tones(points, chosen))]
+    if found.without_confidence:
+        unsure = count(found.without_confidence, "row")
+        blocks.append(Text(f'"At least" allows for the worst in {unsure} {STATE_A_CONFIDENCE}.', "warn"))
     if chosen:
         blocks.append(pasting.for_a_hand_off(run.setup, chosen.cutoff))
         verdict = (
@@ -117,7 +121,9 @@ def _verdict_on(found: cascade.Choice) -> str:
     if widest is None:
         return f"NO CASCADE is shown to lose {loses}, with 95% confidence. Add rows, or widen the margin"
     if not found.chosen:
-        return f"NO SAVING: no cascade that is shown to lose {loses} costs less than the dear model alone"
+        errors = ", once the cheap model's errors are allowed for" if widest.cost_saved > 0 else ""
+        cheaper = f"costs less than the dear model alone{errors}"
+        return f"NO SAVING: no cascade that is shown to lose {loses} {cheaper}"
     return (
         f"CHOSEN: min_confidence {widest.cutoff!r} escalates {widest.escalated:.1%} of the rows, saves "
         f"{widest.cost_saved:.1%} of the cost, and loses {loses}, with 95% confidence"

@@ -8,7 +8,9 @@ from functools import partial
 from typing import NamedTuple
 
 from evalrun.measures import confidence
+from evalrun.measures.cut_off import NO_CONFIDENCE
 from evalrun.measures.evidence import Evidence
+from evalrun.measures.missing import rows_with
 from evalrun.measures.share import Share
 from evalrun.records import Result
 from evalrun.stats.basic import z_point
@@ -35,20 +37,27 @@ class HandOff(NamedTuple):
     curve: list[Point]  # from the highest cut-off down
     first_tested: Point
     chosen: Point | None
+    without_confidence: int  # rows
 
 
 def choose(evidence: Evidence, target: float) -> HandOff:
     """Some answer must state a confidence."""
     cutoffs = candidates(evidence.results)
     clusters = evidence.clusters.count(lambda result: _observe(evidence, cutoffs, result))
+    without_confidence = rows_with(evidence, NO_CONFIDENCE)
+    at_worst = clusters
+    if without_confidence:
+        at_worst = evidence.clusters.count(lambda result: _observe(evidence, cutoffs, result, at_worst=True))
     heaviest = max((evidence.weights or {}).values(), default=1.0)
     curve = []
     for place, cutoff in enumerate(cutoffs):
         share, coverage = _covered(clusters, place, evidence.task.repeats)
-        curve.append(Point(cutoff, coverage, share.value, share.lowest(heaviest, z_point(RISK))))
+        tested_share = _covered(at_worst, place, evidence.task.repeats)[0] if without_confidence else share
+        curve.append(Point(cutoff, coverage, share.value, tested_share.lowest(heaviest, z_point(RISK))))
     worth = partial(_worth, clusters, heaviest * evidence.task.repeats)
     tested = curve[_start(worth, len(cutoffs), target) :]
-    return HandOff(target, curve, tested[0], last_to_hold(tested, lambda point: point.lowest >= target))
+    chosen = last_to_hold(tested, lambda point: point.lowest >= target)
+    return HandOff(target, curve, tested[0], chosen, without_confidence)
 
 
 class _Answer(NamedTuple):
@@ -69,12 +78,19 @@ def _start(worth: Callable[[int], float], cutoffs: int, target: float) -> int:
     return next((place for place in range(last) if worth(place) >= rows), last)
 
 
-def _observe(evidence: Evidence, cutoffs: list[float], result: Result) -> tuple[_Answer, ...]:
-    """As `covered_accuracy` counts each attempt: an error is a miss at every cut-off."""
+def _observe(
+    evidence: Evidence, cutoffs: list[float], result: Result, *, at_worst: bool = False
+) -> tuple[_Answer, ...]:
+    """Counts each attempt as `covered_accuracy` does: an error is a miss at every cut-off.
+
+    `at_worst`, an answer with no confidence is kept by every cut-off if it is wrong, and by none if right.
+    """
     answers = []
     for attempt in result.attempts:
         place = 0 if attempt.error else first_kept(cutoffs, attempt.prediction)
         right = not attempt.error and confidence.is_right(evidence.task, result.example, attempt)
+        if at_worst and not attempt.error and NO_CONFIDENCE.found_in(evidence.task, attempt):
+            place = len(cutoffs) if right else 0
         answers.append(_Answer(evidence.weight_of(result.example), place, right, attempt.error is not None))
     return tuple(answers)
 
