@@ -78,12 +78,12 @@ def read_decisions(path: Path) -> list[Decided]:
 
 
 def _doubled_headings(file: DataFile) -> Iterator[str]:
-    """Of `decision` and `Decision`, only one would be read. So too once a tool has made one `decision.1`."""
+    """Of `decision` and `Decision`, only one would be read. So too with `decision.1` or `My decision`."""
     folded = list(map(fold, file.headings))
     for column in (KEY, DECISION):
         first = folded.index(column) if column in folded else len(folded)
         # The queue's own inputs come after its key, and may have any such name.
-        pattern = column if column == KEY else rf"{column}([ ._]?\d+)?"
+        pattern = column if column == KEY else rf"(.*[ ._-])?{column}s?([ ._]?\d+)?"
         others = [
             file.headings[at] for at in range(first + 1, len(folded)) if re.fullmatch(pattern, folded[at])
         ]
