@@ -195,8 +195,9 @@ def write_one(kind: str, path: Path, chunks: Iterable[str]) -> list[str]:
             write_atomic(path, chunks)
     except OSError as error:
         return [f"{_named(kind, path)}: could not be written ({error.strerror})."]
-    with suppress(OSError):
-        _backup_of(path).unlink()
+    for backup in _backups_of(kind, path):
+        with suppress(OSError):
+            backup.unlink()
     return []
 
 
@@ -219,26 +220,42 @@ def withdraw(outputs: Iterable[tuple[str, Path]], report: Report) -> list[str]:
             if _is_stream(path) or _what_would_be_lost(kind, path):
                 continue
             if kind in _DATA_FORMATS:
-                _move_to_the_store(path)
-                if _backup_of(path).exists():
-                    notes.append(f"The earlier {shown(path)} is kept as {shown(_backup_of(path))}.")
+                _move_aside(kind, path)
+                notes += [
+                    f"The earlier {shown(path)} is kept as {shown(backup)}."
+                    for backup in _backups_of(kind, path)
+                ]
             elif kind == "junit" or path.exists():
                 path.resolve().unlink(missing_ok=True)  # first, since a full disk would refuse a new file
                 write_atomic(path, _render(kind, report))
     return notes
 
 
-def _backup_of(path: Path) -> Path:
-    """Where a withdrawn file waits, until a new report is written in its place."""
+def _places_to_wait(path: Path) -> tuple[Path, Path]:
+    """Where a withdrawn file waits until a new report replaces it: in the store, or else beside its path."""
     real = path.resolve()
-    return home() / "withdrawn" / f"{digest(str(real.parent))[:8]}-{real.name}"
+    in_the_store = home() / "withdrawn" / f"{digest(str(real.parent))[:8]}-{real.name}"
+    return in_the_store, real.with_name(f"{real.name}.withdrawn")
 
 
-def _move_to_the_store(path: Path) -> None:
+def _backups_of(kind: str, path: Path) -> list[Path]:
+    with suppress(OSError):
+        if kind in _DATA_FORMATS:
+            return [
+                one for one in _places_to_wait(path) if one.is_file() and own_reports.is_own_report(kind, one)
+            ]
+    return []
+
+
+def _move_aside(kind: str, path: Path) -> None:
     real = path.resolve()
     if not real.exists() or not real.stat().st_size:
         return
+    in_the_store, beside = _places_to_wait(path)
     try:
-        shutil.move(real, home_file("withdrawn", _backup_of(path).name))
-    except OSError:
-        real.unlink()  # on a full disk too, a stale pass must not stay
+        shutil.move(real, home_file("withdrawn", in_the_store.name))
+    except OSError:  # the store is read-only, or its disk is full
+        if _what_would_be_lost(kind, beside):
+            real.unlink()  # that name is taken by a file of the user's, and a stale pass must not stay
+        else:
+            real.replace(beside)
