@@ -55,6 +55,7 @@ def config_record(
         classifier_keys=tuple(config.classifier.model_dump(by_alias=True, exclude_defaults=True)),
         overridden=config.source.assigned,
         other=_other_settings(config, shown),
+        priced_fallback=any(stage.configured_price for stage in provider.stages[1:]),
         accept=config.accept or None,
         examples_files=tuple(name for name in examples if isinstance(name, str)),
         digests=digests | _scoring_digests(config),

@@ -120,6 +120,7 @@ class ConfigRecord:
     overridden: tuple[str, ...] = ()  # those of them that the command line set
     other: Json | None = None  # the settings that decide no answer or score
     examples_files: tuple[str, ...] = ()  # as the config names them, so that no report replaces one
+    priced_fallback: bool = False  # whether a cascade's fallback had a `price` in the config
     accept: dict[str, float | str] | None = None  # the config's entries
     # By config key, such as `classifier.fallback` or `evaluators.default`. Older run files have None.
     digests: dict[str, Digests] | None = None
