@@ -10,10 +10,14 @@ from evalrun.core.jsontext import digest
 
 # The settings that hold whatever JSON the user likes, and are sent as written.
 SENT_AS_WRITTEN = ("params", "body")
-# The prefix that most model APIs use, or a long run of letters and digits in which neither is rare.
-_SHAPE_OF_A_KEY = re.compile(
-    r"\bsk[-_][\w-]{8,}|(?<![a-z\d])(?=(?:[a-z]*\d){2})(?=(?:\d*[a-z]){2})[a-z\d]{20,}", re.I
+_SHAPES = (
+    r"\bsk[-_][\w-]{8,}",  # the prefix that most model APIs use
+    r"(?<![a-z\d])(?=(?:[a-z]*\d){2})(?=(?:\d*[a-z]){2})[a-z\d]{20,}",  # a long mix of letters and digits
+    r"(?<=\bbearer )(?=\S*\d)\S{8,}",
+    r"(?<=://)[^\s/@:]+:[^\s/@]+(?=@)",  # a URL's login
+    r"(?:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=password=))[^\s&;{]{4,}",  # in a query or a connection string
 )
+_SHAPE_OF_A_KEY = re.compile("|".join(_SHAPES), re.I)
 _HIDDEN = re.compile(r"\[hidden [0-9a-f]{16}\]")
 
 
