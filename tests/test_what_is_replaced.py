@@ -180,9 +180,22 @@ def test_a_refusal_leaves_a_reference_to_compare_with(project):
     assert "FAILED (not-worse)" in project.cli("run", "--against", "last").last
 
 
+def test_a_dry_run_replaces_no_run_file(project):
+    project.setup(rows(4), "openai").run(to="reference.json")
+    assert refused_with_nothing_changed(
+        project, "run", "--dry-run", "--json", "reference.json", why="holds a run"
+    )
+
+
+def test_a_command_withdraws_no_file_of_a_format_that_it_never_writes(project):
+    project.setup(rows(4)).run(to="reference.json")
+    assert refused_with_nothing_changed(project, "check", "--json", "reference.json", why="No such option")
+
+
 def test_a_refused_dry_run_withdraws_nothing(project):
     project.setup(rows(4), thresholds=GATE).cli("run", *EVERY_FORMAT)
-    assert refused_with_nothing_changed(project, "run", "--dry-run", *EVERY_FORMAT, *TYPO, why="acuracy")
+    assert refused_with_nothing_changed(project, "run", "--dry-run", *EVERY_FORMAT, *TYPO, why="holds a run")
+    assert refused_with_nothing_changed(project, "run", "--dry-run", "--html", "o.html", *TYPO, why="acuracy")
     assert project.cli("show", "last").code == 0
 
 

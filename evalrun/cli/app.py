@@ -39,7 +39,8 @@ class _Command(TyperCommand):
         except Exception:
             from evalrun.cli.unparsed import withdraw_reports
 
-            withdraw_reports(self.name or "", given)
+            options = {name for parameter in self.params for name in parameter.opts}
+            withdraw_reports(self.name or "", options, given)
             raise
 
 

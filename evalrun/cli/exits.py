@@ -47,7 +47,7 @@ def reporting(
     If it fails, the earlier reports at those paths are withdrawn, and `last` no longer names an earlier run.
     One that `makes_a_run` withdraws them first, since it runs the user's code, which may end the process.
     """
-    checked = outputs.check([*further, files], inputs.files)
+    checked = outputs.check([*further, files], inputs.files, dry_run=dry_run)
     stale = [] if dry_run else [(kind, path) for kind, path in checked.allowed if kind != outputs.CONFIG]
     with refusals(partial(leave_no_stale_pass, stale, makes_a_run=makes_a_run and not dry_run)):
         checked.problems.check()

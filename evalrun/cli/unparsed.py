@@ -11,8 +11,11 @@ _FORMATS = ("json", "html", "markdown", "junit", "csv")
 _MAKE_A_RUN = ("run", "sweep", "improve", "rescore", "merge")
 
 
-def withdraw_reports(command: str, arguments: list[str]) -> None:
-    """Takes the word after each format's option for an output, and any other word for an input."""
+def withdraw_reports(command: str, options: set[str], arguments: list[str]) -> None:
+    """Takes the word after each format's option for an output, and any other word for an input.
+
+    `options` are those that the command has. It withdraws no file that it would never have written.
+    """
     if "--dry-run" in arguments:
         return
     words = iter(word for one in arguments for word in (one.split("=", 1) if one.startswith("--") else [one]))
@@ -20,7 +23,7 @@ def withdraw_reports(command: str, arguments: list[str]) -> None:
     others = []
     for word in words:
         kind = word.removeprefix("--")
-        if kind != word and kind in _FORMATS and (path := next(words, None)):
+        if word in options and kind in _FORMATS and (path := next(words, None)):
             files[kind] = Path(path)
         else:
             others.append(word)

@@ -50,12 +50,17 @@ def for_each(outputs: Outputs, configs: Sequence[Path]) -> list[Outputs]:
 
 
 def check(
-    groups: Iterable[Outputs], inputs: Callable[[], Iterable[Path]] = list, queue_columns: Sequence[str] = ()
+    groups: Iterable[Outputs],
+    inputs: Callable[[], Iterable[Path]] = list,
+    queue_columns: Sequence[str] = (),
+    *,
+    dry_run: bool = False,
 ) -> Checked:
     """Holds each path to the rule, and changes nothing.
 
     `inputs` gives the files that the command reads. It is called only if some output already exists.
     A blank queue has text in no other column than `queue_columns`.
+    A dry run replaces no run file, since that may be a reference and the user expects to lose nothing.
     """
     read = cache(lambda: set(map(_identity, inputs())))
     checked = Checked([], Problems())
@@ -68,6 +73,8 @@ def check(
         if not fault and kind != CONFIG and os.path.exists(path) and identity in read():
             fault = "is also an input, which it would overwrite"
         fault = fault or _obstacle(kind, path, queue_columns)
+        if not fault and dry_run and kind == "json" and path.exists() and own_reports.is_a_run_file(path):
+            fault = "holds a run, which a dry run would replace with its first request"
         if fault:
             checked.problems.append(f"{_named(kind, path)}: {fault}. Choose another path.")
         else:

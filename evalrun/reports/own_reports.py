@@ -10,9 +10,10 @@ _HEAD = 1_000_000  # characters. The header of a CSV has two columns for each sc
 _RUN_ID = r'"\d{8}-\d{6}-[0-9a-f]+"'
 _TEXT = r'"(?:[^"\\]|\\.)*"'
 
+_RUN_START = rf'"format": \d+, "status": "\w+", "verdict": {_TEXT}, "id": '
 # The first keys of each JSON document. A space stands for any spacing, since a formatter may have been by.
 _JSON_STARTS = [
-    rf'"format": \d+, "status": "\w+", "verdict": {_TEXT}, "id": ',  # a run
+    _RUN_START,
     r'"passed": \w+, "added": \d+, "removed": ',  # a comparison
     r'"passed": false, "status": "incomplete", "reason": ',  # `improve`, cut short
     rf'"status": "\w+", "best": (?:null|{_TEXT}), "cheapest": ',  # a sweep
@@ -27,9 +28,15 @@ _CSV_STARTS = [
     r'"variant","run","classifier","status",',  # a sweep
     r'"config","status","exit_code","verdict"',  # several configs
 ]
+
+
+def _json_pattern(starts: list[str]) -> str:
+    return _CONFLICT + rf" \{{ (?:{'|'.join(starts)})".replace(" ", r"\s*")
+
+
 # The first release put no mark in its Markdown or its page, so those have a second pattern.
 _STARTS = {
-    "json": _CONFLICT + rf" \{{ (?:{'|'.join(_JSON_STARTS)})".replace(" ", r"\s*"),
+    "json": _json_pattern(_JSON_STARTS),
     "csv": rf"\ufeff(?:{'|'.join(_CSV_STARTS)})",
     "junit": r'<\?xml[^>]*>\s*<testsuites name="evalrun"',
     "markdown": r"<!-- evalrun -->|### .+: (?:PASSED|FAILED|INCOMPLETE|PARTIAL|DONE|NO VERDICT)\b.+\n\n"
@@ -44,11 +51,17 @@ _OPTIONAL_COLUMNS = ("escalated", "change", "was")
 
 def is_own_report(kind: str, path: Path) -> bool:
     """Whether a regular file holds a report of evalrun's in this format. Raises `OSError`."""
+    return _begins_with(_STARTS[kind], path) and (kind != "csv" or not _has_added_notes(path))
+
+
+def is_a_run_file(path: Path) -> bool:
+    """Whether a regular file holds a run. Raises `OSError`."""
+    return _begins_with(_json_pattern([_RUN_START]), path)
+
+
+def _begins_with(pattern: str, path: Path) -> bool:
     with path.open(encoding="utf-8", errors="replace") as file:
-        head = file.read(_HEAD)
-    if not re.match(_STARTS[kind], head):
-        return False
-    return kind != "csv" or not _has_added_notes(path)
+        return re.match(pattern, file.read(_HEAD)) is not None
 
 
 def _has_added_notes(path: Path) -> bool:
