@@ -35,10 +35,11 @@ class Choice(NamedTuple):
     curve: list[Point]  # from the highest cut-off down
     widest: Point | None  # the last that is within the margin, whether or not it saves anything
     worst_label: tuple[str, Change] | None  # there: a recall's name, and its change
+    least_saved: float  # there, had each error of the cheap model been paid for and then escalated
 
     @property
     def chosen(self) -> Point | None:
-        return self.widest if self.widest and self.widest.cost_saved > 0 else None
+        return self.widest if self.least_saved > 0 else None
 
 
 class _Answer(NamedTuple):
@@ -65,7 +66,10 @@ def choose(pairs: Pairs, margin: float) -> Choice:
         lowest, _ = tested.interval() or (-1.0, 1.0)
         curve.append(Point(cutoffs[place], escalated, saved, seen.after, seen.steps.mean, lowest))
     widest = last_to_hold(curve, lambda point: point.lowest > -margin)
-    return Choice(margin, headline, curve, widest, _worst_label(pairs, widest.cutoff) if widest else None)
+    if widest is None:
+        return Choice(margin, headline, curve, None, None, 0.0)
+    [(_, least_saved)] = _spending(pairs, [widest.cutoff], wary=True)
+    return Choice(margin, headline, curve, widest, _worst_label(pairs, widest.cutoff), least_saved)
 
 
 def _first_kept(cutoffs: list[float], cheap: Attempt) -> int:
@@ -114,21 +118,23 @@ def _shift(pairs: Pairs, clusters: Counter[tuple[_Row, ...]], place: int, *, war
     return shift
 
 
-def _spending(pairs: Pairs, cutoffs: list[float]) -> list[tuple[float, float]]:
+def _spending(pairs: Pairs, cutoffs: list[float], *, wary: bool = False) -> list[tuple[float, float]]:
     """For each cut-off: the share of the answers that are escalated, and that of the cost which is saved.
 
     Both are at production's mix, where a label that is always escalated may be far more common.
+    If `wary`, an error of the cheap model saves nothing, and a failed call costs as much as its dearest.
     """
     kept = [0.0] * (len(cutoffs) + 1)
     spared = [0.0] * (len(cutoffs) + 1)
     cheap_cost = 0.0
+    highest = max(one.prediction.cost or 0 for result in pairs.after.results for one in result.attempts)
     for dear, cheap in pairs.rows:
         weight = pairs.after.weight_of(cheap.example)
         for ours, theirs in zip(cheap.attempts, dear.attempts, strict=True):
-            place = _first_kept(cutoffs, ours)
+            place = len(cutoffs) if wary and ours.prediction.error else _first_kept(cutoffs, ours)
             kept[place] += weight
             spared[place] += weight * (theirs.prediction.cost or 0)
-            cheap_cost += weight * (ours.prediction.cost or 0)
+            cheap_cost += weight * (highest if wary and ours.unknown else ours.prediction.cost or 0)
     *kept_so_far, answers = accumulate(kept)
     *spared_so_far, dear_cost = accumulate(spared)
     return [
