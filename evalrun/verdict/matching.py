@@ -2,12 +2,20 @@
 
 import unicodedata
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from evalrun.records import Example, Setup
 from evalrun.records.attachments import content_of
+
+# A concealed row is known only by a hash of its exact text, so the other row tries these spacings.
+_SPACINGS: tuple[Callable[[str], str], ...] = (
+    lambda text: text.replace("\r\n", "\n"),
+    lambda text: text.replace("\r\n", "\n").replace("\n", "\r\n"),
+    lambda text: text.replace("\r\n", "\n").strip(),
+    lambda text: " ".join(text.split()),
+)
 
 
 def match_rows(
@@ -25,13 +33,14 @@ def match_rows(
         if was is not None and inputs.are_the_same(was, example):
             found[example.id] = unmatched.pop(was.id).id
 
+    rest = [example for example in later if example.id not in found] if unmatched else []
+    is_concealed = any(example.digest for example in (*earlier[:1], *later[:1]))
     by_input: dict[Hashable, deque[str]] = defaultdict(deque)
-    for was in unmatched.values():
-        if not was.digest:
-            by_input[inputs.key(was, inputs.earlier_columns)].append(was.id)
-    for example in later if by_input else ():
-        is_open = example.id not in found and not example.digest
-        if is_open and (copies := by_input.get(inputs.key(example, inputs.later_columns))):
+    for was in unmatched.values() if rest else ():
+        by_input[was.fingerprint if is_concealed else inputs.key(was, inputs.earlier_columns)].append(was.id)
+    for example in rest:
+        keys = _own_fingerprints(example) if is_concealed else [inputs.key(example, inputs.later_columns)]
+        if copies := next(filter(None, map(by_input.get, keys)), None):
             found[example.id] = copies.popleft()
     return found
 
@@ -74,6 +83,21 @@ def _without_spacing(value: Any) -> Hashable:
     return repr(value)
 
 
+def _respaced(example: Example) -> Iterator[Example]:
+    """The row, and what it could have been before its line ends or its spacing were edited."""
+    yield example
+    seen = [example.input]
+    for edit in _SPACINGS if not example.digest else ():
+        cells = {name: edit(cell) if isinstance(cell, str) else cell for name, cell in example.input.items()}
+        if cells not in seen:
+            seen.append(cells)
+            yield replace(example, input=cells)
+
+
+def _own_fingerprints(example: Example) -> Iterable[Hashable]:
+    return (one.fingerprint for one in _respaced(example))
+
+
 def _fingerprints(example: Example, concealed: Example, its_setup: Setup) -> Iterator[str]:
     """What the concealed row's fingerprint could be, if it has this row's input and unconcealed values.
 
@@ -85,11 +109,12 @@ def _fingerprints(example: Example, concealed: Example, its_setup: Setup) -> Ite
     columns = input_columns(its_setup)
     if example.input.keys() >= set(columns):
         example = replace(example, input={column: example.input[column] for column in columns})
-        yield example.fingerprint
     theirs = concealed.uncorrected
     own = example.uncorrected
     label = its_setup.task.label_field
     expected = {
         name: value if name == label else own.expected.get(name) for name, value in theirs.expected.items()
     }
-    yield replace(own, expected=expected, also_accept=theirs.also_accept).fingerprint
+    for one in _respaced(own):
+        yield one.fingerprint
+        yield replace(one, expected=expected, also_accept=theirs.also_accept).fingerprint

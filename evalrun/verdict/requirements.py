@@ -89,7 +89,7 @@ def rule(
         return _cannot_tell(f"{listing(undefined, NAMED)} is undefined on these rows")
     margin = margin_of(require)
     others = {name: shift for name, shift in defined.items() if name != headline}
-    allowed = [] if rows.sampled else _within_their_limits(accepted or {}, defined)
+    allowed = [] if rows.sampled else within_their_limits(accepted or {}, defined)
     waived = [name for name in allowed if has_worsened(defined[name])]
     guards = Guards(others, margin or 0.0, sampled=rows.sampled, waived=waived)
     change = _Change(aim, defined[headline], guards, rows)
@@ -111,7 +111,9 @@ def has_worsened(shift: Shift) -> bool:
     return not at_least(shift.gains.mean, 0)
 
 
-def _within_their_limits(accepted: Mapping[str, float], shifts: Mapping[str, Shift]) -> list[str]:
+def within_their_limits(accepted: Mapping[str, float], shifts: Mapping[str, Shift]) -> list[str]:
+    """The measures that are no worse than their entry in `accept`."""
+
     def is_within(shift: Shift, limit: float) -> bool:
         return at_least(limit, shift.after) if shift.spec.better == "lower" else at_least(shift.after, limit)
 
