@@ -118,7 +118,8 @@ def test_copies_of_a_file_are_one_cluster_and_an_example_is_withheld_from_its_co
     files = {"red.png": RED, "copy.png": RED, "blue.png": BLUE, "shot.png": BLUE}
     examples = [{"scan": "shot.png", "label": "a"}]
     ran = scans(project, "anthropic", list(files)[:3], files, classifier={"examples": examples}).run()
-    assert [one.get("cluster") for one in ran.data["examples"]] == [0, 0, None]
+    first, copy, other = (one.get("cluster") for one in ran.data["examples"])
+    assert first == copy != other is None
     assert sorted((call.files for call in api.calls), key=len) == [[BLUE], [BLUE, RED]]
 
 

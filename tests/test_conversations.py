@@ -206,7 +206,8 @@ def test_a_function_gets_the_turns_and_a_report_shows_the_last_ones(project):
 def test_a_rows_split_does_not_move_with_the_spelling_of_its_turns(project):
     def dev_rows(histories, file):
         ran = chats(project, "openai", *histories, file=file, dataset={"holdout": 0.5, "id": None}).run()
-        return [one["id"] for one in ran.data["examples"] if one["row"] < 20]
+        places = zip(ran.data["examples"], ran.data["places"], strict=True)
+        return [one["id"] for one, place in places if place < 20]
 
     histories = [[user(f"a {row}")] for row in range(20)]
     first = dev_rows(histories, "data.jsonl")

@@ -51,7 +51,8 @@ def test_a_prompt_that_reads_part_of_one_column_makes_duplicates_too(project):
     project.setup(
         data, "openai", file="data.jsonl", dataset=dataset, classifier={"prompt": "{{ mail.body }}"}
     )
-    assert [one["cluster"] for one in project.run().data["examples"]] == [0, 0, 0]
+    first, *others = (one["cluster"] for one in project.run().data["examples"])
+    assert others == [first, first]
 
 
 def test_conversations_with_other_system_turns_are_no_duplicates(project):

@@ -17,7 +17,7 @@ def test_a_pass_prints_the_report_and_writes_the_run_file(project):
     assert (ran.code, ran.last) == (0, "PASSED: 1 of 1 threshold held")
     assert "accuracy 0.900 (95%: 0.699 to 0.972) baseline 0.500" in ran.said
     assert "lies inside the 95% interval" in ran.said
-    assert (ran.data["format"], ran.data["status"]) == (1, "passed")
+    assert (ran.data["format"], ran.data["status"]) == (2, "passed")
     assert (
         ran.data["thresholds"][0].items()
         >= {"metric": "accuracy", "min": 0.85, "value": 0.9, "passed": True}.items()

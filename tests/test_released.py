@@ -1,6 +1,7 @@
 """What the first release stored, and how it named rows, classifiers and requests, still holds.
 
-The files in `stored/` were written by release 0.1.0. `released.json` has a project and what it gave.
+The files in `stored/` were written by release 0.1.0, and those with groups by a later one in format 1.
+`released.json` has a project and what it gave.
 """
 
 import json
@@ -32,17 +33,52 @@ def released(project):
 
 
 @RUN_FILES
-def test_a_run_file_is_written_back_whole_with_its_calls_apart(project, path):
+def test_a_run_file_is_written_back_whole_with_its_places_and_calls_apart(project, path):
     stored = json.loads(path.read_text("utf-8"))
+    lines = [*stored["examples"], *stored.get("set_aside", ())]
+    places = [line.pop("row") for line in lines]
     calls = []
-    for line in stored["examples"]:
+    for line in lines:
         for attempt in [*line.get("repeats", ()), line]:
             calls.append({key: attempt.pop(key) for key in ("latency", "cost", "usage") if key in attempt})
         if "repeats" in line:
             calls.pop()  # the line's own only repeated those of its worst attempt
     written = "".join(writing.encode(reading.read(path)))
-    assert json.loads(written) == stored | ({"calls": calls} if any(calls) else {})
+    apart = {"calls": calls} if any(calls) else {}
+    apart |= {"places": places} if places != list(range(len(lines))) else {}
+    assert json.loads(written) == stored | apart | {"format": 2}
     assert reading.read(project.write("again.json", written)) == reading.read(path)
+
+
+@pytest.fixture
+def grouped(project):
+    """The project of the files `run-format-1-groups*.json`."""
+    for name, text in json.loads((STORED / "groups-project.json").read_text("utf-8")).items():
+        project.write(name, text)
+    return project
+
+
+@pytest.mark.parametrize(("split", "file"), [("dev", "groups"), ("holdout", "groups-holdout")])
+def test_groups_that_were_numbered_by_row_are_the_same_test_today(grouped, split, file):
+    ran = grouped.run("--split", split, "--against", STORED / f"run-format-1-{file}.json")
+    stored = json.loads((STORED / f"run-format-1-{file}.json").read_text("utf-8"))
+    assert (ran.code, ran.data["comparison"]["paired"]) == (0, len(stored["examples"]))
+    assert ran.data["metrics"] == stored["metrics"]
+    assert "groups" not in ran.said
+
+
+def test_format_1_files_are_merged_and_rescored(grouped):
+    whole = STORED / "run-format-1-groups.json"
+    shards = [STORED / f"run-format-1-groups-shard-{number}.json" for number in (1, 2)]
+    assert grouped.json("merge", *shards, to="merged.json").code == 0
+    merged, stored = map(reading.read, (grouped.folder / "merged.json", whole))
+    assert (merged.asked, merged.metrics) == (stored.asked, stored.metrics)
+    rescored, today = grouped.json("rescore", whole).data, grouped.run().data
+    for key in ("examples", "set_aside", "places", "metrics"):
+        assert rescored[key] == today[key]
+    # The two would give one group two numbers.
+    grouped.run("--shard", "2/2", to="new.json")
+    assert grouped.cli("merge", shards[0], "new.json").refused("Run it again")
 
 
 def test_keys_from_a_later_release_are_passed_over(project):

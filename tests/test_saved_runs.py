@@ -48,7 +48,7 @@ def test_a_file_that_is_not_a_whole_run_is_refused(project, damage):
     damaged = {
         "cut": json.dumps(data)[:-40],
         "other": [1],
-        "newer": data | {"format": 2},
+        "newer": data | {"format": 3},
         "short": data | {"examples": []},
     }
     project.write("bad.json", damaged[damage])

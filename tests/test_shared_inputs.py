@@ -45,6 +45,11 @@ def linked(texts, groups):
     return clustered(examples, groups)
 
 
+def by_first_row(numbers):
+    numbers = list(numbers)
+    return [None if number is None else numbers.index(number) for number in numbers]
+
+
 def answered(examples, rights):
     return [
         replace(result(0, "a", "a" if right else "b"), example=example)
@@ -99,15 +104,16 @@ def test_the_test_takes_the_two_way_variance():
 
 def test_a_copy_of_a_group_is_the_same_group():
     examples = linked(["p", "q", "q", "p", "q", "r"], ["one", "one", "copy", "copy", "other", "other"])
-    assert [example.group for example in examples] == [0, 0, 0, 0, 4, 4]
-    assert {example.cluster for example in examples} == {0}
+    assert by_first_row(example.group for example in examples) == [0, 0, 0, 0, 4, 4]
+    assert by_first_row(example.cluster for example in examples) == [0] * 6
 
 
 def test_rows_with_one_prompt_do_not_join_their_groups_either():
     examples = joined_further(
         linked(list("pqrs"), ["one", "one", "two", "two"]), [None, "same", "same", None]
     )
-    assert [(one.group, one.duplicates) for one in examples] == [(0, None), (0, 1), (2, 1), (2, None)]
+    assert by_first_row(one.group for one in examples) == [0, 0, 2, 2]
+    assert by_first_row(one.duplicates for one in examples) == [None, 1, 1, None]
 
 
 def test_a_run_file_that_holds_only_joined_clusters_is_still_compared(project):

@@ -1,18 +1,25 @@
-"""Rows that move together: those with equal inputs, and those that `dataset.group` puts in one group."""
+"""Rows that move together: those with equal inputs, and those that `dataset.group` puts in one group.
+
+A set of such rows is numbered by a hash of its input or its group's name. So a row that is inserted elsewhere
+in the dataset changes no number, and no other line of a committed run file.
+"""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
+from evalrun.core.jsontext import digest
 from evalrun.data.selection import same_input_key
 from evalrun.records import Example
+
+HASH_DIGITS = 13  # in hex. Any reader of JSON keeps a number of 52 bits exact.
 
 
 def clustered(examples: Sequence[Example], groups: Sequence[str | None] = ()) -> list[Example]:
     """Links the rows that have equal inputs or share a group. `groups` is empty, or one for each row."""
     # A hash stands in for each input, so that a large file's text is not held twice.
     inputs = (hash(same_input_key(example.input)) for example in examples)
-    return _linked(examples, _numbers(examples, [inputs]), groups)
+    return _linked(examples, _duplicate_numbers(examples, [inputs]), groups)
 
 
 def joined_further(examples: Sequence[Example], keys: Iterable[Hashable]) -> list[Example]:
@@ -20,7 +27,7 @@ def joined_further(examples: Sequence[Example], keys: Iterable[Hashable]) -> lis
     groups = [example.group for example in examples]
     has_groups = any(group is not None for group in groups)
     so_far = (example.duplicates if has_groups else example.cluster for example in examples)
-    return _linked(examples, _numbers(examples, [so_far, keys]), groups if has_groups else ())
+    return _linked(examples, _duplicate_numbers(examples, [so_far, keys]), groups if has_groups else ())
 
 
 def _linked(
@@ -32,7 +39,12 @@ def _linked(
             example if number is None else replace(example, cluster=number)
             for example, number in zip(examples, duplicates, strict=True)
         ]
-    clusters = _numbers(examples, [duplicates, group_numbers])
+
+    def of_the_cluster(members: list[int]) -> int:
+        by_group = [number for index in members if (number := group_numbers[index]) is not None]
+        return min(by_group) if by_group else duplicates[members[0]] or 0
+
+    clusters = _numbers(len(examples), [duplicates, group_numbers], of_the_cluster)
     return [
         replace(example, cluster=cluster, group=group, duplicates=same)
         for example, cluster, group, same in zip(examples, clusters, group_numbers, duplicates, strict=True)
@@ -48,14 +60,32 @@ def _group_numbers(
         if group is not None:
             inputs[group].add(example.row if same is None else same)
     contents = {group: frozenset(numbers) for group, numbers in inputs.items()}
-    return _numbers(examples, [map(contents.get, groups)])
+    links: list[Iterable[Hashable]] = [map(contents.get, groups)]
+    return _numbers(len(examples), links, lambda members: _least_hash(groups[index] for index in members))
 
 
-def _numbers(examples: Sequence[Example], links: list[Iterable[Hashable]]) -> list[int | None]:
-    """Numbers each set of linked rows by the first of them. A row that is alone gets None."""
-    firsts = first_linked(len(examples), links)
-    joined = {first for index, first in enumerate(firsts) if first != index}
-    return [examples[first].row if first in joined else None for first in firsts]
+def _duplicate_numbers(examples: Sequence[Example], links: list[Iterable[Hashable]]) -> list[int | None]:
+    def of_the_inputs(members: list[int]) -> int:
+        return _least_hash(same_input_key(examples[index].input) for index in members)
+
+    return _numbers(len(examples), links, of_the_inputs)
+
+
+def _least_hash(names: Iterable[Hashable]) -> int:
+    return min(int(digest(name)[:HASH_DIGITS], 16) for name in set(names))
+
+
+def _numbers(
+    size: int, links: list[Iterable[Hashable]], number_for: Callable[[list[int]], int]
+) -> list[int | None]:
+    """Gives each set of linked rows the number for its members' indexes. A row that is alone gets None."""
+    firsts = first_linked(size, links)
+    later: dict[int, list[int]] = defaultdict(list)
+    for index, first in enumerate(firsts):
+        if first != index:
+            later[first].append(index)
+    numbers = {first: number_for([first, *others]) for first, others in later.items()}
+    return list(map(numbers.get, firsts))
 
 
 def first_linked(size: int, links: list[Iterable[Hashable]]) -> list[int]:

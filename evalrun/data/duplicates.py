@@ -165,5 +165,5 @@ class Duplicates:
 
 
 def _group_of(row: Example) -> int:
-    """A group is numbered by its first row, so a row that is alone can go by its own number."""
+    """The number of the row's group, which is a hash, or the row's own if it is alone."""
     return row.row if row.group is None else row.group

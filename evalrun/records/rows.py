@@ -52,7 +52,7 @@ class Example:
 
     @property
     def cluster_or_row(self) -> int:
-        """A cluster is numbered by its first row, so a row that is alone can go by its own number."""
+        """The number of the row's cluster, which is a hash, or the row's own if it is alone."""
         return self.row if self.cluster is None else self.cluster
 
     @property

@@ -1,7 +1,8 @@
-"""The layout of the run file, format 1: the summary on its first line, one example to a line, and the calls.
+"""The layout of the run file: the summary on its first line, one example to a line, and the calls.
 
-The same answers take another time and other tokens whenever they are asked for. Those stand on the last line,
-so that an example's line changes only with its row or its answer. The first release had them in that line.
+An example's line changes only with its row or its answer. So the last line holds the rows' places in the
+dataset, and the time and tokens that each answer took. Format 1 had a row's place in its line, and its first
+release had the time and tokens there too.
 
 Tied and dropped rows have a list of their own, `set_aside`, so that no reader counts them by mistake.
 
@@ -30,9 +31,11 @@ from evalrun.records import (
     Usage,
     ValueCounts,
 )
+from evalrun.records.origin import Origin
 from evalrun.verdict.outcomes import Comparison
 
-FORMAT = 1
+FORMAT = 2
+READABLE_FORMATS = (1, 2)
 # A row states its cost only where that does not follow from its usage and the run's price.
 FROM_PRICE: Final = "from the price"
 
@@ -77,6 +80,7 @@ class StoredSummary:
     given_away: tuple[str, ...] = ()
     served: tuple[str, ...] = ()
     git: Checkout | None = None
+    origin: Origin | None = None
 
 
 @dataclass
@@ -125,7 +129,10 @@ class StoredAttempt:
 
 @dataclass
 class StoredExample:
-    """Its line also holds the keys of an attempt: the only one, or else the worst of `repeats`."""
+    """Its line also holds the keys of an attempt: the only one, or else the worst of `repeats`.
+
+    Its `row` is written apart, as its item of `places`.
+    """
 
     id: str
     input: Json

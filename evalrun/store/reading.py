@@ -28,7 +28,14 @@ from evalrun.records import (
     Threshold,
 )
 from evalrun.records.prices import Pricing, cost_of
-from evalrun.store.layout import FORMAT, StoredAttempt, StoredCall, StoredExample, StoredFirst, StoredSummary
+from evalrun.store.layout import (
+    READABLE_FORMATS,
+    StoredAttempt,
+    StoredCall,
+    StoredExample,
+    StoredFirst,
+    StoredSummary,
+)
 from evalrun.verdict.outcomes import ThresholdOutcome, Verdict
 from evalrun.verdict.run import Run, Summary
 
@@ -65,8 +72,7 @@ def parse(content: bytes, name: str) -> Run:
         stored = _stored_summary(data, name)
         examples = data["examples"]
         set_aside = data.get("set_aside", [])
-        if "calls" in data:
-            _rejoin([*examples, *set_aside], data.pop("calls"))
+        _rejoin([*examples, *set_aside], data)
         priced = lru_cache(maxsize=4096)(partial(cost_of, stored.price))
         for lines in (examples, set_aside):
             for index, line in enumerate(lines):  # in place, so that a large run is not held twice
@@ -111,10 +117,14 @@ def _command_that_wrote(content: bytes) -> str:
     return shlex.join(["evalrun", "run", setup.config.file, *variant, *split])
 
 
-def _rejoin(lines: list[Any], calls: list[Any]) -> None:
-    attempts = (attempt for line in lines for attempt in line.get("repeats") or [line])
-    for attempt, call in zip(attempts, calls, strict=True):
-        attempt.update(call)
+def _rejoin(lines: list[Any], data: Any) -> None:
+    """Moves what the file's last line holds into the examples' lines."""
+    for line, place in zip(lines, data.pop("places", range(len(lines))), strict=True):
+        line.setdefault("row", place)
+    if "calls" in data:
+        attempts = (attempt for line in lines for attempt in line.get("repeats") or [line])
+        for attempt, call in zip(attempts, data.pop("calls"), strict=True):
+            attempt.update(call)
 
 
 def read_summary(path: Path) -> Summary | None:
@@ -134,7 +144,7 @@ def _summary_in(first_line: bytes) -> Summary | None:
 
 
 def _stored_summary(data: Any, name: str) -> StoredSummary:
-    if data["format"] != FORMAT:
+    if data["format"] not in READABLE_FORMATS:
         raise UsageError(f"{name}: is in format {data['format']}, which this release cannot read. Upgrade.")
     return _validated(StoredSummary, data)
 
@@ -153,6 +163,7 @@ def _summary(stored: StoredSummary) -> Summary:
         task=stored.task,
         thresholds=[outcome.threshold for outcome in outcomes],
         git=stored.git,
+        origin=stored.origin,
     )
     return Summary(
         id=stored.id,

@@ -22,6 +22,9 @@ def encode(run: Run) -> Iterator[str]:
     yield from _lines("examples", run.examples)
     if run.set_aside:
         yield from _lines("set_aside", run.set_aside)
+    places = [result.example.row for result in run.asked]
+    if any(place != index for index, place in enumerate(places)):
+        yield f', "places": {_dumps(places)}'
     if any(_calls(run)):
         yield ', "calls": ['
         separator = ""
@@ -104,6 +107,7 @@ def _stored_summary(run: Run) -> StoredSummary:
         given_away=tuple(run.log.given_away),
         served=run.log.served,
         git=setup.git,
+        origin=setup.origin,
     )
 
 
@@ -112,7 +116,6 @@ def _result_json(result: Result) -> Json:
     example = result.example
     data: Json = {"id": example.id, "input": example.input, "expected": example.expected}
     data |= _attempt_json(result.worst)
-    data["row"] = example.row
     if example.also_accept:
         data["also_accept"] = example.also_accept
     if example.slices:
