@@ -3,6 +3,7 @@
 Otherwise a regression that failed would pass once any other command had saved a run of it.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from evalrun.core.jsontext import digest
 from evalrun.engine.options import RunOptions
 from evalrun.engine.selecting import Selection
 from evalrun.records import Setup
-from evalrun.records.origin import Origin
+from evalrun.records.origin import RUN, Origin
 from evalrun.store import saved
 from evalrun.verdict.run import Summary
+
+_OLDER_RESCORE = "Rescored from the answers of run "  # how its note began
 
 
 def origin_of(command: str, options: RunOptions, source: Source, selection: Selection) -> Origin:
@@ -39,14 +42,29 @@ def _comparable(value: Any) -> Any:
 
 
 def locate_reference(name: str, setup: Setup) -> Path:
-    """The file of the run that `--against` names."""
+    """The file of the run that `--against` names.
 
-    def could_be_last(other: Summary) -> bool:
-        same_config = other.setup.config.key == setup.config.key and other.setup.split == setup.split
-        same_or_base = other.setup.variant in (None, setup.variant)
-        # Otherwise a second try at a regression would be compared with the first, and pass.
-        compared = other.decision.comparison
-        held_its_own = compared is None or compared.status == "passed"
-        return same_config and same_or_base and other.whole and held_its_own
+    `last` counts among the runs with the same overrides as this one, or else among those with none.
+    """
+    overrides = setup.origin.overrides if setup.origin else None
+    if overrides and not any(_could_be_last(setup, overrides, other) for other in saved.summaries()):
+        overrides = None
+    return saved.locate(name, partial(_could_be_last, setup, overrides))
 
-    return saved.locate(name, could_be_last)
+
+def _could_be_last(setup: Setup, overrides: str | None, other: Summary) -> bool:
+    same_config = other.setup.config.key == setup.config.key and other.setup.split == setup.split
+    same_or_base = other.setup.variant in (None, setup.variant)
+    # Otherwise a second try at a regression would be compared with the first, and pass.
+    compared = other.decision.comparison
+    held_its_own = compared is None or compared.status == "passed"
+    is_own_run = _origin(other) == Origin(RUN, overrides)
+    return same_config and same_or_base and other.whole and held_its_own and is_own_run
+
+
+def _origin(run: Summary) -> Origin | None:
+    """An earlier release recorded none. Its run is taken for a plain one, unless it shows otherwise."""
+    if run.setup.origin:
+        return run.setup.origin
+    is_rescored = any(note.startswith(_OLDER_RESCORE) for note in run.log.notes)
+    return None if is_rescored or run.setup.config.overridden else Origin(RUN)

@@ -86,9 +86,14 @@ def _counting_back(name: str, steps: int, wanted: Callable[[Summary], bool] | No
     found = next(islice(filter(fits, paths()), steps, None), None)
     if found:
         return found
-    kind = "complete, unsampled run of this config and split, with no failed comparison," if wanted else "run"
+    if wanted is None:
+        raise UsageError(
+            f"'{name}': no such run is saved in {home()}. Run the config first, or name a run file."
+        )
     raise UsageError(
-        f"'{name}': no such {kind} is saved in {home()}. Run the config first, or name a run file."
+        f"'{name}': no such complete, unsampled run of this config and split is saved in {home()}. "
+        "It must be from `evalrun run`, with the same overrides or none, and with no failed comparison. "
+        "Run the config first, or name a run by its id or file."
     )
 
 

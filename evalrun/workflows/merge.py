@@ -12,6 +12,7 @@ from evalrun.engine.decide import decide, keep
 from evalrun.engine.options import RunOptions
 from evalrun.engine.reference import find_reference
 from evalrun.records import Checkout, Counts, Result, Results, Shard, Spend
+from evalrun.records.origin import Origin
 from evalrun.records.task import SCORING
 from evalrun.reports import console
 from evalrun.reports.examples import View
@@ -36,7 +37,7 @@ def merge_shards(names: list[str], options: RunOptions, view: View, files: Outpu
     parts = _read_parts(paths)
     _check_that_they_fit(parts)
     runs = [part.run for part in sorted(parts, key=lambda part: part.shard)]
-    setup = runs[0].setup._replace(shard=None, git=_common_checkout(runs))
+    setup = runs[0].setup._replace(shard=None, git=_common_checkout(runs), origin=_common_origin(runs))
     results = _joined(runs)
     reference = find_reference(options.against, setup)
     saved.note_begun()
@@ -105,6 +106,12 @@ def _common_checkout(runs: list[Run]) -> Checkout | None:
     if len(known) < len(runs) or len({git.commit for git in known}) > 1:
         return None
     return Checkout(known[0].commit, any(git.dirty for git in known))
+
+
+def _common_origin(runs: list[Run]) -> Origin | None:
+    """Shards that one command made, with the same overrides, add up to a run of that command."""
+    origins = {run.setup.origin for run in runs}
+    return origins.pop() if len(origins) == 1 else Origin("merge")
 
 
 def _joined(runs: list[Run]) -> Results:

@@ -26,6 +26,7 @@ def rescore_run(name: str, config: Path, options: RunOptions, view: View, files:
     if old.concealed:
         raise UsageError(f"this file conceals its holdout rows. Name the saved run instead: {old.id}.")
     same_rows = options._replace(
+        command="rescore",
         variant=old.setup.variant,
         split=old.setup.split or "dev",
         shard=old.setup.shard,

@@ -20,7 +20,7 @@ def sweep_variants(config: Path, options: RunOptions, files: Outputs, *, dry_run
     """Returns the exit code."""
     if not dry_run:
         saved.note_attempt()  # now, since planning already runs the user's code
-    experiment = Experiment(Source.read(config), options)
+    experiment = Experiment(Source.read(config), options._replace(command="sweep"))
     plans = experiment.plan_variants("preview" if dry_run else "run")
     if len(plans) == 1:
         raise UsageError(
