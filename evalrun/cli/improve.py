@@ -23,6 +23,10 @@ Keep = Annotated[
     list[str] | None,
     Option("--keep", metavar="KEY", help="Leave as it is: examples, system, labels.NAME, schema.PATH..."),
 ]
+Accept = Annotated[
+    list[str] | None,
+    Option("--accept", metavar="MEASURE=VALUE", help="Let this guard get worse, as far as this; repeatable."),
+]
 MaxCalls = Annotated[
     int | None,
     Option("--max-calls", metavar="N", help=f"In all. Default: {SEARCH_CALLS:,}, and those for the holdout."),
@@ -35,6 +39,7 @@ def improve(
     target: Target = Path("improved.yaml"),
     rewriter: With = None,
     keep: Keep = None,
+    accept: Accept = None,
     assignments: flags.Set = None,
     max_errors: flags.MaxErrors = None,
     max_calls: MaxCalls = None,
@@ -57,7 +62,7 @@ def improve(
         notify=console.notify,
         progress=ShownProgress(),
     )
-    choices = Choices(target, rewriter, keep or [], max_calls)
+    choices = Choices(target, rewriter, keep or [], max_calls, accept or [])
     view = View(failures, traceback, everything)
     inputs = Inputs([config], options.overrides)
     winner = [{outputs.CONFIG: path} for path in (target, examples_file(target))]

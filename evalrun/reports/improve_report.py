@@ -1,6 +1,7 @@
 """The report of `evalrun improve`."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from evalrun.core.errors import SIGNAL_CODES, clip, count, listing
 from evalrun.core.jsontext import dumps
 from evalrun.records import Stop
 from evalrun.reports import comparison as comparisons
-from evalrun.reports.blocks import Block, Cases, Check, Either, Table, Text, dollars, interval, number
+from evalrun.reports.blocks import Block, Cases, Check, Code, Either, Table, Text, dollars, interval, number
 from evalrun.reports.examples import View
 from evalrun.reports.report import Report, Section, are_crowded
 from evalrun.store.writing import comparison_json
@@ -18,6 +19,7 @@ from evalrun.verdict.run import Run
 from evalrun.verdict.sweep import cost_per_1000
 
 SHORTENED_TEXT = 150  # characters
+NAMED = 3  # guards in the verdict
 _PROSE = ("classifier.system", "classifier.labels", "classifier.schema", "classifier.tools")
 
 
@@ -41,6 +43,7 @@ class Searched(NamedTuple):
     tried: list[Tried]
     notes: list[str]
     spending: str
+    accepted: Mapping[str, float]  # by `--accept`
 
 
 class Outcome(NamedTuple):
@@ -57,13 +60,17 @@ class Outcome(NamedTuple):
         """Otherwise the original is compared with itself."""
         return self.before is not self.after
 
+    @property
+    def where(self) -> str:
+        return "on the holdout" if self.on_holdout else "on dev rows"
+
 
 def of_improvement(searched: Searched, outcome: Outcome, view: View) -> Report:
     compared = outcome.comparison
     # The texts have a section of their own, where they are whole.
     others = [line for line in compared.changes if not line.startswith(_PROSE)]
     texts = [f"{count(len(outcome.rewritten), 'text')} rewritten"] if outcome.rewritten else []
-    shown = replace(compared, changes=[*texts, *others])
+    shown = replace(compared, changes=[*texts, *others], to_accept=None)  # see `_way_on`
     report = comparisons.of_comparison(shown, outcome.after, view)
     sections = [
         Section("overview", "", list(_overview(outcome))),
@@ -71,11 +78,12 @@ def of_improvement(searched: Searched, outcome: Outcome, view: View) -> Report:
         *(report.sections if outcome.has_a_rival else []),
         Section("detail", "The text that changed", list(_rewritten(outcome.rewritten))),
         Section("calls", "", [Text(searched.spending, "dim", gap=True)]),
+        _way_on(searched, outcome),
     ]
     return report._replace(
         title=searched.title,
         subject=searched.subject,
-        verdict=_verdict(outcome),
+        verdict=_verdict(searched, outcome),
         sections=sections,
         run=report.run if outcome.has_a_rival else None,
         json=lambda: [dumps(comparison_json(compared)), "\n"],
@@ -99,16 +107,56 @@ def of_no_result(searched: Searched, stop: Stop) -> Report:
     )
 
 
-def _verdict(outcome: Outcome) -> str:
+def _verdict(searched: Searched, outcome: Outcome) -> str:
     compared = outcome.comparison
     if compared.status == "passed":
-        return f"IMPROVED: {_gain(compared)} on the holdout. Wrote {listing(outcome.written)}"
+        lost = f"; accepted: {_losses(compared, compared.accepted)}" if compared.accepted else ""
+        return f"IMPROVED: {_gain(compared)} on the holdout{lost}. Wrote {listing(outcome.written)}"
     word = "FAILED" if compared.status == "failed" else "NO VERDICT"
+    if compared.to_accept:
+        options = _options(searched, compared)
+        how = " ".join(options) if len(options) <= NAMED else f"the {len(options):,} --accept options above"
+        trade = f"{_gain(compared)} {outcome.where}, but {_losses(compared, compared.to_accept)}"
+        return f"{word}: {trade}. To take that trade, run it again with {how}"
     reason = compared.reason.partition(";")[0]
     gain = f" ({_gain(compared)})" if outcome.has_a_rival else ""
     if is_about_thresholds(compared):
         return f"{word}: {compared.reason}{gain}"
     return f"{word}: nothing better was shown: {reason}{gain}"
+
+
+def _losses(compared: Comparison, names: Iterable[str], most: int = NAMED) -> str:
+    def loss(name: str) -> str:
+        change = compared.delta.get(name)
+        return f"{name} {number(change.before, name)} -> {number(change.after, name)}" if change else name
+
+    losses = list(map(loss, names))
+    return ", ".join(losses[:most]) + (f" and {len(losses) - most:,} more" if losses[most:] else "")
+
+
+def _options(searched: Searched, compared: Comparison) -> list[str]:
+    """Each `--accept` that the next command needs, with those that this one had."""
+    entries = {**searched.accepted, **(compared.to_accept or {})}
+    return [f"--accept {shlex.quote(f'{name}={value:.12g}')}" for name, value in entries.items()]
+
+
+def _way_on(searched: Searched, outcome: Outcome) -> Section:
+    """An entry in the config would be the original's too, and so would not count. Only the option does."""
+    compared = outcome.comparison
+    if not compared.to_accept:
+        return Section("accept", "", [])
+    lost = _losses(compared, compared.to_accept, len(compared.to_accept))
+    then = "The same winner is then written." if outcome.on_holdout else "The holdout then tests the winner."
+    blocks: list[Block] = [
+        Text(f"Gained {outcome.where}: {_gain(compared)}", "strong", gap=True),
+        Text(f"Lost: {lost}", "warn"),
+        Code(
+            f"If you mean to take this, run the command again with these. {then}",
+            " ".join(_options(searched, compared)),
+            folded=False,
+        ),
+    ]
+    return Section("accept", "Accept", blocks)
 
 
 def _gain(compared: Comparison) -> str:
@@ -121,10 +169,9 @@ def _gain(compared: Comparison) -> str:
 def _overview(outcome: Outcome) -> Iterator[Block]:
     compared = outcome.comparison
     change = compared.delta.get(compared.headline)
-    where = "On the holdout" if outcome.on_holdout else "On dev rows"
     if change and outcome.has_a_rival:
-        line = f"{where}: {compared.headline} {number(change.before)} -> {number(change.after)}"
-        yield Text(line, "strong", gap=True)
+        moved = f"{compared.headline} {number(change.before)} -> {number(change.after)}"
+        yield Text(f"{outcome.where.capitalize()}: {moved}", "strong", gap=True)
         before, after = (dollars(cost_per_1000(run)) for run in (outcome.before, outcome.after))
         yield Text(f"Cost for each 1,000 rows: {before} -> {after}")
     if outcome.on_holdout:

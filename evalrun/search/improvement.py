@@ -1,5 +1,6 @@
 """One `evalrun improve`, set up: all that can be wrong with it is found here, before the first call."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +13,12 @@ from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.engine.plan import Plan, Purpose
 from evalrun.search.allowance import Allowance
+from evalrun.search.blocked import BlockedWinner
 from evalrun.search.rewriter import Rewriter
 from evalrun.search.rows import Rows, divide
 from evalrun.search.space import ORIGINAL, Space
-from evalrun.search.trials import Trials
+from evalrun.search.trades import read_accepted
+from evalrun.search.trials import Trials, objective_of
 from evalrun.search.winner import Winner
 
 
@@ -26,6 +29,7 @@ class Choices(NamedTuple):
     rewriter: str | None  # a variant's name
     keep: list[str]
     max_calls: int | None
+    accept: Sequence[str] = ()  # each as MEASURE=VALUE
 
 
 class Improvement(NamedTuple):
@@ -38,11 +42,13 @@ class Improvement(NamedTuple):
     allowance: Allowance
     rewriter: Rewriter | None
     trials: Trials
+    blocked: BlockedWinner
 
 
 def set_up(config: Path, options: RunOptions, choices: Choices, purpose: Purpose) -> Improvement:
     account = Account(options.max_cost)
-    experiment = Experiment(Source.read(config), options._replace(reveal=True), account)  # see `prove`
+    revealing = options._replace(command="improve", reveal=True)  # see `prove`
+    experiment = Experiment(Source.read(config), revealing, account)
     original = experiment.plan(purpose)
     source = original.config.source
     _check_sets_no_key(options)
@@ -61,8 +67,14 @@ def set_up(config: Path, options: RunOptions, choices: Choices, purpose: Purpose
         rewriter.check(needs_a_key=purpose == "run")
     allowance = Allowance(account, on_holdout, choices.max_calls)
     rows = divide(original, allowance.choosing_rows)
-    trials = Trials(experiment, original, space, rows, allowance)
-    return Improvement(experiment, account, original, on_holdout, space, rows, allowance, rewriter, trials)
+    accepted = read_accepted(choices.accept, original, objective_of(original.setup.task).name)
+    trials = Trials(experiment, original, space, rows, allowance, accepted)
+    blocked = BlockedWinner(
+        [original, on_holdout], [choices.rewriter, sorted(choices.keep), choices.max_calls]
+    )
+    return Improvement(
+        experiment, account, original, on_holdout, space, rows, allowance, rewriter, trials, blocked
+    )
 
 
 def _check_sets_no_key(options: RunOptions) -> None:

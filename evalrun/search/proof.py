@@ -30,19 +30,34 @@ def level_for(number: int) -> float:
     return RISE_ALPHA / (number * (number + 1) / 2)
 
 
-def prove(experiment: Experiment, original: Plan, winner: Plan) -> Proof:
+def prove(experiment: Experiment, original: Plan, winner: Plan, number: int | None = None) -> Proof:
     """Raises `SearchEnded` if either run is cut short.
 
     The experiment must reveal the rows, which a guard may read. Nothing that leaves here does.
+    A winner that has shown its gain before keeps that `number`, even if its answers now differ. Another
+    test can only take its gain away.
     """
-    _record(winner, test="")  # first, so that a try that is abandoned counts too
+    if number is None:
+        _record(winner, test="")  # first, so that a try that is abandoned counts too
     before = _whole(experiment.run(original))
     after = _whole(experiment.run(winner))
-    number = _record(winner, digest([_evidence(before), _evidence(after)]))
+    number = number or _record(winner, digest([_evidence(before), _evidence(after)]))
     aim = Aim(objective_of(winner.setup.task).name, level_for(number))
     comparison = compare(before, Candidate.of(after), "better", aim=aim, with_unknown=True)
-    comparison = with_thresholds_kept(comparison, before, after)
-    return Proof(conceal(before), conceal(after), comparison, number)
+    return Proof(conceal(before), conceal(after), _as_a_winners(comparison, before, after), number)
+
+
+def _as_a_winners(comparison: Comparison, before: Run, after: Run) -> Comparison:
+    """Holds the winner to the thresholds too. It keeps `to_accept` only if `--accept` would then take it."""
+    offer = comparison.to_accept or {}
+    comparison = replace(comparison, to_accept=None)
+    is_of_guards = all(not isinstance(value, str) for value in offer.values())
+    if not offer or not is_of_guards or comparison.headline in offer:
+        return with_thresholds_kept(comparison, before, after)
+    if_accepted = with_thresholds_kept(replace(comparison, status="passed"), before, after)
+    if if_accepted.status == "passed":
+        return replace(comparison, to_accept=offer)
+    return if_accepted if if_accepted.status == "failed" else comparison
 
 
 def _record(winner: Plan, test: str) -> int:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from evalrun.core.errors import count
 from evalrun.records import Stop
 from evalrun.search.allowance import Allowance
+from evalrun.search.blocked import EarlierWinner
 from evalrun.search.rewriter import Rewriter
 from evalrun.search.rows import Rows
 from evalrun.search.space import ORIGINAL, Candidate, Space
@@ -17,6 +18,7 @@ class Ending(NamedTuple):
     stop: Stop | None  # what left the search with no result
     notes: list[str]
     untried: bool = False  # it got to no candidate, or to no rewriting, through no fault of theirs
+    number: int | None = None  # that its winner has already, among those on the holdout
 
 
 def search(
@@ -46,6 +48,17 @@ def search(
         notes.append(f"The rewriting model gave {faults} of no use, such as {rewriter.faults[0]}")
         untried |= not rewriter.usable
     return Ending(None, notes, untried)
+
+
+def take_up(trials: Trials, winner: EarlierWinner) -> Ending:
+    """In the place of a search, tries only the winner of an earlier one."""
+    try:
+        trials.enter(ORIGINAL, "the original")
+        trials.enter(winner.candidate, winner.name)
+    except SearchEnded as ended:
+        return Ending(ended.stop, [])
+    note = "The search was not made again: --accept takes up the winner that it found before."
+    return Ending(None, [note], number=winner.number)
 
 
 def _try_examples(trials: Trials, space: Space, rows: Rows) -> None:

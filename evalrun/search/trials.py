@@ -1,5 +1,6 @@
 """Runs candidates on dev rows, saving none, and keeps the best that breaks no guard."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from evalrun.search.rows import Rows
 from evalrun.search.space import ORIGINAL, Candidate, Space
 from evalrun.stats.basic import at_least
 from evalrun.verdict import pairing, requirements
+from evalrun.verdict.accepting import just_past
 from evalrun.verdict.guards import Guards
 from evalrun.verdict.reference import Reference
 from evalrun.verdict.ruling import tested
@@ -49,6 +51,7 @@ class Standing(NamedTuple):
     merit: float  # higher is better
     value: float | None  # of the objective
     fault: str | None  # why it cannot win
+    broken: Mapping[str, float] = {}  # the guards that rule it out, each with the value that would waive it
 
 
 def objective_of(task: Task) -> MeasureSpec:
@@ -62,13 +65,20 @@ def join_the_search(caller: Caller, original: Plan) -> None:
 
 class Trials:
     def __init__(
-        self, experiment: Experiment, original: Plan, space: Space, rows: Rows, allowance: Allowance
+        self,
+        experiment: Experiment,
+        original: Plan,
+        space: Space,
+        rows: Rows,
+        allowance: Allowance,
+        accepted: Mapping[str, float],
     ) -> None:
         self._experiment = experiment
         self._original = original
         self._space = space
         self._rows = rows
         self._allowance = allowance
+        self.accepted = accepted  # by `--accept`
         self.task = original.setup.task
         self.objective = objective_of(self.task)
         self._weights = weights_of(self.task, original.selection.examples) if self.task.mix else None
@@ -138,8 +148,9 @@ class Trials:
         # A few rows may lack a label of the mix, which leaves the weighted measure undefined.
         evidence = Evidence.of(self.task, run.examples)
         value = self.objective.estimate(evidence if evidence.weights else evidence.unweighted)
-        fault = self._broken_guard(run) if self.standings else None
-        return Standing(candidate, name, run, merit, value[self.objective.key].value, fault)
+        broken = self._broken_guards(run) if self.standings else {}
+        fault = f"{next(iter(broken))} got much worse" if broken else None
+        return Standing(candidate, name, run, merit, value[self.objective.key].value, fault, broken)
 
     def _in_words(self, standing: Standing) -> str:
         words = []
@@ -159,16 +170,18 @@ class Trials:
         weight = self._weights[self.task.gold(result.example)] if self._weights else 1.0
         return weight * (-value if objective.better == "lower" else value)
 
-    def _broken_guard(self, run: Run) -> str | None:
+    def _broken_guards(self, run: Run) -> dict[str, float]:
         """By the rules of a comparison with the original. gepa itself looks only at the mean."""
         original = self.standings[ORIGINAL].run
         assert original is not None
         later = pairing.Candidate.of(run)
         shifts = tested(run.setup, pairing.pairing_of(Reference(original), later).by_todays_test(later).pairs)
         guarded = {name: shift for name, shift in shifts.items() if shift and shift.spec.guard}
-        guards = Guards(guarded, margin=0.0, sampled=False)
+        waived = requirements.within_their_limits(self.accepted, guarded)
+        guards = Guards(guarded, margin=0.0, sampled=False, waived=waived)
+        entries = self._original.config.accept
         broken = [*guards.fallen, *guards.collapsed]
-        return f"{broken[0]} got much worse" if broken else None
+        return {name: just_past(name, guarded[name].after, entries) for name in broken}
 
 
 def _cost_of(run: Run) -> float:

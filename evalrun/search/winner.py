@@ -1,10 +1,11 @@
 """The winner as files: a config, and its examples beside it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from evalrun.config.moving import move
-from evalrun.config.source import Source
+from evalrun.config.source import Source, editable
 from evalrun.core import secrets, yamlwriting
 from evalrun.core.errors import UsageError
 from evalrun.core.files import home, home_file, write_atomic
@@ -26,12 +27,16 @@ class Winner(NamedTuple):
     candidate: Candidate
     examples: list[Json]  # empty if it keeps the original's
     folder: Path  # of the original
+    accepted: Mapping[str, float] = {}  # to add under `accept`
 
     def _text(self, config: Path, examples: str) -> str:
         tree = self.space.tree_of(self.candidate, self.examples[:1])
         move(tree, self.folder, config.parent, PROVIDER_KEYS)
         if self.examples:  # their path starts at the new config already
             tree["classifier"][EXAMPLES] = examples
+        if self.accepted:
+            earlier = tree.get("accept")
+            tree["accept"] = editable({**(earlier if isinstance(earlier, dict) else {}), **self.accepted})
         return _HEADING + yamlwriting.document(tree)
 
     def _lines(self) -> list[str]:

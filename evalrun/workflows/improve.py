@@ -1,6 +1,7 @@
 """`evalrun improve`: searches on the dev rows, and writes the winner if the holdout shows it to be better."""
 
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 
 from evalrun.core.errors import count, listing
@@ -14,13 +15,16 @@ from evalrun.reports.examples import View
 from evalrun.reports.improve_report import Outcome, Rewritten, Searched, Tried, of_improvement, of_no_result
 from evalrun.reports.outputs import Outputs
 from evalrun.reports.report import Report
+from evalrun.search.blocked import EarlierWinner
 from evalrun.search.improvement import Choices, Improvement, check_can_be_written, set_up
 from evalrun.search.proof import level_for, prove
-from evalrun.search.searching import Ending, search
+from evalrun.search.searching import Ending, search, take_up
 from evalrun.search.space import ORIGINAL, Candidate
 from evalrun.search.trials import SearchEnded, Standing
 from evalrun.search.winner import Winner
+from evalrun.stats.basic import at_least
 from evalrun.verdict import pairing
+from evalrun.verdict.accepting import in_words
 from evalrun.verdict.compare import compare
 from evalrun.verdict.requirements import Aim
 
@@ -36,7 +40,10 @@ def improve_config(
         return 0
     target.parent.mkdir(parents=True, exist_ok=True)
     check_can_be_written(job, target)
-    ending = search(job.trials, job.space, job.rows, job.allowance, job.rewriter)
+    if earlier := job.blocked.freed_by(job.trials.accepted):
+        ending = take_up(job.trials, earlier)
+    else:
+        ending = search(job.trials, job.space, job.rows, job.allowance, job.rewriter)
     return console.publish(_report(job, ending, target, view), files)
 
 
@@ -45,22 +52,24 @@ def _report(job: Improvement, ending: Ending, target: Path, view: View) -> Repor
         return of_no_result(_searched(job, ending), ending.stop)
     try:
         is_unbeaten = job.trials.best.candidate == ORIGINAL
-        outcome = _with_no_winner(job, ending) if is_unbeaten else _with_a_winner(job, target)
+        outcome = _with_no_winner(job, ending) if is_unbeaten else _with_a_winner(job, ending, target)
     except SearchEnded as ended:
         return of_no_result(_searched(job, ending), ended.stop)
     job.trials.note_finished()
     return of_improvement(_searched(job, ending), outcome, view)
 
 
-def _with_a_winner(job: Improvement, target: Path) -> Outcome:
+def _with_a_winner(job: Improvement, ending: Ending, target: Path) -> Outcome:
     candidate = job.trials.best.candidate
     examples = job.space.examples_of(candidate, job.rows.dev)
-    winner = Winner(job.space, candidate, examples, job.original.config.source.folder)
+    winner = Winner(job.space, candidate, examples, job.original.config.source.folder, job.trials.accepted)
     kept = winner.keep_in_the_store()
     job.original.options.notify(f"Testing the winner on the holdout. It is kept in {shown(kept)}.")
     job.allowance.release_for_the_holdout()
     source = winner.as_if_at(target, kept)
-    proof = prove(job.experiment, job.on_holdout, job.experiment.plan_of(source, split="holdout"))
+    proof = prove(
+        job.experiment, job.on_holdout, job.experiment.plan_of(source, split="holdout"), ending.number
+    )
 
     level = level_for(proof.number)
     notes = [f"This is winner {proof.number} on this holdout, so its gain needs p <= {level:.2g}, one-sided."]
@@ -78,6 +87,11 @@ def _with_a_winner(job: Improvement, target: Path) -> Outcome:
         except OSError as error:
             message = f"{error.filename} cannot be written ({error.strerror}). The winner is {shown(kept)}."
             raise SearchEnded(Stop("output", message)) from None
+    if proof.comparison.to_accept:
+        blocked = EarlierWinner(candidate, job.trials.best.name, proof.number)
+        job.blocked.remember(blocked, proof.comparison.to_accept)
+    else:
+        job.blocked.forget()
     return Outcome(
         proof.before, proof.after, proof.comparison, True, _rewritten(job, candidate), notes, written
     )
@@ -101,6 +115,8 @@ def _with_no_winner(job: Improvement, ending: Ending) -> Outcome:
         compared = replace(compared, status="incomplete", reason=reason)
     else:
         compared = replace(compared, status="failed", reason=reason)
+    would_win = rival.broken and not at_least(original.merit, rival.merit)
+    compared = replace(compared, to_accept={**rival.broken} if would_win else None)
     notes = ["The holdout was not used."]
     return Outcome(original.run, rival.run, compared, False, _rewritten(job, rival.candidate), notes, [])
 
@@ -126,6 +142,7 @@ def _searched(job: Improvement, ending: Ending) -> Searched:
         tried=list(map(tried, ranked)),
         notes=[*job.space.caveats(job.rows.dev), *ending.notes],
         spending=_spending(job),
+        accepted=trials.accepted,
     )
 
 
@@ -152,6 +169,8 @@ def _show_dry_run(job: Improvement) -> None:
         lines.append(f"To try: {'; '.join(job.space.uses)}")
     if job.space.texts:
         lines.append(f"To rewrite: {listing(part.key for part in job.space.texts)}")
+    if job.trials.accepted:
+        lines.append(f"To accept: {', '.join(starmap(in_words, job.trials.accepted.items()))}")
     lines += _calls_and_cost(job)
     blocks = [Text(f"{plan.setup.title}: {_rows_in_words(job)}", "strong"), *map(Text, lines)]
     blocks += [Text(caveat, "warn") for caveat in job.space.caveats(job.rows.dev)]
