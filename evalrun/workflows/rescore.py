@@ -96,6 +96,10 @@ def _price_lacking(old: Run, plan: Plan) -> list[str]:
     had_one = (old.setup.config.other or {}).get("classifier", {}).get("price") is not None
     if had_one and plan.provider.stages[0].configured_price is None:
         return [f"{plan.setup.config.file}: no longer has the classifier.price that gave the run its costs."]
+    if old.setup.config.priced_fallback and plan.setup.task.cascade and not plan.setup.config.priced_fallback:
+        return [
+            f"{plan.setup.config.file}: no longer has the fallback's price, which gave the run its costs."
+        ]
     return []
 
 
