@@ -49,6 +49,13 @@ def test_it_is_masked_everywhere_and_its_change_is_named(project, api, provider)
     assert "canary" not in shown_and_stored(project, first, dry, compared, rescored)
 
 
+def test_a_key_that_yaml_reads_as_a_number(project, api):
+    project.setup(rows(2), "openai", classifier={"params": {"api_key": 20481357}})
+    outcomes = [project.run(), project.json("run", "--dry-run", to="dry.json")]
+    assert api.calls[0].body["api_key"] == 20481357
+    assert "20481357" not in shown_and_stored(project, *outcomes)
+
+
 def test_a_judges_key_too(project, api):
     api.answer = lambda call: {"reason": "", "score": 1}
     judge = {"provider": "openai", "model": "j", "criteria": "Alike.", "params": {"token": OLD}}
@@ -77,6 +84,7 @@ def test_a_label_under_such_a_name_is_not_masked_in_replies(project):
     ("written", "is_a_key"),
     [
         ({"password": "tiger"}, True),
+        ({"api_key": 20481357}, True),
         ({"auth": {"user": "me", "pass": "s3cret-word"}}, True),
         ({"api_keys": ["first-key-1"]}, True),
         ({"note": "use sk-or-v1-abcdefgh"}, True),

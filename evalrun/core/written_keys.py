@@ -18,6 +18,7 @@ _SHAPES = (
     r"(?:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=password=))[^\s&;{]{4,}",  # in a query or a connection string
 )
 _SHAPE_OF_A_KEY = re.compile("|".join(_SHAPES), re.I)
+_DIGITS_IN_A_KEY = 6  # A shorter number under such a name is a count or an index.
 _HIDDEN = re.compile(r"\[hidden [0-9a-f]{16}\]")
 
 
@@ -60,6 +61,8 @@ def _replacing_keys(data: Any, replace: Callable[[str], Any], name: str = "", wi
         return {key: _replacing_keys(item, replace, str(key), within or named) for key, item in data.items()}
     if isinstance(data, list):
         return [_replacing_keys(item, replace, name, within) for item in data]
+    if named and isinstance(data, int) and len(str(data)) >= _DIGITS_IN_A_KEY:
+        return replace(str(data))
     if not isinstance(data, str) or len(data.strip()) < secrets.SHORTEST:
         return data
     by_name = (named or (within and secrets.is_like_a_key(data))) and "{{" not in data
