@@ -2,10 +2,13 @@
 
 import csv
 import json
+import re
+from xml.etree import ElementTree
 
 import pytest
 import yaml
 from support.project import rows
+from support.server import Raw
 
 LABELS = ["billing", "bug", "shipping"]
 TWO_FIELDS = {
@@ -40,7 +43,7 @@ def change(project, before, after, *flags, then=None, now=None, file="data.csv")
 
 def pasted(project, ran, *flags):
     """Runs again with the lines that the verdict printed."""
-    lines = ran.out[ran.out.index("accept:") : ran.out.rindex("\n", 0, -1)]
+    lines = re.search(r"^accept:.*(\n  .*)*", ran.out, re.M)[0]
     config = yaml.safe_load(project.read("evalrun.yaml")) | yaml.safe_load(lines)
     project.write("evalrun.yaml", config)
     return project.run("--against", "ref.json", *flags)
@@ -337,3 +340,198 @@ def test_a_concealed_reference_pairs_across_a_rename(project):
         after = renamed(with_the_first(wrong, dict), {"bug": "tech"})
         project.setup(after, **with_labels("billing", "tech", "shipping", **held))
         assert project.run("--split", "holdout", "--against", "ref.json").code == code
+
+
+@pytest.mark.parametrize("ids", ["id", None])
+def test_a_concealed_reference_pairs_across_spacing_and_new_ids(project, ids):
+    before = [row | {"text": row["text"] + "\nthanks", "split": "holdout"} for row in tickets()]
+    after = [
+        row | {"text": row["text"].replace("\n", "\r\n") + " "} for row in with_the_first(120, dict, before)
+    ]
+    dataset = {"split_column": "split", "input": "text"}
+    project.setup(before, classifier={"labels": LABELS}, dataset=dataset).run(
+        "--split=holdout", to="ref.json"
+    )
+    project.setup(after, classifier={"labels": LABELS}, dataset=dataset | {"id": ids})
+    ran = project.run("--split=holdout", "--against", "ref.json")
+    assert (ran.code, ran.data["comparison"]["paired"]) == (1, 300)
+
+
+def test_rows_that_were_alone_cannot_be_grouped_to_pass(project):
+    sections = {"dataset": {"input": "text", "group": "chat"}}
+    before = [row | {"chat": row["id"]} for row in tickets()]
+    after = with_the_first(12, lambda row: row | {"chat": "one"}, before)
+    ran = change(project, before, after, then=sections, now=sections)
+    assert (ran.code, "(other groups)" in ran.last) == (3, True)
+
+
+def test_a_later_run_whose_groups_an_older_release_fused_has_no_verdict(project):
+    sections = {"dataset": {"input": "text", "group": "shop"}}
+    later = change(project, tickets(), tickets(), then=sections, now=sections).data
+    del later["config"]["digests"]
+    project.write("old.json", later)
+    compared = project.cli("compare", "ref.json", "old.json")
+    assert (compared.code, "Rescore it" in compared.last) == (3, True)
+    assert project.cli("compare", "old.json", "ref.json").code == 0
+
+
+def test_the_cut_off_cannot_be_removed_to_pass(project):
+    def answers(sure_when_right):
+        return [
+            row | {"prediction": {"label": row["prediction"], "confidence": 0.9 if is_sure else 0.1}}
+            for row in with_the_first(150, dict)
+            for is_sure in [(row["label"] == row["prediction"]) == sure_when_right]
+        ]
+
+    schema = {"properties": {"label": {"enum": LABELS}, "confidence": {"type": "number"}}}
+    now = {"classifier": {"schema": schema, "labels": None}}
+    then = {"classifier": now["classifier"] | {"min_confidence": 0.5}}
+    ran = change(project, answers(True), answers(False), then=then, now=now, file="data.jsonl")
+    assert (ran.code, "(no min_confidence)" in ran.last, "covered_accuracy fell" in ran.last) == (
+        3,
+        True,
+        True,
+    )
+    assert change(project, answers(True), answers(True), then=then, now=now, file="data.jsonl").code == 0
+
+
+def test_fewer_repeats_need_an_entry_and_more_do_not(project):
+    project.setup(rows(20), "openai", run={"repeats": 2}).run(to="ref.json")
+    assert project.run("--against", "ref.json", "--set", "run.repeats=1").code == 0
+    project.setup(None, "openai", classifier={"system": "Changed."}, run={"repeats": 3})
+    assert project.run("--against", "ref.json").code == 0
+    ran = project.setup(None, "openai", classifier={"system": "Changed."}).run("--against", "ref.json")
+    assert (ran.code, "the earlier test has 2 repeats" in ran.last) == (3, True)
+    assert pasted(project, ran).code == 0
+
+
+def test_a_service_that_is_sent_other_columns_is_not_unchanged(project, api):
+    api.route = lambda *request: Raw(200, {"label": "bug"})
+    service = {"labels": LABELS, "version": "1"}
+    project.setup(tickets(60), "http", classifier=service, dataset={"input": ["text", "shop"]}).run(
+        to="ref.json"
+    )
+    for columns, code in ((["text", "shop"], 0), (["text"], 3)):
+        project.setup(tickets(40), "http", classifier=service, dataset={"input": columns})
+        assert project.run("--against", "ref.json").code == code
+
+
+@pytest.mark.parametrize("flags", [[], ["--require", "within:0.01"], ["--early", "--require", "within:0.5"]])
+def test_the_verdict_says_when_only_the_dataset_changed(project, flags):
+    project.setup(rows(100), "openai").run(to="ref.json")
+    assert "unchanged" not in project.run("--against", "ref.json", *flags).last
+    project.setup(rows(100, 9), "openai")
+    ran = project.run("--against", "ref.json", *flags)
+    assert (ran.code, "the classifier is unchanged" in ran.last) == (0, True)
+    gated = project.run("--against", "ref.json", "--set", "thresholds.accuracy=0.99")
+    assert (gated.code, "the classifier is unchanged" in gated.said) == (1, True)
+
+
+def test_an_unchanged_classifier_does_not_excuse_the_wrong_reference(project):
+    project.setup(rows(100), "openai", dataset={"holdout": 0.3}).run(to="dev.json")
+    assert project.run("--split", "holdout", "--against", "dev.json").code == 3
+    project.run("--limit", 10, to="sample.json")
+    assert project.run("--against", "sample.json").code == 3
+
+
+def test_most_rows_can_be_removed_with_an_entry_and_the_rest_are_still_compared(project):
+    blocked = change(project, tickets(), tickets(90))
+    assert list(blocked.data["comparison"]["to_accept"]) == ["test"]
+    now = {"accept": {"test": "Removed the old tickets."}}
+    assert change(project, tickets(), tickets(90), now=now).code == 0
+    assert change(project, tickets(), with_the_first(30, dict, tickets(90)), now=now).code == 1
+
+
+def test_a_reject_label_can_be_merged_into_another(project):
+    before = with_the_first(30, dict)
+    then = with_labels(*LABELS[:2])
+    then["classifier"]["reject_label"] = "shipping"
+    after = renamed(before, {"shipping": "bug"})
+    assert change(project, before, after, then=then, now=with_labels(*LABELS[:2])).code == 0
+
+
+def with_arguments(*names, wrong=0):
+    """Calls to one tool with these arguments, and their config. The first rows get `city` wrong."""
+    gold = {"tool": "book", "arguments": dict.fromkeys(names, "Oslo")}
+    said = gold | {"arguments": gold["arguments"] | {"city": "Rome"}}
+    data = [
+        {"id": row, "text": f"t{row}", "label": gold, "prediction": said if row < wrong else gold}
+        for row in range(60)
+    ]
+    tool = {"name": "book", "schema": {"properties": {name: {"type": "string"} for name in names}}}
+    return data, {"classifier": {"tools": [tool], "labels": None}}
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "wrong", "code"),
+    [
+        ("city", "city day", 0, 0),
+        ("city", "city day", 12, 1),
+        ("city day", "city", 0, 3),
+        ("city day", "city", 12, 1),
+    ],
+)
+def test_an_argument_that_only_one_run_scores_is_not_compared(project, earlier, later, wrong, code):
+    (before, then), (after, now) = (
+        with_arguments(*earlier.split()),
+        with_arguments(*later.split(), wrong=wrong),
+    )
+    ran = change(project, before, after, then=then, now=now, file="data.jsonl")
+    assert ran.code == code, ran.last
+    assert ran.data["comparison"]["delta"]["score"]["value"] == pytest.approx(-wrong / 60 / 2)
+    assert project.cli("compare", "ref.json", "out.json").code == code
+
+
+def test_an_entry_that_the_earlier_config_has_is_not_offered_again(project):
+    other = [row | {"text": f"{row['text']}!"} for row in tickets()]
+    merged = {
+        "accept": change(project, tickets(), other).data["comparison"]["to_accept"] | {"recall.old": 0.5}
+    }
+    blocked = change(project, tickets(), other, then=merged, now=merged)
+    assert (blocked.code, "replace `accept` in evalrun.yaml" in blocked.out) == (3, True)
+    assert pasted(project, blocked).code == 0
+    assert "recall.old" in project.read("evalrun.yaml")
+
+
+def test_a_loss_on_rows_that_the_reference_never_answered_can_be_accepted(project):
+    sections = {"dataset": {"slices": "shop"}, "run": {"max_errors": 10}}
+    before = [row | {"prediction": ""} if row["shop"] == 0 else row for row in tickets()]
+    after = [broken(row) if row["shop"] == 0 else row for row in tickets()]
+    accepted = pasted(project, change(project, before, after, then=sections, now=sections))
+    assert (accepted.code, "slice.shop.0 as far as 0" in accepted.last) == (0, True)
+
+
+def test_an_entry_that_allows_a_loss_allows_no_change_too(project):
+    now = {"accept": {"accuracy": 0.8}}
+    for wrong in (3, 0):
+        after = with_the_first(wrong, dict, tickets(30))
+        assert change(project, tickets(30), after, "--require", "within:0.01", now=now).code == 0
+
+
+@pytest.mark.parametrize("count", [2, 14])
+def test_a_short_report_has_lines_that_paste_or_says_where_they_are(project, count):
+    labels = [f"a label, {{with}} a long name {number}" for number in range(40)]
+    before = rows(800, 0, labels)
+    after = [row | {"prediction": labels[-1]} if row["label"] in labels[:count] else row for row in before]
+    ran = change(project, before, after, then=with_labels(*labels), now=with_labels(*labels))
+    assert len(ran.out.splitlines()) <= 60
+    assert ("--all prints the `accept` lines" in ran.out) == (count > 2)
+    assert pasted(project, ran if count == 2 else project.cli("show", "last", "--all")).code == 0
+
+
+def test_accepted_and_weakened_lines_stay_text_in_every_format(project):
+    label, reason = "<b>x</b>|@all", "<img src=x> [a](b) @all\n::error::no \x1b[31m"
+    labels = with_labels("billing", label, "shipping")
+    data = renamed(tickets(), {"bug": label})
+    then = labels | {"thresholds": {f"recall.{label}": 0.9}}
+    files = ["--markdown", "r.md", "--html", "r.html", "--junit", "r.xml"]
+    ran = change(project, data, data[30:], *files, then=then, now=labels | {"accept": {"test": reason}})
+    assert (ran.code, ran.data["comparison"]["accepted"]) == (0, {"test": reason})
+    assert "\x1b" not in ran.out
+    assert not re.search("^::", ran.out, re.M)
+    junit = "".join(ElementTree.fromstring(project.read("r.xml")).itertext())
+    for text in (ran.said, junit, project.read("r.md"), project.read("r.html")):
+        assert "Threshold weakened: recall." in text
+        assert "accepted: test (" in text
+    assert not re.search(r"<img|<b>x|\[a\]\(|@all", project.read("r.md"))
+    assert not re.search(r"<img src=x|<b>x", project.read("r.html"))
