@@ -401,3 +401,49 @@ def test_python_takes_the_same_reference(project, repo):
         evalrun.run("evalrun.yaml", classifier=lambda text: "a", against="git:HEAD")
     with pytest.raises(evalrun.UsageError, match="no earlier version of a config that is a dict"):
         evalrun.run(yaml.safe_load(project.read("evalrun.yaml")), against="git:HEAD")
+
+
+def test_a_later_call_from_python_sees_later_edits(project, repo):
+    file = project.write("prompt.txt", "Be careful.")
+    project.setup(ROWS, "openai", classifier={"system_file": str(file), "base_url": f"{project.api.url}/v1"})
+    project.api.key = None
+    repo.commit()
+    ran = evalrun.run("evalrun.yaml", against="git:HEAD")
+    assert ran.passed
+    assert any("compared with itself" in note for note in ran.decision.comparison.notes)
+    file.write_text("Be careless.")
+    assert evalrun.run("evalrun.yaml", against="git:HEAD").exit_code == 3
+
+
+def test_a_linked_worktree_and_a_hooks_variables_change_nothing(project, repo):
+    project.setup(ROWS)
+    repo.commit()
+    repo.git("worktree", "add", "other")
+    project.write("other/data.csv", broken(ROWS))
+    assert against(project, "other/evalrun.yaml", GIT_DIR=".git", GIT_INDEX_FILE=".git/index").code == 1
+
+
+WITH_A_CONFIDENCE = {"properties": {"label": {"enum": ["a", "b"]}, "confidence": {"type": "number"}}}
+FEATURES = {
+    "repeats": {"run": {"repeats": 2}},
+    "a mix and slices": {"dataset": {"mix": {"a": 0.9, "b": 0.1}, "slices": ["label"]}},
+    "groups": {"dataset": {"group": "id"}},
+    "examples": {"classifier": {"examples": [{"text": "a row 99", "label": "a"}]}},
+    "a cascade": {
+        "classifier": {"min_confidence": 0.5, "fallback": "big", "schema": WITH_A_CONFIDENCE},
+        "variants": {"big": {"model": "big"}},
+    },
+}
+
+
+@pytest.mark.parametrize("sections", FEATURES.values(), ids=FEATURES)
+def test_other_features_work_on_both_sides(project, repo, sections):
+    if "variants" in sections:
+        project.api.answer = lambda call: {"label": answer(call), "confidence": 0.1}
+    prompted(project, "Be careful.", **sections)
+    repo.commit()
+    prompted(project, "Be careless.", ROWS[:-1], **sections)
+    assert project.cli("run", "--against", "git:HEAD", "--dry-run").code == 0
+    assert against(project, "--limit", 1).code == 3
+    ran = against(project)
+    assert (ran.code, ran.data["comparison"]["broken"], ran.data["comparison"]["removed"]) == (1, 20, 1)

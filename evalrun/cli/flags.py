@@ -45,7 +45,12 @@ MaxCost = Annotated[
 ]
 Batch = Annotated[bool, Option("--batch", help="Use the vendor's batch service, at half price.")]
 Against = Annotated[
-    str | None, Option("--against", metavar="RUN", help=f"Compare with an earlier run. {_RUN}")
+    str | None,
+    Option(
+        "--against",
+        metavar="RUN",
+        help=f"Compare with a commit, as git:HEAD, git:REF or git:REF:PATH, or with an earlier run. {_RUN}",
+    ),
 ]
 Require = Annotated[
     str | None,

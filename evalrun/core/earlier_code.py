@@ -48,7 +48,7 @@ class EarlierCode:
     def do(self, job: str, reference: usercode.Reference, folder: Path) -> Any:
         """Calls the function of `usercode` that has this name."""
         if self._process is None:
-            self._process = self._start()
+            self._process = self._start(folder)
             weakref.finalize(self, self._process.end)
         given = reference.handle if isinstance(reference, _Function) else reference
         kind, value = self._process.ask(job, (given, folder), {})
@@ -76,12 +76,16 @@ class EarlierCode:
     def _projects(self) -> list[Path]:
         return installed.project_files(self._export.root, self._export.files)
 
-    def _start(self) -> "_Process":
+    def _start(self, config_folder: Path) -> "_Process":
         (self._folder / SETTINGS).write_text(json.dumps(self._settings()._asdict()), "ascii")
         shutil.copyfile(earlier_imports.__file__, self._folder / "sitecustomize.py")
         self._working_folder.mkdir(parents=True, exist_ok=True)
-        python_path = os.pathsep.join(filter(None, [str(self._folder), os.environ.get("PYTHONPATH")]))
-        env = os.environ | {"PYTHONPATH": python_path, "PWD": str(self._working_folder)}
+        for folder in (self._working_folder, config_folder, *config_folder.parents):
+            self._export.borrow(folder / ".env")  # An untracked one is part of the environment.
+        # A default that today's code has set must not become the earlier code's too.
+        env = usercode.environment_before_imports()
+        python_path = os.pathsep.join(filter(None, [str(self._folder), env.get("PYTHONPATH")]))
+        env |= {"PYTHONPATH": python_path, "PWD": str(self._working_folder)}
         pipe = subprocess.PIPE
         command = [sys.executable, "-P", "-c", _START]
         return _Process(subprocess.Popen(command, cwd=self._working_folder, env=env, stdin=pipe, stdout=pipe))

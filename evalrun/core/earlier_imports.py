@@ -41,7 +41,8 @@ class EarlierImports:
         self._today = Path(settings.today)
         self._export = Path(settings.export)
         self._installed = set(settings.installed)
-        self._forbidden = self._installed | {str(self._today / name) for name in settings.changed}
+        changed = (str(self._today / name) for name in settings.changed)
+        self._forbidden = self._installed | {file for file in changed if self.in_the_export(file) != file}
 
     def install(self) -> None:
         sys.path[:] = map(self.in_the_export, sys.path)
@@ -115,8 +116,7 @@ class EarlierImports:
         file = Path(os.path.realpath(os.fsdecode(arguments[0])))
         if file.parent.name == "__pycache__":
             file = file.parent.with_name(f"{file.name.partition('.')[0]}.py")
-        is_ours = file.is_relative_to(Path(self.settings.evalrun, "evalrun"))
-        if str(file) in self._forbidden and not is_ours and not arguments[2] & os.O_WRONLY:
+        if str(file) in self._forbidden and not arguments[2] & os.O_WRONLY:
             self._refuse(str(file))
 
     def _refuse(self, file: str) -> None:
@@ -133,6 +133,6 @@ def _run_the_usual_sitecustomize(own_folder: Path) -> None:
 
 
 if __name__ == "sitecustomize":
+    _run_the_usual_sitecustomize(Path(__file__).parent)  # first, since it may add to the path
     IMPORTS = EarlierImports(Path(__file__).parent)
     IMPORTS.install()
-    _run_the_usual_sitecustomize(Path(__file__).parent)

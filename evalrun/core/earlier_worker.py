@@ -61,6 +61,8 @@ class _Worker:
     ) -> None:
         try:
             value = await UserCall("exception", _NO_DEADLINE).make(function, *args, **kwargs)
+            if list(kwargs) == ["config"] and hasattr(value, "evaluate"):  # as an evaluator is built
+                value = {STANDS_FOR: "evaluator", "evaluate": self._function(value.evaluate)}
             self._reply(request, "value", value, self._as_data)
         except Rejected as error:
             self._reply(request, "rejected", str(error))
@@ -92,8 +94,6 @@ class _Worker:
 
     def _as_data(self, item: Any) -> Any:
         """Keeps as much of an object as evalrun would have used."""
-        if hasattr(item, "evaluate"):
-            return {STANDS_FOR: "evaluator", "evaluate": self._function(item.evaluate)}
         if isinstance(item, Mapping):
             return dict(item)
         with suppress(TypeError):

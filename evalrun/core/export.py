@@ -13,14 +13,17 @@ from evalrun.core import git
 from evalrun.core.files import MAX_CONFIG_BYTES, shown
 from evalrun.core.git import Commit
 
-_in_use: "weakref.WeakValueDictionary[Commit, Export]" = weakref.WeakValueDictionary()
+_in_use: "weakref.WeakValueDictionary[tuple[Commit, object], Export]" = weakref.WeakValueDictionary()
 
 
-def export_of(commit: Commit) -> "Export":
-    """The configs of one command share it. Its folder is deleted once nothing refers to it."""
-    export = _in_use.get(commit)
+def export_of(commit: Commit, command: object) -> "Export":
+    """Returns an export, whose folder is deleted once nothing refers to it.
+
+    The configs of one `command` share it. A later command gets another, since the tree may have changed.
+    """
+    export = _in_use.get((commit, command))
     if export is None:
-        export = _in_use[commit] = Export(commit)
+        export = _in_use[commit, command] = Export(commit)
     return export
 
 
@@ -80,7 +83,7 @@ class Export:
         if not self.holds(twin) or os.path.lexists(twin):
             return
         today = self.original_of(twin)
-        if os.path.exists(today) and self.name_of(today) not in self._tracked:
+        if os.path.exists(today) and self.name_of(today) not in self.tracked:
             twin.parent.mkdir(parents=True, exist_ok=True)
             twin.symlink_to(today, target_is_directory=today.is_dir())
 
@@ -91,13 +94,17 @@ class Export:
         return message.replace(str(self._top), "")
 
     @cached_property
-    def _tracked(self) -> set[str]:
+    def tracked(self) -> set[str]:
+        """The files in today's index."""
         return git.tracked_files(self.commit.root)
 
     @cached_property
     def todays_files(self) -> set[str]:
         """Those that git tracks, or would if they were added."""
-        return self._tracked | git.untracked_files(self.commit.root)
+        own = f"{self.name_of(self.scratch)}/"  # TMPDIR may be in the working tree
+        return self.tracked | {
+            one for one in git.untracked_files(self.commit.root) if not one.startswith(own)
+        }
 
     def differs(self, name: str) -> bool:
         """Whether a file was added, deleted or edited since the commit. `git diff` would write the index."""

@@ -8,6 +8,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import os
 import re
 import sys
 import traceback
@@ -27,6 +28,8 @@ _modules: dict[str, types.ModuleType] = {}
 _loaded: dict[str, str] = {}  # a digest of each of the user's modules, as it was at the latest `load`
 _CHANGES_THE_PATH = re.compile(rb"\bsys\.path\b|\baddsitedir\b")
 ADDED_TO_THE_PATH: set[str] = set()  # the entries of `sys.path` that are there for a config's code
+# Each environment variable that importing the user's code has changed, with its values before and after.
+_changed_variables: dict[str, tuple[str | None, str | None]] = {}
 T = TypeVar("T")
 
 
@@ -241,7 +244,14 @@ def _forget_edited_modules(reference: str, folder: Path) -> None:
                 compiled.unlink()
 
 
+def environment_before_imports() -> dict[str, str]:
+    """The environment variables, without what the user's modules have done to them."""
+    undone = {name: old for name, (old, new) in _changed_variables.items() if os.environ.get(name) == new}
+    return {name: value for name, value in {**os.environ, **undone}.items() if value is not None}
+
+
 def _import(where: str, folder: Path) -> types.ModuleType:
+    before = environment_before_imports()
     try:
         if where.endswith(".py"):
             return _run_file(folder / where)
@@ -251,6 +261,9 @@ def _import(where: str, folder: Path) -> types.ModuleType:
         raise
     except BaseException as error:  # A module may call `sys.exit`, which raises no Exception.
         raise UsageError(f"importing {_failing_place(where, error)} failed: {summary(error)}") from None
+    finally:
+        for name, _ in before.items() ^ os.environ.items():
+            _changed_variables[name] = before.get(name), os.environ.get(name)
 
 
 def _failing_place(where: str, error: BaseException) -> str:

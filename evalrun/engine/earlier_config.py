@@ -54,12 +54,15 @@ def _deleted_configs(export: Export, suffix: str) -> dict[str, str]:
     """The text of each of the commit's configs that is no longer one, by its path."""
     suffixes = {".yaml", ".yml", ".json", suffix}
     names = [name for name in sorted(export.files) if PurePosixPath(name).suffix in suffixes]
-    texts = {name: text_of(export.root / name) for name in filter(export.differs, names)}
-    return {
-        name: text
-        for name, text in texts.items()
-        if _is_a_config(text) and not _is_a_config(text_of(export.commit.root / name))
-    }
+    texts = {name: text_of(export.root / name) for name in names if _has_gone(name, export)}
+    return {name: text for name, text in texts.items() if _is_a_config(text)}
+
+
+def _has_gone(name: str, export: Export) -> bool:
+    today = export.commit.root / name
+    if today.is_symlink() and not (export.root / name).is_symlink():  # left behind by a rename
+        return True
+    return export.differs(name) and not _is_a_config(text_of(today))
 
 
 def _is_a_config(text: str) -> bool:

@@ -23,7 +23,7 @@ from evalrun.engine.predict import predict_and_score
 from evalrun.engine.reference import scoring_with
 from evalrun.engine.shared_environment import USE_A_RUN_FILE
 from evalrun.providers.registry import PROVIDER_KEYS
-from evalrun.records import Attempt, Failure, Prediction, Result, Results, RunLog
+from evalrun.records import Attempt, Checkout, Failure, Prediction, Result, Results, RunLog
 from evalrun.verdict.matching import match_rows
 from evalrun.verdict.reference import NoReference, Reference, classifier_id
 from evalrun.verdict.run import Run
@@ -39,9 +39,12 @@ def with_earlier_side(today: Plan, against: GitReference, purpose: Purpose) -> P
     commit = against.commit(path.parent)
     name = f"git:{commit.short}"
     try:
-        export = export_of(commit)
+        export = export_of(commit, today.caller.traffic.account)
     except GitError as error:
-        raise UsageError(f"--against {against}: {commit.short} cannot be checked out ({error}).") from None
+        raise UsageError(
+            f"--against {against}: {commit.short} cannot be checked out ({error}). "
+            "Fetch what this clone lacks of it, such as a submodule's history or the files in Git LFS."
+        ) from None
     with against.in_messages():
         file = find_earlier_config(path, export, name)
     if isinstance(file, NoReference):
@@ -87,6 +90,8 @@ def _on_the_config(earlier: Plan, today: Plan, export: Export) -> Iterator[str]:
     old, new = (Path(str(plan.config.source.path)).resolve() for plan in (earlier, today))
     if export.holds(old) and export.original_of(old) != new:
         yield f"The config is taken to be {export.in_words(str(old))}, renamed."
+    if today.setup.git == Checkout(export.commit.id, dirty=False) and not today.options.overrides:
+        yield "The merge base is HEAD, and no edit is uncommitted, so that commit is compared with itself."
     if today.setup.variant != earlier.setup.variant:
         yield f"The earlier config has no variant '{today.setup.variant}', so its base was run."
 

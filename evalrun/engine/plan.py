@@ -137,6 +137,8 @@ def make_plan(
     selection = select(config, dataset, rows.survey.task, options, given_away)
     own_files = [path for stage in provider.stages for path in identity.input_files(stage.config)]
     own_files += _attached(config, [rows.dataset, *shots])
+    is_earlier_side = cache is not None
+    is_saved = purpose != "preview" and not is_earlier_side
     setup = Setup(
         name=config.name,
         variant=options.variant,
@@ -145,10 +147,10 @@ def make_plan(
         config=identity.config_record(config, provider, selection, wanted.shown),
         task=rows.survey.task,
         thresholds=wanted.thresholds,
-        git=None if purpose == "preview" or cache else checkout_of(source.folder, own_files, options.outputs),
+        git=checkout_of(source.folder, own_files, options.outputs) if is_saved else None,
         origin=origin_of(options.command, options, source, selection),
     )
-    if cache is None:
+    if not is_earlier_side:
         caller.traffic.cache.run = identity.run_key(setup, options.limit, config.run.cache_ttl)
     reference = _reference(options, setup, purpose)
     checks.check_spending(setup, options, provider, caller)

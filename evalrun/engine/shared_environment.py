@@ -12,6 +12,7 @@ from evalrun.config.kinds import as_list
 from evalrun.config.load import Config
 from evalrun.core import secrets, usercode
 from evalrun.core.earlier_code import EarlierCode
+from evalrun.core.earlier_imports import LIBRARY_FOLDERS
 from evalrun.core.errors import UsageError, listing
 from evalrun.core.export import Export, have_the_same_content
 from evalrun.core.files import shown
@@ -67,6 +68,8 @@ def _other_libraries(earlier: Plan, export: Export) -> Iterator[str]:
 
 
 def _changes_the_libraries(name: str, export: Export) -> bool:
+    if _is_a_library(Path(name)):  # in a virtualenv that git does not ignore
+        return False
     file = PurePosixPath(name).name
     if file not in ("pyproject.toml", "setup.py", "setup.cfg"):
         return _LOCK_FILE.search(name) is not None
@@ -122,7 +125,7 @@ def _model_folders(config: Config, export: Export) -> list[Path]:
 
 
 def _is_a_library(path: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return not LIBRARY_FOLDERS.isdisjoint(path.parts)
 
 
 def _is_a_pointer(path: Path) -> bool:
@@ -175,7 +178,7 @@ def check_installed_copy(today: Plan, export: Export, code: EarlierCode) -> None
     """Today's side must run the change, and not a copy of the package that was installed before it."""
     for file in (file.resolve() for file in code_files(today) if _is_a_library(file)):
         inside = code.installed.get(str(file))
-        own = [export.commit.root / name for name in export.todays_files if f"/{name}".endswith(f"/{inside}")]
+        own = [export.commit.root / name for name in export.tracked if f"/{name}".endswith(f"/{inside}")]
         if inside and own and not any(have_the_same_content(file, other) for other in own):
             raise UsageError(
                 f"{shown(min(own))}: the installed copy differs, so this run would not test your change. "

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -245,9 +245,8 @@ class Chat(Provider[ChatOptions]):
     def configured_price(self) -> Price | None:
         return price_list.configured(self.options.price, self.wire)
 
-    def _uncached(self, asks: Asks) -> tuple[list[Request], int]:
-        requests = (self._request(example, repeat) for example, repeat in asks)
-        return self._model.service.uncached(requests)
+    def _requests(self, asks: Asks) -> Iterable[Request]:
+        return (self._request(example, repeat) for example, repeat in asks)
 
     def forecast(self, asks: Asks, *, batch: bool) -> Forecast:
         from evalrun.calls.batch_journal import open_jobs
@@ -256,7 +255,7 @@ class Chat(Provider[ChatOptions]):
         service = self._model.service
         asks = list(asks)
         first = self._request(asks[0][0], 0).body if asks else None
-        uncached, cached = service.foresee(self._request(example, repeat) for example, repeat in asks)
+        uncached, cached = service.foresee(self._requests(asks))
         submitted = {key for job in open_jobs(service.endpoint) for key in job.keys} if batch else set()
         needed = [request for request in uncached if request.key not in submitted]
         return Forecast(
@@ -292,7 +291,7 @@ class Chat(Provider[ChatOptions]):
 
         protocol = self._model.wire.batches
         assert protocol is not None  # as its capabilities say
-        needed, _ = self._uncached(asks)
+        needed, _ = self._model.service.uncached(self._requests(asks))
         await batch.buy(needed, self._model.service, protocol, progress)
 
 

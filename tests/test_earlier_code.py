@@ -1,0 +1,328 @@
+"""Under `--against git:REF`, the earlier side runs the commit's code and never today's."""
+
+import json
+import shutil
+import signal
+import textwrap
+
+import pytest
+from support.project import rows, wait_until
+from support.repository import Repository
+
+ROWS = rows(40)
+RIGHT = "def label_of(text):\n    return text.split()[0]\n"
+WRONG = "def label_of(text):\n    return 'a'\n"
+CLASSIFY = "def classify(text):\n    from shop.rules import label_of\n    return label_of(text)\n"
+PYPROJECT = '[project]\nname = "The.Shop"\nversion = "1"\ndependencies = ["six"]\n'
+FINDER = """
+import importlib.util, sys
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name == {name!r}:
+            return importlib.util.spec_from_file_location(name, {file!r})
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.fixture
+def repo(project):
+    repository = Repository(project)
+    project.write(".gitignore", "out.json\n__pycache__/\nenv/\n.env\n")
+    return repository
+
+
+def against(project, *flags, **env):
+    return project.run("--against", "git:HEAD", *flags, **env)
+
+
+def broke(ran):
+    assert ran.code == 1, ran.said
+    return ran.data["comparison"]["broken"]
+
+
+def package(project, rules, name="shop"):
+    project.write("pyproject.toml", PYPROJECT)
+    project.write(f"src/{name}/__init__.py", "")
+    project.write(f"src/{name}/api.py", CLASSIFY.replace("shop", name))
+    project.write(f"src/{name}/rules.py", rules)
+
+
+def install(project, way, name="shop"):
+    """Leaves in a folder of libraries what pip would. Returns the variables that put it on Python's path."""
+    source = project.folder / "src"
+    libraries = project.folder / "env/site-packages"
+    shutil.rmtree(libraries, ignore_errors=True)
+    files = {"sitecustomize.py": f"import site\nsite.addsitedir({str(libraries)!r})\n"}
+    about = "the_shop-1.dist-info"
+    if way == "editable":
+        files["shop.pth"] = f"{source}\n"
+    elif way == "editable by a finder":
+        files["shop.pth"] = "import __editable___shop_finder\n"
+        files["__editable___shop_finder.py"] = FINDER.format(
+            name=name, file=str(source / name / "__init__.py")
+        )
+    else:
+        copies = {file.relative_to(source).as_posix(): file.read_text() for file in source.rglob("*.py")}
+        files |= copies | {f"{about}/RECORD": "".join(f"{file},,\n" for file in copies)}
+    if way != "from a wheel":
+        files[f"{about}/direct_url.json"] = json.dumps({"url": project.folder.as_uri(), "dir_info": {}})
+    for file, text in files.items():
+        project.write(f"env/site-packages/{file}", text)
+    return {"PYTHONPATH": project.python_path(libraries)}
+
+
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
+@pytest.mark.parametrize(
+    "way", ["from a wheel", *slow("from the folder", "editable", "editable by a finder")]
+)
+@pytest.mark.parametrize("function", ["user.py:classify", *slow("shop.api:classify")])
+def test_an_installed_package_runs_as_it_was(project, repo, way, function):
+    package(project, RIGHT)
+    project.write("evals/user.py", "from shop.api import classify\n")
+    project.write("evals/data.csv", ROWS)
+    project.setup(None, "python", name="evals/evalrun.yaml", classifier={"function": function})
+    repo.commit()
+    package(project, WRONG)
+    ran = against(project, "evals/evalrun.yaml", **install(project, way))
+    assert broke(ran) == 20
+    assert "shop.rules" in ran.said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["from the folder", "editable", "editable by a finder"])
+def test_a_package_may_be_renamed(project, repo, way):
+    package(project, RIGHT)
+    project.setup(ROWS, "python", classifier={"function": "shop.api:classify"})
+    repo.commit()
+    shutil.rmtree(project.folder / "src")
+    package(project, WRONG, "store")
+    project.setup(ROWS, "python", classifier={"function": "store.api:classify"})
+    assert broke(against(project, **install(project, way, "store"))) == 20
+
+
+@pytest.mark.slow
+def test_an_installed_copy_that_lacks_the_change_is_refused(project, repo):
+    package(project, RIGHT)
+    project.setup(ROWS, "python", classifier={"function": "shop.api:classify"})
+    repo.commit()
+    env = install(project, "from the folder")
+    ran = against(project, **env)
+    assert (ran.code, "was edited" in ran.said, "changed in what it loads" in ran.said) == (0, False, False)
+    package(project, WRONG)
+    against(project, **env).refused("src/shop/rules.py: the installed copy differs")
+
+
+@pytest.mark.slow
+def test_a_python_process_that_the_code_starts_runs_as_it_was_too(project, repo):
+    package(project, RIGHT)
+    script = "import sys; from shop.rules import label_of; print(*map(label_of, 'ab'))"
+    project.write(
+        "user.py",
+        "import subprocess, sys\n"
+        f"SAID = subprocess.check_output([sys.executable, '-c', {script!r}], text=True).split()\n"
+        "def classify(text):\n    return SAID[text[0] == 'b']\n",
+    )
+    project.setup(ROWS, "python")
+    repo.commit()
+    package(project, WRONG)
+    assert broke(against(project, **install(project, "from a wheel"))) == 20
+
+
+# Each gives `RULES` the text of rules.py. `{root}` is the repository.
+WAYS_TO_READ = {
+    "from the working folder": ("RULES = open('rules.py').read()", 1),
+    "beside itself": ("RULES = pathlib.Path(__file__).with_name('rules.py').read_text()", 1),
+    "by an absolute entry on the path": (
+        "sys.path.insert(0, {root!r})\nimport rules\nRULES = inspect.getsource(rules)",
+        1,
+    ),
+    "by an absolute path": ("RULES = open({root!r} + '/rules.py').read()", 3),
+    "and hides the error": (
+        "try:\n    RULES = open({root!r} + '/rules.py').read()\nexcept Exception:\n    RULES = "
+        + repr(WRONG),
+        3,
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("reading", "code"), WAYS_TO_READ.values(), ids=WAYS_TO_READ)
+def test_the_earlier_code_reads_the_commits_files_or_there_is_no_verdict(project, repo, reading, code):
+    lines = reading.format(root=str(project.folder))
+    project.write("user.py", f"import inspect, pathlib, sys\n{lines}\nexec(RULES)\nclassify = label_of\n")
+    project.write("rules.py", RIGHT)
+    project.setup(ROWS, "python")
+    repo.commit()
+    project.write("rules.py", WRONG)
+    ran = against(project)
+    assert (ran.code, "would use today's rules.py" in ran.last) == (code, code == 3)
+
+
+def test_the_environment_is_shared_but_not_what_todays_code_adds_to_it(project, repo):
+    code = """
+        import os
+        os.environ.setdefault("MODE", "{mode}")
+        assert open(".env").read() == "KEY=1" and os.environ["REGION"] == "eu"
+        print("loading")
+
+        async def classify(text):
+            print("thinking")
+            return text.split()[0] if os.getenv("MODE") == "careful" else "a"
+    """
+    project.write(".env", "KEY=1")
+    project.write("user.py", textwrap.dedent(code.format(mode="careful")))
+    project.setup(ROWS, "python")
+    repo.commit()
+    project.write("user.py", textwrap.dedent(code.format(mode="careless")))
+    before = repo.state()
+    ran = against(project, REGION="eu")
+    assert broke(ran) == 20
+    assert "today's environment, and use MODE, REGION" in ran.said
+    assert repo.state() == before
+
+
+LIBRARIES = {
+    "uv.lock": ("six 1", "six 2", 3),
+    "requirements/test.txt": ("six==1", "six==2", 3),
+    "pyproject.toml": (PYPROJECT, PYPROJECT.replace("six", "six>=2"), 3),
+    "setup.py": ("install_requires=['six>=1']", "install_requires=['six>=2']", 3),
+    "app/pyproject.toml": (PYPROJECT, PYPROJECT.replace('"1"', '"2"') + "[tool.ruff]\nfix = true\n", 0),
+    "requirements.txt": ("six==1\n", "six==1\r\n", 0),
+}
+
+
+@pytest.mark.parametrize("file", ["uv.lock", *slow(*list(LIBRARIES)[1:])])
+def test_code_with_other_libraries_has_no_verdict(project, repo, file):
+    then, now, code = LIBRARIES[file]
+    project.write("user.py", RIGHT + "classify = label_of\n")
+    project.write(file, then)
+    project.setup(ROWS, "python")
+    project.setup(None, name="recorded.yaml")
+    repo.commit()
+    project.write(file, now)
+    ran = against(project)
+    assert (ran.code, f"{file} changed" in ran.last, "git:REF:PATH" in ran.last) == (
+        code,
+        code == 3,
+        code == 3,
+    )
+    assert against(project, "recorded.yaml").code == 0
+
+
+@pytest.mark.slow
+def test_the_earlier_evaluator_and_metric_score_by_the_earlier_test(project, repo):
+    checks = """
+        from decimal import Decimal
+
+        class Same:
+            def __init__(self, config):
+                self.full = Decimal(config["full"])
+
+            def evaluate(self, extracted, expected, input_data, field_path):
+                return self.full if {condition} else 0
+
+        def short(example, prediction):
+            return {{"passed": len(example.input["text"]) < 99}}
+    """
+    sections = {
+        "evaluators": {"default": {"class": "checks.py:Same", "config": {"full": 1}}},
+        "metrics": [{"name": "short", "function": "checks.py:short"}],
+    }
+    project.write("checks.py", textwrap.dedent(checks.format(condition="extracted == expected")))
+    project.setup(ROWS, **sections)
+    repo.commit()
+    ran = against(project)
+    assert (ran.code, "was edited" in ran.said) == (0, False)
+    project.write("checks.py", textwrap.dedent(checks.format(condition="True")))
+    project.setup(None, classifier={"labels": ["a", "b"]}, **sections)
+    ran = against(project)
+    assert ran.code == 0, ran.said
+
+    schema = {"schema": {"properties": {"city": {"type": "string"}}}}
+    sections["dataset"] = {"input": "text", "expected": {"city": "label"}}
+    project.write("checks.py", textwrap.dedent(checks.format(condition="extracted == expected")))
+    project.setup(ROWS, classifier=schema | {"output": {"city": "prediction"}}, **sections)
+    repo.commit()
+    project.write("checks.py", textwrap.dedent(checks.format(condition="True")))
+    project.write("data.csv", [row | {"prediction": "a"} for row in ROWS])
+    ran = against(project)
+    assert (ran.code, "passes only by the edited test" in ran.last) == (3, True), ran.said
+
+
+@pytest.mark.slow
+def test_the_earlier_function_may_answer_in_any_way_that_todays_may(project, repo):
+    code = """
+        import enum, pydantic
+        from evalrun import Rejected
+
+        Label = enum.Enum("Label", {"a": "a", "b": "b"})
+
+        class Answer(pydantic.BaseModel):
+            label: str
+
+        def classify(text, unused=None):
+            label, _, number = text.split()
+            if number == "0":
+                raise Rejected("no")
+            if number == "1":
+                return object()
+            return Label(label) if label == "a" else Answer(label=label)
+    """
+    project.write("user.py", textwrap.dedent(code))
+    project.setup(ROWS, "python", classifier={"reject_label": "none"})
+    repo.commit()
+    project.write("user.py", RIGHT + "classify = label_of\n")
+    ran = against(project)
+    comparison = ran.data["comparison"]
+    assert (ran.code, comparison["paired"], comparison["fixed"], comparison["broken"]) == (0, 40, 2, 0)
+
+
+FAULTS = {
+    "import": ("import no_such_library\n", "No module named 'no_such_library'"),
+    "call": ("def classify(text):\n    raise KeyError('lost')\n", "KeyError: 'lost'"),
+    "exit": ("import os\ndef classify(text):\n    os._exit(0)\n", "has ended"),
+    "parameters": ("def classify(words):\n    return 'a'\n", "Rename its parameters"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("code", "cause"), FAULTS.values(), ids=FAULTS)
+def test_earlier_code_that_fails_gives_no_verdict(project, repo, code, cause):
+    project.write("user.py", code)
+    project.setup(ROWS, "python")
+    repo.commit()
+    project.write("user.py", RIGHT + "classify = label_of\n")
+    ran = against(project)
+    assert (ran.code, cause in ran.last, "reference:" in ran.out) == (3, True, True), ran.said
+
+
+@pytest.mark.slow
+def test_a_budget_must_be_able_to_see_the_earlier_side_too(project, repo):
+    project.write("user.py", RIGHT + "classify = label_of\n")
+    project.setup(ROWS, "python")
+    commit = repo.commit()
+    project.setup(ROWS, "openai")
+    against(project, "--max-cost", 1).refused(f"{commit}:evalrun.yaml: --max-cost cannot see")
+
+
+@pytest.mark.slow
+@pytest.mark.new_interpreter
+def test_a_signal_during_the_earlier_side_ends_the_command(project, repo, tmp_path_factory):
+    temporary, signs = tmp_path_factory.mktemp("temporary"), tmp_path_factory.mktemp("signs")
+    project.write(
+        "user.py",
+        f"import time\ndef classify(text):\n    open({str(signs / 'begun')!r}, 'w')\n    time.sleep(600)\n",
+    )
+    project.setup(ROWS, "python")
+    repo.commit()
+    project.setup(ROWS, "openai")
+    process = project.start("run", "--against", "git:HEAD", TMPDIR=str(temporary))
+    wait_until((signs / "begun").exists)
+    process.send_signal(signal.SIGTERM)
+    ran = project.finish(process)  # which waits for the worker too, since that shares stderr
+    assert (ran.code, "on the earlier side" in ran.last) == (143, True)
+    assert (project.api.calls, list(temporary.iterdir())) == ([], [])
