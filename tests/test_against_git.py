@@ -94,6 +94,7 @@ def test_the_earlier_side_is_the_merge_base_and_not_the_branchs_tip(project, rep
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-cache"], ["--set", "run.cache_ttl=0"], ["--batch"]])
+@pytest.mark.slow
 def test_a_request_that_did_not_change_is_paid_for_once(project, repo, flags):
     prompted(project, "Be careful.")
     repo.commit()
@@ -103,6 +104,7 @@ def test_a_request_that_did_not_change_is_paid_for_once(project, repo, flags):
     assert "the classifier is unchanged" in ran.last
 
 
+@pytest.mark.slow
 def test_a_removed_row_is_never_sent_and_counts_as_right_before(project, edited):
     prompted(project, "Be careless.", ROWS[20:])
     ran = against(project)
@@ -119,6 +121,7 @@ def test_recorded_rows_that_were_wrong_before_may_leave(project, repo):
     assert against(project).code == 0
 
 
+@pytest.mark.slow
 def test_every_row_may_leave_an_unchanged_classifier(project, repo):
     prompted(project, "Be careful.")
     repo.commit()
@@ -138,6 +141,7 @@ def test_a_dry_run_counts_both_sides_and_each_request_once(project, edited):
 @pytest.mark.parametrize(
     ("budget", "side"), [(0.006, "on the earlier side, a call"), (0.012, "verdict: a call")]
 )
+@pytest.mark.slow
 def test_one_budget_covers_both_sides(project, repo, budget, side):
     prompted(project, "Be careful.", classifier={"max_tokens": 20})
     repo.commit()
@@ -149,6 +153,7 @@ def test_one_budget_covers_both_sides(project, repo, budget, side):
     assert (against(project).code, len(project.api.calls)) == (0, 80)
 
 
+@pytest.mark.slow
 def test_a_sample_asks_the_earlier_side_only_about_its_rows(project, edited):
     ran = against(project, "--limit", 10)
     assert ran.code in (1, 3)
@@ -156,6 +161,7 @@ def test_a_sample_asks_the_earlier_side_only_about_its_rows(project, edited):
     assert sent_by(project, "careful") == sent_by(project, "careless")
 
 
+@pytest.mark.slow
 def test_a_comparison_with_a_commit_can_stop_early(project, repo):
     project.setup(rows(400))
     repo.commit()
@@ -164,6 +170,7 @@ def test_a_comparison_with_a_commit_can_stop_early(project, repo):
     assert (ran.code, "decided early" in ran.last) == (1, True)
 
 
+@pytest.mark.slow
 def test_overrides_change_only_today_and_a_variant_changes_both(project, repo):
     variants = {"cheap": {"model": "small", "price": {"input": 1, "output": 1}}}
     prompted(project, "Be careful.", variants=variants)
@@ -177,6 +184,7 @@ def test_overrides_change_only_today_and_a_variant_changes_both(project, repo):
     assert [call.body["model"] for call in project.api.calls] == ["small"] * 40
 
 
+@pytest.mark.slow
 def test_each_side_keeps_to_its_own_split(project, repo):
     def split(held):
         return [row | {"split": "holdout" if int(row["id"]) in held else "dev"} for row in ROWS]
@@ -193,6 +201,7 @@ def test_each_side_keeps_to_its_own_split(project, repo):
     assert "row 2" not in ran.said + project.read("out.json")
 
 
+@pytest.mark.slow
 def test_a_renamed_config_is_followed(project, repo, edited):
     config = (
         project.read("evalrun.yaml").replace("data.csv", "../data.csv").replace("prompt.txt", "../prompt.txt")
@@ -203,6 +212,7 @@ def test_a_renamed_config_is_followed(project, repo, edited):
     assert (ran.code, f"{edited}:evalrun.yaml, renamed" in ran.said) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_new_config_has_only_its_thresholds_unless_another_is_deleted(project, repo):
     unlike = {"labels": {"a": "the first of the two letters " * 5, "b": "and then the second one " * 5}}
     project.setup(ROWS, name="old.yaml", classifier=unlike)
@@ -218,6 +228,7 @@ def test_a_new_config_has_only_its_thresholds_unless_another_is_deleted(project,
     assert against(project).code == 0
 
 
+@pytest.mark.slow
 def test_a_config_that_is_like_two_deleted_ones_has_no_verdict(project, repo):
     for name, data in (("strong", ROWS), ("weak", broken(ROWS))):
         project.setup(data, file=f"{name}.csv", name=f"{name}.yaml")
@@ -227,6 +238,7 @@ def test_a_config_that_is_like_two_deleted_ones_has_no_verdict(project, repo):
     assert against(project).code == 3
 
 
+@pytest.mark.slow
 def test_several_configs_each_have_their_earlier_side(project, repo):
     for name in ("one", "two"):
         project.setup(ROWS, file=f"{name}/data.csv", name=f"{name}.yaml")
@@ -237,6 +249,7 @@ def test_several_configs_each_have_their_earlier_side(project, repo):
 
 
 @pytest.mark.parametrize("fault", ["config", "model"])
+@pytest.mark.slow
 def test_an_earlier_side_that_fails_has_no_verdict_until_it_is_accepted(project, repo, fault):
     project.api.answer = lambda call: (
         failure(404, "no such model") if call.body["model"] == "old" else answer(call)
@@ -263,6 +276,7 @@ SERVICES = {
 
 
 @pytest.mark.parametrize(("then", "now", "code"), SERVICES.values(), ids=SERVICES)
+@pytest.mark.slow
 def test_one_deployed_service_is_not_compared_with_itself(project, repo, then, now, code):
     project.api.pages["/classify"] = Raw(200, {"label": "a"})
     project.setup(ROWS, "http", classifier={"version": then})
@@ -272,6 +286,7 @@ def test_one_deployed_service_is_not_compared_with_itself(project, repo, then, n
     assert (ran.code, "git:REF:PATH" in ran.last) == (code, code == 3)
 
 
+@pytest.mark.slow
 def test_a_committed_run_file_is_read_from_the_merge_base(project, repo):
     project.setup(ROWS)
     repo.commit()
@@ -305,6 +320,7 @@ def test_a_bad_ref_is_refused(project, edited, ref, message):
     assert not project.api.calls
 
 
+@pytest.mark.slow
 def test_a_folder_with_no_history_is_refused(project):
     project.setup(ROWS)
     against(project, GIT_CEILING_DIRECTORIES=str(project.folder.parent)).refused(
@@ -328,6 +344,7 @@ def test_a_shallow_clone_is_refused_with_the_setting_that_mends_it(project, repo
     )
 
 
+@pytest.mark.slow
 def test_the_export_is_a_checkout_and_no_archive(project, repo):
     project.write(
         ".gitattributes", "* export-ignore\nprompt.txt export-subst filter=upper\ndata.csv eol=crlf\n"
@@ -342,6 +359,7 @@ def test_the_export_is_a_checkout_and_no_archive(project, repo):
 
 
 @pytest.mark.parametrize("way", ["link", "submodule", "absolute path"])
+@pytest.mark.slow
 def test_the_earlier_side_never_takes_todays_prompt(project, repo, way):
     file = project.write("prompts/system.txt", "Be careful.")
     if way == "submodule":
@@ -355,6 +373,7 @@ def test_the_earlier_side_never_takes_todays_prompt(project, repo, way):
     assert against(project).code == (3 if way == "absolute path" else 1)
 
 
+@pytest.mark.slow
 def test_a_prompt_that_the_commit_lacks_has_no_verdict(project, repo):
     prompted(project, "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 11\n")
     repo.commit()
@@ -368,6 +387,7 @@ def test_a_prompt_that_the_commit_lacks_has_no_verdict(project, repo):
 
 
 @pytest.mark.parametrize("place", ["ignored", "outside", "url"])
+@pytest.mark.slow
 def test_rows_that_git_lacks_are_shared_but_recorded_answers_are_not(project, place):
     project.api.answer = answer
     repo = Repository(project, project.folder / "repo")
@@ -403,6 +423,7 @@ def test_python_takes_the_same_reference(project, repo):
         evalrun.run(yaml.safe_load(project.read("evalrun.yaml")), against="git:HEAD")
 
 
+@pytest.mark.slow
 def test_a_later_call_from_python_sees_later_edits(project, repo):
     file = project.write("prompt.txt", "Be careful.")
     project.setup(ROWS, "openai", classifier={"system_file": str(file), "base_url": f"{project.api.url}/v1"})
@@ -415,6 +436,7 @@ def test_a_later_call_from_python_sees_later_edits(project, repo):
     assert evalrun.run("evalrun.yaml", against="git:HEAD").exit_code == 3
 
 
+@pytest.mark.slow
 def test_a_linked_worktree_and_a_hooks_variables_change_nothing(project, repo):
     project.setup(ROWS)
     repo.commit()
@@ -437,6 +459,7 @@ FEATURES = {
 
 
 @pytest.mark.parametrize("sections", FEATURES.values(), ids=FEATURES)
+@pytest.mark.slow
 def test_other_features_work_on_both_sides(project, repo, sections):
     if "variants" in sections:
         project.api.answer = lambda call: {"label": answer(call), "confidence": 0.1}

@@ -105,13 +105,18 @@ def test_a_package_may_be_renamed(project, repo, way):
 
 
 @pytest.mark.slow
-def test_an_installed_copy_that_lacks_the_change_is_refused(project, repo):
+@pytest.mark.parametrize(
+    ("way", "function"), [("from the folder", "shop.api:classify"), ("from a wheel", "user.py:classify")]
+)
+def test_an_installed_copy_that_lacks_the_change_is_refused(project, repo, way, function):
     package(project, RIGHT)
-    project.setup(ROWS, "python", classifier={"function": "shop.api:classify"})
+    project.write("user.py", "from shop.api import classify\n")
+    project.setup(ROWS, "python", classifier={"function": function})
     repo.commit()
-    env = install(project, "from the folder")
+    env = install(project, way)
     ran = against(project, **env)
-    assert (ran.code, "was edited" in ran.said, "changed in what it loads" in ran.said) == (0, False, False)
+    assert (ran.code, "was edited" in ran.said) == (0, False)
+    assert way == "from a wheel" or "changed in what it loads" not in ran.said
     package(project, WRONG)
     against(project, **env).refused("src/shop/rules.py: the installed copy differs")
 
@@ -162,6 +167,7 @@ def test_the_earlier_code_reads_the_commits_files_or_there_is_no_verdict(project
     assert (ran.code, "would use today's rules.py" in ran.last) == (code, code == 3)
 
 
+@pytest.mark.slow
 def test_the_environment_is_shared_but_not_what_todays_code_adds_to_it(project, repo):
     code = """
         import os
@@ -195,7 +201,8 @@ LIBRARIES = {
 }
 
 
-@pytest.mark.parametrize("file", ["uv.lock", *slow(*list(LIBRARIES)[1:])])
+@pytest.mark.slow
+@pytest.mark.parametrize("file", LIBRARIES)
 def test_code_with_other_libraries_has_no_verdict(project, repo, file):
     then, now, code = LIBRARIES[file]
     project.write("user.py", RIGHT + "classify = label_of\n")

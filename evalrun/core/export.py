@@ -83,7 +83,7 @@ class Export:
         if not self.holds(twin) or os.path.lexists(twin):
             return
         today = self.original_of(twin)
-        if os.path.exists(today) and self.name_of(today) not in self.tracked:
+        if os.path.exists(today) and self.name_of(today) not in self._tracked:
             twin.parent.mkdir(parents=True, exist_ok=True)
             twin.symlink_to(today, target_is_directory=today.is_dir())
 
@@ -94,15 +94,14 @@ class Export:
         return message.replace(str(self._top), "")
 
     @cached_property
-    def tracked(self) -> set[str]:
-        """The files in today's index."""
+    def _tracked(self) -> set[str]:
         return git.tracked_files(self.commit.root)
 
     @cached_property
     def todays_files(self) -> set[str]:
         """Those that git tracks, or would if they were added."""
         own = f"{self.name_of(self.scratch)}/"  # TMPDIR may be in the working tree
-        return self.tracked | {
+        return self._tracked | {
             one for one in git.untracked_files(self.commit.root) if not one.startswith(own)
         }
 

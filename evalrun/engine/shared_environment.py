@@ -16,6 +16,7 @@ from evalrun.core.earlier_imports import LIBRARY_FOLDERS
 from evalrun.core.errors import UsageError, listing
 from evalrun.core.export import Export, have_the_same_content
 from evalrun.core.files import shown
+from evalrun.core.user_modules import find_module
 from evalrun.engine import identity
 from evalrun.engine.earlier_config import text_of
 from evalrun.engine.plan import Plan
@@ -176,14 +177,20 @@ def code_files(plan: Plan) -> list[Path]:
 
 def check_installed_copy(today: Plan, export: Export, code: EarlierCode) -> None:
     """Today's side must run the change, and not a copy of the package that was installed before it."""
-    for file in (file.resolve() for file in code_files(today) if _is_a_library(file)):
-        inside = code.installed.get(str(file))
-        own = [export.commit.root / name for name in export.tracked if f"/{name}".endswith(f"/{inside}")]
-        if inside and own and not any(have_the_same_content(file, other) for other in own):
-            raise UsageError(
-                f"{shown(min(own))}: the installed copy differs, so this run would not test your change. "
-                "Install the package again, or with `pip install -e`."
-            )
+    if not holds_code(today.setup.config.settings.classifier):
+        return
+    root = export.commit.root
+    edits = sorted(name for name in export.changed & export.files if (root / name).is_file())
+    for copy, inside in code.installed.items():
+        changed = [root / name for name in edits if f"/{name}".endswith(f"/{inside}")]
+        if changed and not any(have_the_same_content(Path(copy), file) for file in changed):
+            module = find_module(re.split("[/.]", inside)[0], [str(today.config.source.folder)])
+            places = [module.file or "", *module.folders] if module else []
+            if any(_is_a_library(Path(place)) for place in places):
+                raise UsageError(
+                    f"{shown(changed[0])}: the installed copy differs, so this run would not test your "
+                    "change. Install the package again, or with `pip install -e`."
+                )
 
 
 def notes_on(earlier: Plan, today: Plan, export: Export, code: list[Path]) -> Iterator[str]:
