@@ -90,7 +90,7 @@ def _masked(data: Any, keys: set[str]) -> Any:
     if isinstance(data, list):
         return [_masked(item, keys) for item in data]
     if not isinstance(data, str):
-        return data
+        return secrets.MASK if isinstance(data, int) and str(data) in keys else data
     # A short one may also be a word of the prompt.
     return secrets.MASK if data in keys else secrets.mask(data, set(filter(secrets.is_like_a_key, keys)))
 
