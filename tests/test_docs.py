@@ -64,8 +64,9 @@ def reader(project, api):
     shutil.copy(ROOT / "datasets/tickets.csv", project.folder)  # as the tutorial asks
     shutil.copy(ROOT / "datasets/reviews.csv", project.folder / "labelled.csv")
     need(shutil.which("git"), "git")
-    identity = "-c user.name=test -c user.email=test@example.com"
-    run_command(project, f"git init && git add configs datasets && git {identity} commit -m Start")
+    run_command(project, "git init && git config user.name test && git config user.email test@example.com")
+    run_command(project, "git add configs datasets && git commit -m Start")
+    project.env["CI_MERGE_REQUEST_DIFF_BASE_SHA"] = run_command(project, "git rev-parse HEAD").strip()
     return project
 
 
@@ -183,7 +184,7 @@ def test_the_github_workflows_pass_actionlint(project):
     program = need(shutil.which("actionlint"), "actionlint")
     blocks = [block for page in PAGES for block in code_blocks(page)]
     workflows = [(name, text) for _, name, text in blocks if name and name.startswith(".github/")]
-    assert len(workflows) == 3
+    assert len(workflows) == 5
     for name, text in workflows:
         assert subprocess.run([program, project.write(name, text)]).returncode == 0
 
