@@ -9,6 +9,7 @@ import sys
 import pytest
 import yaml
 from support.github import ACTION, NUMBER, TOKEN, GitHub, Runner
+from support.manual import run_command
 from support.project import ROOT, Project, code_blocks, need, rows, wait_until
 from support.server import DROP, Raw
 
@@ -481,3 +482,19 @@ def test_the_steps_pass_actionlint(project):
     job = {"runs-on": "ubuntu-latest", "outputs": outputs, "steps": ACTION["runs"]["steps"]}
     workflow = project.write("steps.yaml", {"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"a": job}})
     assert subprocess.run([program, workflow]).returncode == 0
+
+
+@slow
+@pytest.mark.parametrize("suffix", ["", ":reference.json"])
+@pytest.mark.parametrize("variable", ["DIFF_BASE_SHA", "TARGET_BRANCH_SHA"])
+def test_the_documented_gitlab_job_compares_with_the_base(team, variable, suffix):
+    [text] = [text for _, name, text in code_blocks(ROOT / "docs/guides/ci.md") if name == ".gitlab-ci.yml"]
+    line = yaml.safe_load(text)["eval"]["script"][-1].replace("}", "}" + suffix)
+    commits = []
+    for wrong in (20, 0, 20):
+        team.commit(wrong=wrong, name="configs/tickets.yaml", dataset={"path": "../data.csv"})
+        team.project.run("configs/tickets.yaml", to="reference.json")
+        commits.append(team.commit())
+    team.project.env["CI_MERGE_REQUEST_DIFF_BASE_SHA"] = commits[0]
+    team.project.env[f"CI_MERGE_REQUEST_{variable}"] = commits[1]
+    assert "FAILED (not-worse)" in run_command(team.project, f"{line}  # exit 1")
