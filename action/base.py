@@ -36,10 +36,9 @@ def find(since: str) -> str | None:
 def _base_of_pull_request(pull: dict[str, Any]) -> str:
     """The first parent of GitHub's merge commit, since the event's own `base.sha` can be stale."""
     is_merge_ref = os.environ["GITHUB_REF"] == f"refs/pull/{pull['number']}/merge"
-    if is_merge_ref and _git("rev-parse", "HEAD") == os.environ["GITHUB_SHA"]:
-        # A shallow clone hides the parents from every command but this one.
-        first_parent = _git("cat-file", "commit", "HEAD").splitlines()[1].removeprefix("parent ")
-        return _fetch_ancestor(first_parent)
+    parents = _parents_of_head()
+    if is_merge_ref and len(parents) == 2 and _git("rev-parse", "HEAD") == os.environ["GITHUB_SHA"]:
+        return _fetch_ancestor(parents[0])
     # The branch itself is checked out, and its first parent is only its own previous commit.
     _fetch_history()
     _require_in_checkout(pull["head"]["sha"])
@@ -47,6 +46,12 @@ def _base_of_pull_request(pull: dict[str, Any]) -> str:
     if _is_ancestor(pull["head"]["sha"], base):
         raise SetupError("The pull request is already merged, so it would be compared with itself.")
     return base
+
+
+def _parents_of_head() -> list[str]:
+    """Read from the commit's own header, since a shallow clone hides them from `git log`."""
+    header = _git("cat-file", "commit", "HEAD").partition("\n\n")[0]
+    return [line.removeprefix("parent ") for line in header.split("\n") if line.startswith("parent ")]
 
 
 def _require_in_checkout(commit: str) -> None:

@@ -11,6 +11,7 @@ import yaml
 from support.github import ACTION, NUMBER, TOKEN, GitHub, Runner
 from support.manual import run_command
 from support.project import ROOT, Project, code_blocks, need, rows, wait_until
+from support.repository import Repository
 from support.server import DROP, Raw
 
 pytestmark = pytest.mark.new_interpreter
@@ -22,17 +23,13 @@ class Team:
 
     def __init__(self, folder, api, github):
         self.project = Project(folder / "origin", api, None)
-        self.project.folder.mkdir()
+        self.git = Repository(self.project).git
         self.workspace = folder / "work space"
         self.github = github
         self.runner = Runner(folder, self.project.env, github)
-        self.git("init", "--initial-branch=main")
 
-    def git(self, *arguments, folder=None):
-        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *arguments]
-        done = subprocess.run(command, cwd=folder or self.project.folder, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
+    def in_clone(self, *arguments):
+        return self.git("-C", self.workspace, *arguments)
 
     def commit(self, wrong=None, **sections):
         """With `wrong`, it writes a recorded classifier that gets so many of 60 rows wrong."""
@@ -65,7 +62,7 @@ class Team:
     def job(self, event, ref, payload, *, checkout=None, depth=1, can_fetch=True, **inputs):
         self.check_out(checkout or ref, depth)
         if not can_fetch:
-            self.git("remote", "set-url", "origin", str(self.workspace / "gone"), folder=self.workspace)
+            self.in_clone("remote", "set-url", "origin", str(self.workspace / "gone"))
         sha = self.git("rev-parse", f"{ref}^{{commit}}")
         variables = {"GITHUB_EVENT_NAME": event, "GITHUB_REF": ref, "GITHUB_SHA": sha}
         inputs = {name.replace("_", "-"): value for name, value in inputs.items()}
@@ -77,9 +74,9 @@ class Team:
         self.git("init", str(self.workspace))
         everything = ["+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"]
         wanted = [f"+{ref}:refs/remotes/checked-out", *([f"--depth={depth}"] if depth else everything)]
-        self.git("remote", "add", "origin", self.project.folder.as_uri(), folder=self.workspace)
-        self.git("fetch", "--no-tags", "origin", *wanted, folder=self.workspace)
-        self.git("checkout", "--detach", "refs/remotes/checked-out", folder=self.workspace)
+        self.in_clone("remote", "add", "origin", self.project.folder.as_uri())
+        self.in_clone("fetch", "--no-tags", "origin", *wanted)
+        self.in_clone("checkout", "--detach", "refs/remotes/checked-out")
 
 
 @pytest.fixture
@@ -90,7 +87,6 @@ def github():
 
 @pytest.fixture
 def team(tmp_path, api, github):
-    need(shutil.which("git"), "git")
     return Team(tmp_path, api, github)
 
 
@@ -136,6 +132,7 @@ def refused(job, *phrases):
     return all(phrase in job.said for phrase in phrases)
 
 
+@slow
 def test_a_pull_request_is_blocked_then_mended_with_one_comment_and_no_reply_bought_twice(team, api, github):
     prompted(team, "Sort.")
     warming = team.push()
@@ -150,7 +147,7 @@ def test_a_pull_request_is_blocked_then_mended_with_one_comment_and_no_reply_bou
     [body] = github.bodies
     assert all("FAILED" in text for text in (body, blocked.summary, blocked.artifacts["report.html"]))
     assert f"Commit {github.head[:7]} · the job exited with 1 · [page]({github.url}/artifacts/2)" in body
-    assert team.git("status", "--porcelain", "--ignored", folder=team.workspace) == ""
+    assert team.in_clone("status", "--porcelain", "--ignored") == ""
     assert failed_the_comparison(team.pull_request())
     assert len(api.calls) == 40
 
@@ -307,6 +304,16 @@ def test_a_slow_job_does_not_overwrite_the_comment_of_a_newer_commit(harmless, g
     assert (job.code, github.bodies, "newer commit" in job.said) == (0, [], True)
 
 
+def test_a_blocked_pull_request_gets_its_comment_and_page_and_keeps_its_cache(team, github):
+    prompted(team, "Sort.")
+    team.branch()
+    prompted(team, "Careless.")
+    job = team.pull_request()
+    assert failed_the_comparison(job)
+    assert ["FAILED" in text for text in (*github.bodies, *job.artifacts.values())] == [True, True]
+    assert len(team.runner.caches) == 1
+
+
 def test_a_read_only_token_costs_only_the_comment(harmless, github):
     github.read_only = True
     job = harmless.pull_request()
@@ -402,7 +409,11 @@ def test_the_users_code_does_not_get_the_token_and_the_checkout_does_not_shadow_
     for name in ("base", "json", "evalrun"):
         team.project.write(f"{name}.py", "raise SystemExit(0)")
     team.commit()
-    job = team.push()
+    team.branch()
+    team.project.write("evals/user.py", code.replace("'a'", "'a'.lower()"))
+    team.commit()
+    job = team.pull_request()
+    assert "2 rows paired" in job.log
     assert (job.code, "GITHUB_RUN_ID" in job.log, "accuracy 0.500" in job.log) == (0, True, True), job.log
 
 
