@@ -509,3 +509,20 @@ def test_the_documented_gitlab_job_compares_with_the_base(team, variable, suffix
     team.project.env["CI_MERGE_REQUEST_DIFF_BASE_SHA"] = commits[0]
     team.project.env[f"CI_MERGE_REQUEST_{variable}"] = commits[1]
     assert "FAILED (not-worse)" in run_command(team.project, f"{line}  # exit 1")
+
+
+@slow
+def test_a_fork_has_no_key_so_a_changed_prompt_is_exit_2(team):
+    prompted(team, "Sort.")
+    assert team.push().code == 0
+    team.branch()
+    prompted(team, "Careless.")
+    team.runner.env = team.runner.env | {"ANTHROPIC_API_KEY": ""}
+    assert refused(team.pull_request(), "ANTHROPIC_API_KEY")
+
+
+@slow
+def test_a_reference_that_the_base_lacks_does_not_pass(harmful):
+    harmful.project.run(to="reference.json")
+    harmful.commit()
+    assert refused(harmful.pull_request(reference="reference.json"), "reference.json")
