@@ -525,4 +525,5 @@ def test_a_fork_has_no_key_so_a_changed_prompt_is_exit_2(team):
 def test_a_reference_that_the_base_lacks_does_not_pass(harmful):
     harmful.project.run(to="reference.json")
     harmful.commit()
-    assert refused(harmful.pull_request(reference="reference.json"), "reference.json")
+    job = harmful.pull_request(reference="reference.json")
+    assert (job.code, "reference.json is new since" in job.said) == (3, True), job.log
