@@ -52,7 +52,8 @@ def printed_entries(outcome):
 
 def check_the_way_on(project, options, blocked):
     """The printed entries pass the comparison, and waive no threshold."""
-    entries = printed_entries(blocked)
+    is_cut_short = "--all prints the `accept` lines" in blocked.said
+    entries = printed_entries(project.command("show", "last", "--all") if is_cut_short else blocked)
     fell = (blocked.data["comparison"] or {}).get("fell")
     assert entries or not fell or project.sampling or "strict" in options, f"no way on: {blocked.last}"
     if entries:
