@@ -1,10 +1,12 @@
 """`--against git:REF` runs the classifier as it was at the merge base, and needs no reference file."""
 
+import csv
 import json
 import os
 
 import pytest
 import yaml
+from support.files import picture
 from support.project import rows
 from support.repository import Repository
 from support.server import Raw, failure
@@ -470,3 +472,64 @@ def test_other_features_work_on_both_sides(project, repo, sections):
     assert against(project, "--limit", 1).code == 3
     ran = against(project)
     assert (ran.code, ran.data["comparison"]["broken"], ran.data["comparison"]["removed"]) == (1, 20, 1)
+
+
+@pytest.mark.slow
+def test_rows_that_a_correction_drops_count_as_right_before(project, edited):
+    project.cli("run")
+    project.cli("review", "last", "--csv", "queue.csv", "--top", "20")
+    queue = list(csv.DictReader(project.read("queue.csv").splitlines()))
+    project.write("queue.csv", [row | {"decision": "(drop)"} for row in queue])
+    prompted(project, "Be careless.", dataset={"corrections": "queue.csv"})
+    ran = against(project)
+    assert (ran.code, len(sent_by(project, "careful")), "accuracy went from" in ran.said) == (3, 20, False)
+
+
+@pytest.mark.slow
+def test_a_judge_grades_both_sides_and_is_paid_once_for_an_answer(project, repo):
+    def judged(data, criteria):
+        judge = {"provider": "openai", "model": "j", "criteria": criteria, "price": {"input": 1, "output": 1}}
+        project.setup(
+            [row | {"prediction": f"{row['prediction']}, {row['id']}"} for row in data],
+            dataset={"input": "text", "expected": {"city": "label"}},
+            classifier={
+                "schema": {"properties": {"city": {"type": "string"}}},
+                "output": {"city": "prediction"},
+            },
+            evaluators={"default": {"type": "judge", "config": judge}},
+        )
+
+    def grade(call):
+        case = json.loads(call.text)
+        return {
+            "reason": "So.",
+            "score": float("Anything" in str(call.body) or case["answer"][0] == case["expected"]),
+        }
+
+    project.api.answer = grade
+    judged(ROWS, "The same city.")
+    repo.commit()
+    judged(broken(ROWS), "The same city.")
+    ran = against(project)
+    assert (ran.code, ran.data["comparison"]["broken"], len(project.api.calls)) == (1, 20, 60)
+    judged(broken(ROWS), "Anything goes.")
+    ran = against(project)
+    assert (ran.code, "a change of its own" in ran.last) == (3, True)
+
+
+@pytest.mark.slow
+def test_the_earlier_side_has_the_commits_attachments(project, repo):
+    project.api.answer = lambda call: "a"
+    data = [{"scan": f"{shade}.png", "label": "a"} for shade in range(10)]
+    for shade in range(10):
+        project.write(f"scans/{shade}.png", picture((shade, 0, 0)))
+    project.setup(
+        data,
+        "openai",
+        dataset={"input": "scan", "files": "scans", "id": None},
+        classifier={"attachments": "scan"},
+    )
+    repo.commit()
+    project.write("scans/0.png", picture("blue"))
+    ran = against(project, "--model", "other")
+    assert (ran.data["comparison"]["paired"], len(project.api.calls)) == (9, 19)

@@ -15,13 +15,27 @@ WRONG = "def label_of(text):\n    return 'a'\n"
 CLASSIFY = "def classify(text):\n    from shop.rules import label_of\n    return label_of(text)\n"
 PYPROJECT = '[project]\nname = "The.Shop"\nversion = "1"\ndependencies = ["six"]\n'
 FINDER = """
-import importlib.util, sys
+import importlib.machinery, importlib.util, sys
 class Finder:
     @staticmethod
     def find_spec(name, path=None, target=None):
         if name == {name!r}:
             return importlib.util.spec_from_file_location(name, {file!r})
 sys.meta_path.append(Finder)
+"""
+# As setuptools does it: an entry of `sys.path` that is no path, and a hook that knows it.
+NAMESPACE_HOOK = """
+class Namespace:
+    def __init__(self, entry):
+        if entry != "placeholder":
+            raise ImportError
+    def find_spec(self, name, target=None):
+        if name == "company":
+            spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = ["placeholder"]
+            return spec
+sys.path_hooks.append(Namespace)
+sys.path.append("placeholder")
 """
 
 
@@ -102,6 +116,17 @@ def test_a_package_may_be_renamed(project, repo, way):
     package(project, WRONG, "store")
     project.setup(ROWS, "python", classifier={"function": "store.api:classify"})
     assert broke(against(project, **install(project, way, "store"))) == 20
+
+
+@pytest.mark.slow
+def test_a_namespace_package_that_a_path_hook_provides_runs_as_it_was(project, repo):
+    project.write("lib/company/shop/__init__.py", RIGHT)
+    project.setup(ROWS, "python", classifier={"function": "company.shop:label_of"})
+    repo.commit()
+    package = project.write("lib/company/shop/__init__.py", WRONG).parent
+    finder = FINDER.format(name="company.shop", file=str(package / "__init__.py"))
+    hook = project.write("env/site-packages/sitecustomize.py", finder + NAMESPACE_HOOK)
+    assert broke(against(project, PYTHONPATH=project.python_path(hook.parent))) == 20
 
 
 @pytest.mark.slow

@@ -100,13 +100,18 @@ class EarlierCode:
             today=str(root),
             export=str(export.root),
             shared=[str(folder) for folder in own if root in folder.parents],
-            path=[os.path.abspath(entry) for entry in sys.path if entry not in usercode.ADDED_TO_THE_PATH],
+            path=[_absolute(entry) for entry in sys.path if entry not in usercode.ADDED_TO_THE_PATH],
             evalrun=str(package.parent),
             projects=[str(one) for folder in folders for one in (folder / "src", folder) if one.is_dir()],
             modules=sorted(name for name in export.files if name.endswith(".py")),
             installed=list(self.installed),
             changed=sorted(export.changed),
         )
+
+
+def _absolute(entry: str) -> str:
+    """An entry of `sys.path` that is no path stays as it is. An editable install may add one for its hook."""
+    return os.path.abspath(entry) if os.path.exists(entry or os.curdir) else entry
 
 
 class _Process:

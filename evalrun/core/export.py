@@ -5,26 +5,36 @@ import os
 import shutil
 import tempfile
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 from evalrun.core import git
+from evalrun.core.errors import UsageError
 from evalrun.core.files import MAX_CONFIG_BYTES, shown
 from evalrun.core.git import Commit
 
 _in_use: "weakref.WeakValueDictionary[tuple[Commit, object], Export]" = weakref.WeakValueDictionary()
 
 
-def export_of(commit: Commit, command: object) -> "Export":
-    """Returns an export, whose folder is deleted once nothing refers to it.
+@contextmanager
+def export_of(commit: Commit, command: object) -> Iterator["Export"]:
+    """Gives an export, whose folder is deleted when its last user leaves the block.
 
     The configs of one `command` share it. A later command gets another, since the tree may have changed.
     """
     export = _in_use.get((commit, command))
     if export is None:
         export = _in_use[commit, command] = Export(commit)
-    return export
+    export.users += 1
+    try:
+        yield export
+    finally:
+        export.users -= 1
+        if not export.users:
+            _in_use.pop((commit, command), None)
+            export.delete()
 
 
 class Export:
@@ -36,11 +46,19 @@ class Export:
     def __init__(self, commit: Commit) -> None:
         self.commit = commit
         self.scratch = Path(tempfile.mkdtemp(prefix="evalrun-")).resolve()
-        weakref.finalize(self, shutil.rmtree, self.scratch, ignore_errors=True)
+        self.users = 0
+        self.delete = weakref.finalize(self, shutil.rmtree, self.scratch, ignore_errors=True)
         self._top = self.scratch / "files"
         self.root = self.twin_of(commit.root)
         self.files: set[str] = set()
-        self._write(commit)
+        try:
+            self._write(commit)
+        except git.GitError as error:
+            self.delete()
+            raise UsageError(
+                f"{commit.short} cannot be checked out ({error}). "
+                "Fetch what this clone lacks of it, such as a submodule's history or the files in Git LFS."
+            ) from None
 
     def _write(self, commit: Commit) -> None:
         commit.write_to(self.twin_of(commit.root), self.scratch / "index")

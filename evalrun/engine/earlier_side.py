@@ -1,6 +1,7 @@
 """The earlier side of `--against git:REF`: the config as it was at the merge base, planned and run again."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from evalrun.core.earlier_code import EarlierCode
 from evalrun.core.errors import UsageError, clip
 from evalrun.core.export import Export, export_of
 from evalrun.core.files import shown
-from evalrun.core.git import GitError
 from evalrun.data.dataset import DatasetLoader
 from evalrun.engine import checks, shared_environment
 from evalrun.engine.decide import decide
@@ -38,29 +38,24 @@ def with_earlier_side(today: Plan, against: GitReference, purpose: Purpose) -> P
     path = _config_file(today, against)
     commit = against.commit(path.parent)
     name = f"git:{commit.short}"
-    try:
-        export = export_of(commit, today.caller.traffic.account)
-    except GitError as error:
-        raise UsageError(
-            f"--against {against}: {commit.short} cannot be checked out ({error}). "
-            "Fetch what this clone lacks of it, such as a submodule's history or the files in Git LFS."
-        ) from None
-    with against.in_messages():
-        file = find_earlier_config(path, export, name)
-    if isinstance(file, NoReference):
-        return today._replace(reference=file)
+    with ExitStack() as cleanup:
+        with against.in_messages():
+            export = cleanup.enter_context(export_of(commit, today.caller.traffic.account))
+            file = find_earlier_config(path, export, name)
+        if isinstance(file, NoReference):
+            return today._replace(reference=file)
 
-    code = EarlierCode(export, _working_folder(path, file, export))
-    shared_environment.check_installed_copy(today, export, code)
-    side = _side_of(name, file, today, export, code, purpose)
-    if isinstance(side, NoReference):
-        code.close()
-        return today._replace(reference=side)
-    earlier = side.plan
-    try:
-        checks.check_spending(earlier.setup, earlier.options, earlier.provider, earlier.caller)
-    except UsageError as error:
-        raise UsageError(*map(export.in_words, error.problems)) from None
+        code = cleanup.enter_context(closing(EarlierCode(export, _working_folder(path, file, export))))
+        shared_environment.check_installed_copy(today, export, code)
+        side = _side_of(name, file, today, export, code, purpose)
+        if isinstance(side, NoReference):
+            return today._replace(reference=side)
+        earlier = side.plan
+        try:
+            checks.check_spending(earlier.setup, earlier.options, earlier.provider, earlier.caller)
+        except UsageError as error:
+            raise UsageError(*map(export.in_words, error.problems)) from None
+        side.cleanup.push(cleanup.pop_all())
     return today._replace(earlier=side)
 
 
@@ -81,7 +76,7 @@ def _side_of(
         *_on_the_config(earlier, today, export),
         *shared_environment.notes_on(earlier, today, export, sources),
     ]
-    side = _on_the_shared_rows(EarlierSide(name, earlier, [], export, code, notes), today)
+    side = _on_the_shared_rows(EarlierSide(name, earlier, [], export, code, notes, ExitStack()), today)
     obstacle = _why_todays_code(code) or (unfair and f"{unfair}. {USE_A_RUN_FILE}")
     return _no_reference(side, obstacle) if obstacle else side
 

@@ -1,7 +1,5 @@
 """One config, from its file to a saved run. Each workflow is a short loop over this."""
 
-from contextlib import closing
-
 from evalrun.calls.account import Account
 from evalrun.config.overrides import overridden
 from evalrun.config.source import Source
@@ -86,7 +84,7 @@ class Experiment:
         if plan.earlier:
             from evalrun.engine.earlier_side import run_both_sides
 
-            with closing(plan.earlier.code):  # The comparison may call the earlier evaluators.
+            with plan.earlier.cleanup:  # The comparison may call the earlier evaluators.
                 return self._conclude(plan, *run_both_sides(plan.earlier, plan))
         spends = plan.judged or plan.provider.capabilities.spending != "none"
         if spends and (nothing := futile_comparison(plan)):

@@ -1,5 +1,6 @@
 """The first stage: from a config and its rows to a plan, with no call."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -79,6 +80,7 @@ class EarlierSide(NamedTuple):
     export: "Export"
     code: "EarlierCode"
     notes: list[str]
+    cleanup: ExitStack  # Closing it ends the code's process, and deletes the export.
 
 
 class _Rows(NamedTuple):

@@ -26,6 +26,8 @@ def show(plans: list[tuple[Plan, Outputs]]) -> int:
         forecasts = _forecasts(plan)
         earlier = list(_earlier_side(plan, forecasts[0]))  # second, so that it counts only what it adds
         plan.caller.traffic.cache.close()
+        if plan.earlier:
+            plan.earlier.cleanup.close()
         if "json" in files:
             text = json.dumps(_as_json(plan, forecasts[0]), indent=2, ensure_ascii=False)
             faults += outputs.write_one("json", files["json"], [text, "\n"])
