@@ -25,7 +25,7 @@ from support.generator import CALLED, FEATURES, HOLDOUT, LABELLED, PRICE, featur
 
 from evalrun.measures.catalog import spec_of
 
-ALL_SEEDS = range(96)
+ALL_SEEDS = range(120)
 SETTLED_EARLY = ("accuracy", "recall", "pass_rate", "error_rate", "rejection_recall", "false_rejection_rate")
 OF_THE_FIRST_ANSWER = ("coverage", "covered_accuracy", "escalation_rate")
 FORMATS = {"json": "json", "html": "html", "markdown": "md", "junit": "xml", "csv": "csv"}

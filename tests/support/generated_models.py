@@ -15,7 +15,7 @@ MARKER = re.compile(r"zq\d{3}qz")
 NO_REPLY = ("server_error", "bad_request", "hung_up", "unknown_ending")
 UNUSABLE_REPLY = ("refusal", "truncated", "off_schema")
 NO_USAGE = ("no_usage", "zero_usage")
-TURNS_WITH_EXAMPLES = 16  # the model answers better once `improve` has given it eight examples
+ENOUGH_EXAMPLES = 8  # the model answers better once `improve` has given it this many
 
 
 class Fault(NamedTuple):
@@ -158,7 +158,7 @@ class Models:
             score = 1 if asked["answer"] == asked["expected"] else 0.25
             return Said(json.dumps({"reason": self._echo(model, marker), "score": score}))
         answer = self.answer(model, marker, repeat)
-        if len(call.turns) > TURNS_WITH_EXAMPLES:
+        if len(set(MARKER.findall(json.dumps(call.turns)))) > ENOUGH_EXAMPLES:
             answer |= self.answer("strong", marker)
         if "tools" in self.project.features:
             calls = [] if answer["tool"] == "none" else [(answer["tool"], answer["arguments"])]
