@@ -119,6 +119,18 @@ def test_a_package_may_be_renamed(project, repo, way):
 
 
 @pytest.mark.slow
+def test_an_installed_copy_is_known_by_its_content_where_nothing_names_it(project, repo):
+    package(project, RIGHT)
+    project.write("user.py", "from shop.api import classify\n")
+    project.setup(ROWS, "python")
+    repo.commit()
+    package(project, WRONG)
+    env = install(project, "from a wheel")
+    shutil.rmtree(project.folder / "env/site-packages/the_shop-1.dist-info")
+    assert broke(against(project, **env)) == 20
+
+
+@pytest.mark.slow
 def test_a_namespace_package_that_a_path_hook_provides_runs_as_it_was(project, repo):
     project.write("lib/company/shop/__init__.py", RIGHT)
     project.setup(ROWS, "python", classifier={"function": "company.shop:label_of"})

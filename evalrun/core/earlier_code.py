@@ -70,7 +70,8 @@ class EarlierCode:
         """See `installed.installed_copies`."""
         export = self._export
         today = installed.project_files(export.commit.root, export.todays_files)
-        return installed.installed_copies(export.commit.root, [*self._projects, *today])
+        declared = installed.installed_copies(export.commit.root, [*self._projects, *today])
+        return declared | installed.copies_of(export.commit.root / name for name in export.edited)
 
     @cached_property
     def _projects(self) -> list[Path]:

@@ -131,6 +131,11 @@ class Export:
     def changed(self) -> set[str]:
         return set(filter(self.differs, self.files | self.todays_files))
 
+    @cached_property
+    def edited(self) -> list[str]:
+        """The changed files that both trees have."""
+        return sorted(name for name in self.changed & self.files if (self.commit.root / name).is_file())
+
 
 def have_the_same_content(one: Path, other: Path) -> bool:
     """Line ends aside. Two paths at which there is no file are the same too."""

@@ -1,6 +1,8 @@
 """Finds the Python projects in a repository, and the copies of them that are installed as libraries."""
 
 import csv
+import filecmp
+import itertools
 import json
 import os
 import re
@@ -10,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
+
+from evalrun.core.earlier_imports import LIBRARY_FOLDERS
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 # A project's own name, but not that in a table such as `{name = "numpy"}` or under another heading.
@@ -39,6 +43,24 @@ def installed_copies(repository: Path, projects: Iterable[Path]) -> dict[str, st
             if name != "evalrun" and (name in names or _came_from(about, repository)):
                 found |= {os.path.join(folder, *file.split("/")): file for file in _files_of(about)}
     return found
+
+
+def copies_of(edited: Iterable[Path]) -> dict[str, str]:
+    """The same for each package among the libraries that holds a copy of one of these files.
+
+    It finds a package that nothing else ties to the repository, wherever that would matter.
+    """
+    libraries = [Path(entry).resolve() for entry in sys.path if Path(entry).name in LIBRARY_FOLDERS]
+    tops = set()
+    for file in edited:
+        endings = (Path(*file.parts[start:]) for start in range(1, len(file.parts)))
+        for ending, folder in itertools.product(endings, libraries):
+            copy = folder / ending
+            if os.path.isfile(copy) and copy.stat().st_size and filecmp.cmp(file, copy, shallow=False):
+                packages = [one for one in ending.parents[:-1] if (folder / one / "__init__.py").exists()]
+                tops.add((folder, folder / (packages[-1] if packages else ending)))
+    files = ((folder, file) for folder, top in tops for file in (top, *top.rglob("*")) if file.is_file())
+    return {str(file): file.relative_to(folder).as_posix() for folder, file in files}
 
 
 def _names_in(file: Path) -> list[str]:

@@ -180,9 +180,8 @@ def check_installed_copy(today: Plan, export: Export, code: EarlierCode) -> None
     if not holds_code(today.setup.config.settings.classifier):
         return
     root = export.commit.root
-    edits = sorted(name for name in export.changed & export.files if (root / name).is_file())
     for copy, inside in code.installed.items():
-        changed = [root / name for name in edits if f"/{name}".endswith(f"/{inside}")]
+        changed = [root / name for name in export.edited if f"/{name}".endswith(f"/{inside}")]
         if changed and not any(have_the_same_content(Path(copy), file) for file in changed):
             module = find_module(re.split("[/.]", inside)[0], [str(today.config.source.folder)])
             places = [module.file or "", *module.folders] if module else []
