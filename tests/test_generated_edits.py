@@ -16,7 +16,7 @@ from support.generator import features_of, generate
 from support.repository import Repository
 
 ALL_SEEDS = range(20)
-QUICK_SEEDS = (0, 1, 2)
+QUICK_SEEDS = (2, 3, 6)
 ROUNDS = 3
 
 

@@ -215,8 +215,9 @@ def move_to_the_other_split(project, wrong, random):
         row["split"] = "dev" if project.has("holdout_run") else "holdout"
 
 
-@edit(WIRES, without=HOLDOUT | {"annotators"})
+@edit(WIRES, without=HOLDOUT | {"annotators", "conversations"})
 def make_them_examples(project, wrong, random):
+    """With too few turns for the generated model to learn from."""
     name = project.dataset_file.replace("data", "shots")
     project.files[name] = [deepcopy(project.cells(row)) for row in wrong[:4]]
     project.classifier["examples"] = name
@@ -233,7 +234,9 @@ def add_rows_that_it_gets_right(project, wrong, random):
     right = [row for row in project.rows if row["id"] in passed]
     for number, row in enumerate(right * 2):
         project.gold[f"new{number}"] = project.expected(row)
-        added = row | {"id": f"new{number}", "text": row["text"] + random.choice(["", f" {number}"])}
+        # Another text could put a holdout row's marker in a dev row.
+        more = random.choice(["", f" {number}"]) * (not project.has("holdout_share"))
+        added = row | {"id": f"new{number}", "text": row["text"] + more}
         project.rows.insert(random.randrange(len(project.rows)), added)
 
 
