@@ -59,6 +59,7 @@ def copies_of(edited: Iterable[Path]) -> dict[str, str]:
             if os.path.isfile(copy) and copy.stat().st_size and filecmp.cmp(file, copy, shallow=False):
                 packages = [one for one in ending.parents[:-1] if (folder / one / "__init__.py").exists()]
                 tops.add((folder, folder / (packages[-1] if packages else ending)))
+    tops = {(folder, top) for folder, top in tops if top.name != "evalrun"}
     files = ((folder, file) for folder, top in tops for file in (top, *top.rglob("*")) if file.is_file())
     return {str(file): file.relative_to(folder).as_posix() for folder, file in files}
 
