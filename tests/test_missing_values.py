@@ -209,3 +209,9 @@ def test_false_rejections_that_go_off_schema_do_not_pass_early(project, wrong, c
     gate = {"false_rejection_rate": 0.1}
     project.setup(answered([wrong] * 40), classifier={"reject_label": "no"}, thresholds=gate)
     assert project.run("--early", "--max-errors", 100).code == code
+
+
+@pytest.mark.parametrize(("answers", "code"), [({}, 0), ({1: "a", 2: "b"}, 3), ({1: "", 2: ""}, 3)])
+def test_a_failed_call_does_not_narrow_a_samples_interval(project, answers, code):
+    data = [row | {"prediction": answers.get(index, row["label"])} for index, row in enumerate(rows(48))]
+    assert project.setup(data, thresholds={"weighted_f1": 0.7}).run("--limit", 18).code == code

@@ -5,9 +5,10 @@ import math
 from evalrun.core.errors import count, listing
 from evalrun.measures import catalog
 from evalrun.measures.evidence import Evidence, Pairs, Unknown
+from evalrun.measures.mean import MeanEstimator
 from evalrun.measures.measure import Measures
 from evalrun.measures.missing import NO_USABLE_ANSWER, rows_with
-from evalrun.measures.values import Measure
+from evalrun.measures.values import Extent, Measure
 from evalrun.records import Results, Sample, Setup, Stop, Threshold
 from evalrun.verdict.doubt import holds, on_other_rows, on_these_rows
 from evalrun.verdict.outcomes import ThresholdOutcome
@@ -74,6 +75,9 @@ def _settle(
             return None  # a single row that was not drawn could move it anywhere
         share_seen = len(evidence.results) / sample.of
         to_pass = on_other_rows(spec, measure, to_pass, SAMPLE_TAIL, share_seen)
+        if evidence.errors and not isinstance(spec.estimator, MeanEstimator):
+            # An error names no label, so it can leave this interval narrower than a wrong answer would.
+            to_pass = Extent(*spec.bounds)
         # Any one threshold can fail the run, so they share the chance of doing so wrongly.
         to_fail = on_other_rows(spec, measure, to_fail, SAMPLE_TAIL / thresholds, share_seen)
     if holds(threshold, to_fail) is False:
