@@ -409,6 +409,9 @@ def test_rows_that_git_lacks_are_shared_but_recorded_answers_are_not(project, pl
     assert (ran.code, "Both sides take today's rows" in ran.said) == (1, True)
     ran = against(project, "repo/recorded.yaml")
     assert (ran.code, "the same recorded answers" in ran.last) == (3, True)
+    script = project.write("repo/export.py", "rows.to_csv('data.csv')")
+    assert against(project, "repo/model.yaml").code == (3 if place == "ignored" else 0)
+    script.unlink()
     project.write("repo/data.csv.dvc", "md5: 2")
     assert against(project, "repo/model.yaml").code == (3 if place == "ignored" else 0)
 

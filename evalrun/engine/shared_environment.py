@@ -30,6 +30,7 @@ _LOCK_FILE = re.compile(
     r"(^|/)((uv|poetry|pdm|pixi|Pipfile)\.lock|Pipfile|pylock\.([^/]+\.)?toml|[^/]*conda-lock\.ya?ml"
     r"|environment[^/]*\.ya?ml|[^/]*(requirements|constraints)[^/]*\.(txt|in|lock)|requirements/.+\.(txt|in))$"
 )
+_SCRIPT = re.compile(r"(\.(py|ipynb|sh|sql|r|js|ts|mk)|(^|/)(makefile|justfile|snakefile))$", re.I)
 _LOOKED_UP = re.compile(r"""\b(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)["']""")
 _PINNED = re.compile(r"[\w.\[\]-]+\s*(?:[<>=~!]=|[<>])\s*\d[\w.*,<>=~! ]*")
 
@@ -138,7 +139,7 @@ def _is_a_pointer(path: Path) -> bool:
 
 
 def _changed_with(today: Path, export: Export) -> str | None:
-    """A committed file at or beneath this path that has changed, or else DVC's record of it."""
+    """A changed file that may have made these rows: one of them, DVC's record, or a script naming them."""
     name = export.name_of(today)
     if name is None:
         return None
@@ -147,7 +148,9 @@ def _changed_with(today: Path, export: Export) -> str | None:
         str(one / "dvc.lock") for one in path.parents
     }
     related = (one for one in export.files if one in records or PurePosixPath(one).is_relative_to(path))
-    return next(filter(export.differs, sorted(related)), None)
+    scripts = (one for one in export.changed if _SCRIPT.search(one) and not _is_a_library(Path(one)))
+    writers = [one for one in scripts if path.name in text_of(export.commit.root / one)]
+    return next(filter(export.differs, sorted(related)), min(writers, default=None))
 
 
 def _same_recorded_answers(earlier: Plan, today: Plan, export: Export) -> Iterator[str]:
