@@ -146,3 +146,9 @@ def test_each_bad_option_is_named_before_any_call(project, api, dry_run):
     outcome = project.cli("improve", *options, *dry_run)
     assert outcome.refused(*(f"--accept {option}: {words}" for option, words in problems.items()))
     assert not api.calls
+
+
+def test_a_dry_run_names_the_trade(project, api):
+    trade(project, api, loses=only_on_the_holdout)
+    planned = project.cli("improve", *REWRITING, "--accept", f"{RECALL}=0.2", "--dry-run")
+    assert (planned.code, f"To accept: {RECALL} as far as 0.2" in planned.said) == (0, True)

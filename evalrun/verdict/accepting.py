@@ -44,11 +44,16 @@ def entry(key: str, value: float | str) -> str:
     return f"{quoted(key)}: {quoted(value) if isinstance(value, str) else f'{value:.12g}'}"
 
 
-def in_words(entries: Entries) -> str:
+def in_words(key: str, value: float | str) -> str:
+    if isinstance(value, str):
+        return f"{key} ({clip(' '.join(value.split()), TEXT_SHOWN)})"
+    return f"{key} as far as {value:.12g}"
+
+
+def naming(entries: Entries) -> str:
     """How a verdict ends that rests on these entries. The texts come first, so that no list cuts them off."""
-    texts = [(key, " ".join(value.split())) for key, value in entries.items() if isinstance(value, str)]
-    named = [f"{key} ({clip(text, TEXT_SHOWN)})" for key, text in texts]
-    named += [f"{key} as far as {value:.12g}" for key, value in entries.items() if not isinstance(value, str)]
+    texts_first = sorted(entries, key=lambda key: not isinstance(entries[key], str))
+    named = [in_words(key, entries[key]) for key in texts_first]
     return f"; accepted: {listing(named, NAMED)}" if named else ""
 
 

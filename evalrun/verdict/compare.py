@@ -90,7 +90,7 @@ def _without_a_reference(earlier: NoReference, after: Candidate, require: str) -
         after=after.id,
         require=require,
         status="passed" if passes else "incomplete",
-        reason=reason + accepting.in_words(used),
+        reason=reason + accepting.naming(used),
         headline=after.setup.task.headline,
         changes=[],
         rows=RowChanges([], [], [], [], []),

@@ -98,7 +98,7 @@ class Judgement:
         if ruling.status == "passed" and not self._sample_can_pass():
             reason = "the later run stopped early, and its sample may lack the rows at fault"
             return Ruling("incomplete", f"{reason}. Run it with --against"), {}
-        return ruling._replace(reason=ruling.reason + accepting.in_words(used)), used
+        return ruling._replace(reason=ruling.reason + accepting.naming(used)), used
 
     def _past(self, obstacle: str) -> tuple[Ruling, Entries]:
         if self._after.stopped or self._after.setup.shard:
