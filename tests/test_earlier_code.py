@@ -159,6 +159,64 @@ def test_an_installed_copy_that_lacks_the_change_is_refused(project, repo, way, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("change", ["adds", "deletes"])
+def test_so_is_one_that_lacks_an_added_file_or_keeps_a_deleted_one(project, repo, change):
+    package(project, RIGHT)
+    project.write("src/shop/old_plugin.py", "OLD = 1\n")
+    project.setup(ROWS, "python", classifier={"function": "shop.api:classify"})
+    repo.commit()
+    env = install(project, "from the folder")
+    project.write("src/shop/NOTES.md", "No file of this kind is installed.")
+    project.write("tests/shop/test_rules.py", "")
+    assert against(project, **env).code == 0
+    if change == "adds":
+        file = project.write("src/shop/new_plugin.py", "NEW = 1\n")
+    else:
+        (file := project.folder / "src/shop/old_plugin.py").unlink()
+    against(project, **env).refused(f"src/shop/{file.name}: the installed copy differs")
+    assert against(project, **install(project, "from the folder")).code == 0
+
+
+@pytest.mark.slow
+def test_so_is_a_copy_that_pip_put_in_a_target_folder(project, repo):
+    package(project, RIGHT)
+    project.setup(ROWS, "python", classifier={"function": "shop.api:classify"})
+    repo.commit()
+    install(project, "from the folder")
+    target = (project.folder / "env/site-packages").rename(project.folder / "env/target")
+    package(project, WRONG)
+    against(project, PYTHONPATH=project.python_path(target)).refused("the installed copy differs")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", ["user.py:classify", "shop.api:classify"])
+@pytest.mark.parametrize("rules", [RIGHT, WRONG], ids=["as it was", "as it is"])
+def test_a_package_that_comes_from_another_checkout_is_refused(project, repo, function, rules):
+    package(project, RIGHT)
+    project.write("user.py", "from shop.api import classify\n")
+    project.setup(ROWS, "python", classifier={"function": function})
+    repo.commit()
+    package(project, WRONG)
+    repo.git("worktree", "add", "--detach", "env/other")
+    project.write("env/other/src/shop/rules.py", rules)
+    other, own = project.folder / "env/other/src", project.folder / "src"
+    against(project, PYTHONPATH=project.python_path(other)).refused("which is another checkout")
+    assert broke(against(project, PYTHONPATH=project.python_path(own))) == 20
+
+
+@pytest.mark.slow
+def test_a_library_with_a_module_of_the_same_name_is_no_other_checkout(project, repo, tmp_path_factory):
+    (library := tmp_path_factory.mktemp("libraries") / "words").mkdir()
+    (library / "__init__.py").touch()
+    (library / "rules.py").write_text(RIGHT)
+    project.write("rules.py", "")
+    project.write("user.py", CLASSIFY.replace("shop", "words"))
+    project.setup(ROWS, "python")
+    repo.commit()
+    assert against(project, PYTHONPATH=project.python_path(library.parent)).code == 0
+
+
+@pytest.mark.slow
 def test_a_python_process_that_the_code_starts_runs_as_it_was_too(project, repo):
     package(project, RIGHT)
     script = "import sys; from shop.rules import label_of; print(*map(label_of, 'ab'))"
@@ -355,7 +413,8 @@ def test_a_budget_must_be_able_to_see_the_earlier_side_too(project, repo):
 
 @pytest.mark.slow
 @pytest.mark.new_interpreter
-def test_a_signal_during_the_earlier_side_ends_the_command(project, repo, tmp_path_factory):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_during_the_earlier_side_ends_the_command(project, repo, tmp_path_factory, name):
     temporary, signs = tmp_path_factory.mktemp("temporary"), tmp_path_factory.mktemp("signs")
     project.write(
         "user.py",
@@ -366,7 +425,7 @@ def test_a_signal_during_the_earlier_side_ends_the_command(project, repo, tmp_pa
     project.setup(ROWS, "openai")
     process = project.start("run", "--against", "git:HEAD", TMPDIR=str(temporary))
     wait_until((signs / "begun").exists)
-    process.send_signal(signal.SIGTERM)
+    process.send_signal(getattr(signal, name))
     ran = project.finish(process)  # which waits for the worker too, since that shares stderr
     assert (ran.code, "on the earlier side" in ran.last) == (143, True)
     assert (project.api.calls, list(temporary.iterdir())) == ([], [])

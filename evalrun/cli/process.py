@@ -30,6 +30,8 @@ def take_charge() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     os._exit = _raise_instead  # its 0 would read as a pass
     if sys.platform != "win32":
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # `nohup` has it ignored
+            signal.signal(signal.SIGHUP, _terminate)  # so that a closed terminal leaves no temporary files
         os.register_at_fork(before=_block_sigterm, after_in_parent=_restore_mask, after_in_child=_hand_back)
 
 
@@ -49,6 +51,8 @@ def _restore_mask() -> None:
 def _hand_back() -> None:
     """A worker of `multiprocessing` ends in both these ways."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGHUP) is _terminate:
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
     os._exit = _exit_at_once
     _restore_mask()
 

@@ -22,6 +22,7 @@ from evalrun.engine.plan import EarlierSide, Plan, Purpose, make_plan
 from evalrun.engine.predict import predict_and_score
 from evalrun.engine.reference import scoring_with
 from evalrun.engine.shared_environment import USE_A_RUN_FILE
+from evalrun.engine.todays_code import check_todays_code
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import Attempt, Checkout, Failure, Prediction, Result, Results, RunLog
 from evalrun.verdict.matching import match_rows
@@ -46,7 +47,7 @@ def with_earlier_side(today: Plan, against: GitReference, purpose: Purpose) -> P
             return today._replace(reference=file)
 
         code = cleanup.enter_context(closing(EarlierCode(export, _working_folder(path, file, export))))
-        shared_environment.check_installed_copy(today, export, code)
+        check_todays_code(today, export, code)
         side = _side_of(name, file, today, export, code, purpose)
         if isinstance(side, NoReference):
             return today._replace(reference=side)
