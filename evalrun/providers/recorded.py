@@ -21,6 +21,7 @@ from evalrun.providers.provider import (
 from evalrun.records import Example, Failure, Json, Prediction
 
 REMEMBERED = 10_000  # distinct answers; validating is slow, and most files repeat a few
+_NO_ANSWER = Prediction(error=Failure("missing", "the row has no recorded answer"))
 
 
 class RecordedOptions(ProviderOptions):
@@ -78,7 +79,10 @@ class Recorded(Provider[RecordedOptions]):
             if len(self._known) < REMEMBERED:
                 self._known[spelling] = prediction
         if prediction.error and prediction.error.kind == "off_schema" and isinstance(answer, dict):
-            return self._allowing_the_golds_nulls(answer, example) or prediction
+            prediction = self._allowing_the_golds_nulls(answer, example) or prediction
+            # With a column for each field, a failed call leaves them all empty.
+            if prediction.error and isinstance(self.options.output, dict) and _is_empty(answer):
+                return _NO_ANSWER
         return prediction
 
     def _allowing_the_golds_nulls(self, answer: Json, example: Example) -> Prediction | None:
@@ -95,9 +99,15 @@ class Recorded(Provider[RecordedOptions]):
 
 
 def _accept(answer: Any, output: Output) -> Prediction:
-    if answer is None or (isinstance(answer, str) and not answer.strip()):
-        return Prediction(error=Failure("missing", "the row has no recorded answer"))
+    if not isinstance(answer, dict) and _is_empty(answer):
+        return _NO_ANSWER
     return from_a_cell(answer, output)
+
+
+def _is_empty(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_empty, value.values()))
+    return value is None or (isinstance(value, str) and not value.strip())
 
 
 def _required_nulls(value: Any, shape: Shape) -> Iterator[tuple[Schema, str]]:
