@@ -95,6 +95,10 @@ def merge_base(folder: Path, ref: str) -> Commit:
     raise UsageError(f"{fault} {_DEEPEN if is_shallow else fix}")
 
 
+def names_a_commit(folder: Path, ref: str) -> bool:
+    return _commit_id(folder, ref) is not None
+
+
 def _commit_id(root: Path, ref: str) -> str | None:
     if ref.startswith(("-", "^")):  # git would read an option, or a commit to leave out
         return None

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from evalrun.config.load import Config
 from evalrun.config.settings import EvaluatorsSettings
-from evalrun.core.errors import Problems
+from evalrun.core import git
+from evalrun.core.errors import Problems, UsageError
 from evalrun.core.threads import CALLS
 from evalrun.data.survey import Survey
 from evalrun.engine.git_reference import GitReference, committed_run
@@ -26,7 +28,13 @@ def find_reference(against: str | Run | None, setup: Setup) -> Reference | NoRef
         return None if against is None else Reference(against)
     if in_git := GitReference.parse(against):
         return committed_run(in_git)
-    return Reference(reading.read(locate_reference(against, setup)))
+    try:
+        file = locate_reference(against, setup)
+    except UsageError as error:
+        if not git.names_a_commit(Path(), against):
+            raise
+        raise UsageError(f"{error.problems[0]} For that commit, write --against git:{against}.") from None
+    return Reference(reading.read(file))
 
 
 def with_scorers(
