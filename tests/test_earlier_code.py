@@ -216,6 +216,55 @@ def test_a_library_with_a_module_of_the_same_name_is_no_other_checkout(project, 
     assert against(project, PYTHONPATH=project.python_path(library.parent)).code == 0
 
 
+WITH_A_FALLBACK = """
+import glob, os, pathlib
+def opens(path):
+    try:
+        return pathlib.Path(path).read_text()
+    except OSError:
+        return None
+def classify(text):
+    return text.split()[0] if {found} and int(text.split()[-1]) >= {wrong} else "a"
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "found",
+    [
+        "os.path.exists('env/weights')",
+        "(pathlib.Path(__file__).parent / 'env').is_dir()",
+        "opens('env/weights')",
+        "glob.glob('env/*')",
+    ],
+)
+def test_code_that_falls_back_without_an_ignored_file_is_no_reference(project, repo, found):
+    project.write("env/weights", "1")
+    project.write("user.py", WITH_A_FALLBACK.format(found=found, wrong=0))
+    project.setup(ROWS, "python")
+    repo.commit()
+    project.write("user.py", WITH_A_FALLBACK.format(found=found, wrong=20))
+    ran = against(project)
+    assert (ran.code, "the earlier code looked for env" in ran.last) == (3, True)
+
+
+@pytest.mark.slow
+def test_code_may_look_for_its_own_cache_and_for_a_file_that_the_change_adds(project, repo):
+    project.write("env/cache/old", "")
+    project.write(
+        "user.py",
+        "import os, shutil\n"
+        "SEEN = [os.path.exists(name) for name in ('.git', 'rules', 'rules/new.txt', 'gone', 'env/cache')]\n"
+        "os.makedirs('env/cache', exist_ok=True)\n"
+        "shutil.copy2(__file__, 'env/cache/copy', follow_symlinks=False)\n"
+        "def classify(text):\n    return text.split()[0]\n",
+    )
+    project.setup(ROWS, "python")
+    repo.commit()
+    project.write("rules/new.txt", "")
+    assert against(project).code == 0
+
+
 @pytest.mark.slow
 def test_a_python_process_that_the_code_starts_runs_as_it_was_too(project, repo):
     package(project, RIGHT)

@@ -19,7 +19,7 @@ from types import SimpleNamespace
 from typing import IO, Any
 
 from evalrun.core import earlier_imports, installed, usercode
-from evalrun.core.earlier_imports import REFUSED, SETTINGS, Settings
+from evalrun.core.earlier_imports import MISSED, REFUSED, SETTINGS, Settings
 from evalrun.core.earlier_worker import STANDS_FOR, Handle
 from evalrun.core.errors import Rejected, UsageError
 from evalrun.core.export import Export
@@ -33,6 +33,7 @@ from evalrun.core.earlier_worker import serve
 serve(IMPORTS)
 """
 _ENDED = "the process that runs the earlier code has ended"
+_NO_PART_OF_THE_CODE = {".git", "__pycache__"}
 _Reply = tuple[str, Any]  # its kind and its value
 
 
@@ -60,6 +61,24 @@ class EarlierCode:
         """The first of today's files that the code tried to import or read."""
         record = self._folder / REFUSED
         return os.fsdecode(record.read_bytes().splitlines()[0]) if record.exists() else None
+
+    def missed(self) -> Path | None:
+        """A file or folder that git ignores, which the code looked for and today's code would find.
+
+        Code that carries on without it is not the earlier classifier. One that the code has made since, such
+        as a cache or a log, does not count.
+        """
+        export, record = self._export, self._folder / MISSED
+        for line in record.read_bytes().splitlines() if record.exists() else ():
+            path = Path(os.fsdecode(line))
+            today = export.original_of(path)
+            if os.path.lexists(path) or not os.path.exists(today):
+                continue
+            name = path.relative_to(export.root)
+            is_new = any(f"{one}/".startswith(f"{name.as_posix()}/") for one in export.todays_files)
+            if not is_new and _NO_PART_OF_THE_CODE.isdisjoint(name.parts):
+                return today
+        return None
 
     def close(self) -> None:
         if self._process:

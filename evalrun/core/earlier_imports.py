@@ -5,6 +5,7 @@ the start of the worker process, and of any Python process that the user's code 
 standard library.
 """
 
+import functools
 import importlib.util
 import json
 import os
@@ -16,7 +17,9 @@ from typing import Any, NamedTuple
 
 SETTINGS = "settings.json"
 REFUSED = "refused"  # a file with a line for each of today's files that the code tried to use
+MISSED = "missed"  # a file with a line for each path in the export that the code looked for in vain
 LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_READING_EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
 
 
 class Settings(NamedTuple):
@@ -36,6 +39,8 @@ class EarlierImports:
 
     def __init__(self, folder: Path) -> None:
         self._refused = folder / REFUSED
+        self._missed = folder / MISSED
+        self._looked_for: set[str] = set()
         self.settings = settings = Settings(**json.loads((folder / SETTINGS).read_bytes()))
         self.own_packages: set[str] = set()  # that the config names, which are the user's wherever they are
         self._today = Path(settings.today)
@@ -48,6 +53,7 @@ class EarlierImports:
         sys.path[:] = map(self.in_the_export, sys.path)
         sys.meta_path.insert(0, self)
         sys.addaudithook(self._audit)
+        self._watch_stat()
         for module in list(sys.modules.values()):  # which a `.pth` file may have imported
             self._audit("open", (getattr(module, "__file__", None), "r", os.O_RDONLY))
 
@@ -111,13 +117,44 @@ class EarlierImports:
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Catches what no import does, such as a prompt that is read by its absolute path."""
-        if event != "open" or not isinstance(arguments[0], str | bytes | os.PathLike):
+        if event not in _READING_EVENTS or not isinstance(arguments[0], str | bytes | os.PathLike):
+            return
+        if event != "open" or not arguments[2] & os.O_CREAT:
+            self._note_if_missing(arguments[0])
+        if event != "open":
             return
         file = Path(os.path.realpath(os.fsdecode(arguments[0])))
         if file.parent.name == "__pycache__":
             file = file.parent.with_name(f"{file.name.partition('.')[0]}.py")
         if str(file) in self._forbidden and not arguments[2] & os.O_WRONLY:
             self._refuse(str(file))
+
+    def _watch_stat(self) -> None:
+        """`exists` and its like raise no audit event."""
+        usual = os.stat
+
+        @functools.wraps(usual)
+        def stat(path: Any, **options: Any) -> os.stat_result:
+            try:
+                return usual(path, **options)
+            except FileNotFoundError:
+                if options.get("dir_fd") is None:
+                    self._note_if_missing(path)
+                raise
+
+        for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if usual in functions:  # which `shutil` asks
+                functions.add(stat)
+        os.stat = stat
+
+    def _note_if_missing(self, given: Any) -> None:
+        path = os.path.abspath(os.fsdecode(given))
+        if path in self._looked_for or not path.startswith(self.settings.export + os.sep):
+            return
+        self._looked_for.add(path)
+        if not os.path.lexists(path) and path not in sys.path:
+            with self._missed.open("ab") as record:
+                record.write(os.fsencode(path) + b"\n")
 
     def _refuse(self, file: str) -> None:
         """Leaves a record too, since the user's code may catch the error and carry on."""

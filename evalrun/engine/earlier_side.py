@@ -167,6 +167,13 @@ def _why_todays_code(code: EarlierCode) -> str | None:
     return file and f"the earlier code would use today's {shown(Path(file))}. {USE_A_RUN_FILE}"
 
 
+def _what_it_lacked(code: EarlierCode) -> str | None:
+    path = code.missed()
+    if path is None:
+        return None
+    return f"the earlier code looked for {shown(path)}, which git does not hold. {USE_A_RUN_FILE}"
+
+
 def _no_reference(side: EarlierSide, reason: str) -> NoReference:
     config = side.plan.setup.config
     reason = side.export.in_words(reason)
@@ -197,7 +204,7 @@ def _reference_from(results: Results, side: EarlierSide, today: Plan) -> Referen
     run = decide(earlier.setup, results, None, today.options.requirement)
     if not earlier.selection.examples:  # Every row has left, so it is no fault that nothing was answered.
         run = replace(run, decision=run.decision._replace(stop=None))
-    if reason := _why_todays_code(side.code) or _why_it_failed(run, today):
+    if reason := _why_todays_code(side.code) or _what_it_lacked(side.code) or _why_it_failed(run, today):
         return _no_reference(side, reason)
     # Without their answers, the accuracy before today's corrections cannot be given.
     counts = run.log.counts
