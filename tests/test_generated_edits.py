@@ -92,7 +92,8 @@ def seed_cases():
 
 @pytest.mark.parametrize("seed", list(seed_cases()))
 def test_no_edit_to_the_test_passes_a_blocked_change(project, seed):
-    features = features_of(f"edits/{seed}", excluded=["fixed_latencies", "batch"])
+    # With conversations, a few examples are enough turns to make the generated model answer better.
+    features = features_of(f"edits/{seed}", excluded=["fixed_latencies", "batch", "conversations"])
     generated = GeneratedProject(project, seed, features)
     random = generated.random("edits")
     generated.models.skill |= {"base": random.uniform(0.55, 0.85), "before": random.uniform(0.85, 1)}

@@ -215,9 +215,8 @@ def move_to_the_other_split(project, wrong, random):
         row["split"] = "dev" if project.has("holdout_run") else "holdout"
 
 
-@edit(WIRES, without=HOLDOUT | {"annotators", "conversations"})
+@edit(WIRES, without=HOLDOUT | {"annotators"})
 def make_them_examples(project, wrong, random):
-    """With too few turns for the generated model to learn from."""
     name = project.dataset_file.replace("data", "shots")
     project.files[name] = [deepcopy(project.cells(row)) for row in wrong[:4]]
     project.classifier["examples"] = name
