@@ -90,7 +90,7 @@ def test_rows_are_joined_on_their_input_and_differences_are_reported(project):
         "broken": [],
     }
     assert ran.code == 3
-    assert "2 rows removed, other expected answers in 1 row" in ran.last
+    assert "2 rows removed or edited, other expected answers in 1 row" in ran.last
     assert "1 row added, and not paired: new" in ran.said
     assert "smallest change" in ran.said
 

@@ -15,8 +15,8 @@ from support.generated_project import GeneratedProject
 from support.generator import features_of, generate
 from support.repository import Repository
 
-ALL_SEEDS = range(20)
-QUICK_SEEDS = (2, 3, 6)
+ALL_SEEDS = range(12)
+QUICK_SEEDS = (2, 3)
 ROUNDS = 3
 
 

@@ -84,7 +84,8 @@ def _without_a_reference(earlier: NoReference, after: Candidate, require: str) -
     offer = None
     if earlier.classifier and not passes:
         offer = accepting.new_text(ACCEPT_REFERENCE, earlier.classifier, earlier.accept)
-    reason = f"{earlier.reason}, {THRESHOLDS_ALONE}" if passes else earlier.reason
+    cause, _, _advice = earlier.reason.partition(". ")
+    reason = f"{cause}, {THRESHOLDS_ALONE}" if passes else earlier.reason
     return Comparison(
         before=earlier.name,
         after=after.id,

@@ -113,7 +113,7 @@ class EarlierTest:
     def _edits(self) -> Iterator[str]:
         pairing = self._pairing
         if self.counted_as_wrong:
-            yield f"{count(len(pairing.left or ()), 'row')} removed"
+            yield f"{count(len(pairing.left or ()), 'row')} removed or edited"
         if pairing.left is None:
             yield "other rows"
         if self.relabelled:
