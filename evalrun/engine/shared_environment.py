@@ -11,12 +11,10 @@ from typing import Any
 from evalrun.config.kinds import as_list
 from evalrun.config.load import Config
 from evalrun.core import secrets, usercode
-from evalrun.core.earlier_code import EarlierCode
 from evalrun.core.earlier_imports import LIBRARY_FOLDERS
-from evalrun.core.errors import UsageError, listing
-from evalrun.core.export import Export, have_the_same_content
+from evalrun.core.errors import listing
+from evalrun.core.export import Export
 from evalrun.core.files import shown
-from evalrun.core.user_modules import find_module
 from evalrun.engine import identity
 from evalrun.engine.earlier_config import text_of
 from evalrun.engine.plan import Plan
@@ -176,23 +174,6 @@ def code_files(plan: Plan) -> list[Path]:
             reference = getattr(config.classifier, key)
             files += [usercode.source_file(reference, folder), *usercode.imported_files(reference, folder)]
     return [file for file in files if file]
-
-
-def check_installed_copy(today: Plan, export: Export, code: EarlierCode) -> None:
-    """Today's side must run the change, and not a copy of the package that was installed before it."""
-    if not holds_code(today.setup.config.settings.classifier):
-        return
-    root = export.commit.root
-    for copy, inside in code.installed.items():
-        changed = [root / name for name in export.edited if f"/{name}".endswith(f"/{inside}")]
-        if changed and not any(have_the_same_content(Path(copy), file) for file in changed):
-            module = find_module(re.split("[/.]", inside)[0], [str(today.config.source.folder)])
-            places = [module.file or "", *module.folders] if module else []
-            if any(_is_a_library(Path(place)) for place in places):
-                raise UsageError(
-                    f"{shown(changed[0])}: the installed copy differs, so this run would not test your "
-                    "change. Install the package again, or with `pip install -e`."
-                )
 
 
 def notes_on(earlier: Plan, today: Plan, export: Export, code: list[Path]) -> Iterator[str]:

@@ -110,7 +110,9 @@ def errors_decide(pairs: Pairs) -> str:
     """Why a comparison has no verdict, where it would pass but for what its errors may hide."""
     causes = []
     if unanswered := len({example.id for example, _ in pairs.before.unknown}):
-        causes.append(f"{count(unanswered, 'row')} with no reply or score in the earlier run. Run that again")
+        kinds = {attempt.error.kind for _, attempt in pairs.before.unknown if attempt.error}
+        fix = "" if kinds & NOT_FROM_A_CALL else ". Run that again"
+        causes.append(f"{count(unanswered, 'row')} with no reply or score in the earlier run{fix}")
     if unusable := rows_with(pairs.after, NO_USABLE_ANSWER):
         causes.append(f"{count(unusable, 'row')} {NO_USABLE_ANSWER.words}")
     return "it depends on " + ". It also depends on ".join(causes)
