@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 from support.project import ROOT, code_blocks, need, rows
+from support.repository import Repository
 from support.server import Raw, envelope
 
 
@@ -189,6 +190,7 @@ def test_the_nightly_check_sees_a_drift_that_the_cache_would_hide(project, api):
     command = next(line for line in workflow.splitlines() if "evalrun run " in line).partition("evalrun ")[2]
     command = command.replace("configs/tickets.yaml", "evalrun.yaml")
     project.setup(rows(40), "openai").run(to="reference.json")
+    Repository(project).commit()
     answered_by(api, "m-2", answer=lambda call: "a")
     assert project.cli("run", "--against", "reference.json").code == 0
     assert project.cli(*shlex.split(command)).code == 1

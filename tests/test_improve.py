@@ -480,6 +480,7 @@ def test_when_nothing_is_truly_better_few_searches_claim_a_gain(project, api, mo
         codes.append(invoke(["improve", *flags, "-o", f"{seed}.yaml"]))
         api.calls.clear()
     reached = len(list(project.folder.glob("store*/holdout.jsonl")))
+    print(f"{reached} reached the holdout, and {codes.count(0)} claimed a gain")
     assert set(codes) <= {0, 1, 3}
     assert reached >= 100
     assert codes.count(0) <= 14
