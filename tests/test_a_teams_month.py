@@ -69,7 +69,9 @@ class Team:
         return ran
 
 
-@pytest.mark.parametrize("kind", ["openai", "recorded", pytest.param("python", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "kind", ["recorded", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("openai", "python"))]
+)
 def test_a_teams_month(project, kind):
     team = Team(project, kind)
     repo = team.repo

@@ -11,6 +11,7 @@ import evalrun
 from evalrun.verdict.early import EarlyGate
 
 
+@pytest.mark.slow
 def test_10000_rows_are_decided_in_under_500_calls_at_the_median(project, api):
     project.setup(rows(9000, 1000), "openai", thresholds={"accuracy": 0.8})
     calls, firsts = [], set()

@@ -19,6 +19,7 @@ def lines(outcome):
     return outcome.out.splitlines()
 
 
+@pytest.mark.slow
 def test_150_labels_fit_in_60_lines_and_one_flag_gives_the_rest(project):
     many_labels(project, 150)
     labels = labels_of(150)
