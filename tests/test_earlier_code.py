@@ -156,6 +156,9 @@ def test_an_installed_copy_that_lacks_the_change_is_refused(project, repo, way, 
     assert way == "from a wheel" or "changed in what it loads" not in ran.said
     package(project, WRONG)
     against(project, **env).refused("src/shop/rules.py: the installed copy differs")
+    if way == "from the folder":  # Nor may it lack an edit that both commits have.
+        repo.commit()
+        against(project, **env).refused("src/shop/rules.py: the installed copy differs")
 
 
 @pytest.mark.slow

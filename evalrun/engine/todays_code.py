@@ -1,6 +1,7 @@
 """Checks that today's side of `--against git:REF` runs the working tree's code, and no other copy of it."""
 
 import re
+from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 from evalrun.core.earlier_code import EarlierCode
@@ -51,11 +52,16 @@ def _in_use(installed: dict[str, str], config_folder: Path) -> dict[str, str]:
 
 
 def _edit_missing_from(installed: dict[str, str], export: Export) -> str | None:
-    """A file that the change edits or deletes, and whose installed copy is still as it was."""
+    """A module, or any file that the change edits or deletes, whose installed copy is not today's."""
     root = export.commit.root
-    edited_or_deleted = sorted(export.changed & export.files)
+    by_name = defaultdict(list)
+    for name in sorted(export.files):
+        file = PurePosixPath(name)
+        # A build may write the release's number into a module such as `_version.py`.
+        if name in export.changed or (file.suffix == ".py" and "version" not in file.stem):
+            by_name[file.name].append(name)
     for copy, inside in installed.items():
-        names = _ending_in(inside, edited_or_deleted)
+        names = _ending_in(inside, by_name[PurePosixPath(inside).name])
         if not names:
             continue
         # What looks deleted may have moved, as into `src`.
