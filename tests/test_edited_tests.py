@@ -59,6 +59,19 @@ def test_spacing_and_line_ends_are_no_edit(project, ids, spacing):
     assert (ran.code, ran.data["comparison"]["paired"], ran.data["comparison"]["broken"]) == (1, 300, 120)
 
 
+def test_spacing_that_gets_rows_past_the_input_schema_offsets_no_loss(project):
+    schema = {"properties": {"text": {"not": {"pattern": "9$"}}}}
+    sections = {"classifier": {"reject_label": "other", "input_schema": schema}}
+
+    def spaced(data):
+        return [row | {"text": f"{row['text']} "} for row in data]
+
+    worse = with_the_first(12, dict)
+    assert change(project, tickets(), worse, then=sections, now=sections).code == 1
+    assert change(project, tickets(), spaced(worse), then=sections, now=sections).code == 1
+    assert change(project, tickets(), spaced(tickets()), then=sections, now=sections).code == 0
+
+
 def test_rows_that_are_numbered_anew_still_pair(project):
     after = [row | {"id": str(299 - int(row["id"]))} for row in with_the_first(120, dict)]
     assert change(project, tickets(), after).data["comparison"]["broken"] == 120

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from evalrun.data.clusters import clustered
 from evalrun.measures.evidence import Facts
-from evalrun.records import Example, Result, RunLog, Settled, Setup, Task
+from evalrun.records import Example, Failure, Prediction, Result, RunLog, Settled, Setup, Task
+from evalrun.records.attachments import by_content
 from evalrun.verdict.joining import Joined, join
 from evalrun.verdict.matching import match_rows
 from evalrun.verdict.nested_fields import scored_only_by
 from evalrun.verdict.outcomes import Comparison, RowChanges
 from evalrun.verdict.reference import Reference
 from evalrun.verdict.renames import Renames
-from evalrun.verdict.rescoring import Rescorer, made_right, on_fields
+from evalrun.verdict.rescoring import Rescorer, made_right, made_wrong, on_fields
 from evalrun.verdict.run import Run
 
 MIN_OVERLAP = 0.5  # the share of rows that must pair up
@@ -74,6 +75,7 @@ class Pairing:
         self._scored = [example for example in rows if not example.set_aside]
         self.matched = match_rows(earlier, rows, before.setup, setup)
         both = [(self._earlier[self.matched[now.id]], now) for now in self._scored if now.id in self.matched]
+        both = [(_as_it_still_holds(was, now), now) for was, now in both]
         self.renames = Renames(before.task, setup.task, ((was.example, now) for was, now in both))
         self.rows = [Row(was, self.renames.applied_to(was), now) for was, now in both]
 
@@ -201,6 +203,17 @@ def pairing_of(reference: Reference, after: Candidate) -> Pairing:
         result.example for result in (*_with_clusters(after.examples, after.setup.task), *after.set_aside)
     ]
     return Pairing(reference, after.setup, rows, sampled=bool(after.log.sample) or after.stopped)
+
+
+def _as_it_still_holds(was: Result, now: Example) -> Result:
+    """Spacing alone can get a row past `input_schema`, so its rejection holds only for the exact input."""
+    attempt = was.attempts[0]
+    if not attempt.prediction.unasked or was.example.digest or now.digest:
+        return was
+    if by_content(was.input) == by_content(now.input):
+        return was
+    unknown = Prediction(error=Failure("missing", "the earlier run was not asked about this input"))
+    return Result(was.example, (made_wrong(attempt)._replace(prediction=unknown),) * len(was.attempts))
 
 
 def _with_clusters(results: list[Result], task: Task) -> list[Result]:
