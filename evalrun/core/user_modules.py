@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+from evalrun.core.earlier_imports import LIBRARY_FOLDERS
+
 _NOT_THE_USERS = sys.stdlib_module_names | {"evalrun", "__main__"}
 _IMPORT_BY_NAME = re.compile(rb"""(?:import_module|__import__)\(\s*["'](\w[\w.]*)["']""")
 
@@ -142,7 +143,7 @@ class ModuleSearch:
 
 
 def _is_outside_the_libraries(place: Path, top: str) -> bool:
-    libraries = next((folder for folder in place.parents if folder.name in _LIBRARY_FOLDERS), None)
+    libraries = next((folder for folder in place.parents if folder.name in LIBRARY_FOLDERS), None)
     return libraries is None or top in _installed_from_a_folder(libraries)
 
 

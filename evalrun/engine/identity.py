@@ -93,9 +93,9 @@ def run_key(setup: Setup, limit: int | None, ttl: float) -> str:
 
 
 def _public(settings: Json) -> Json:
-    """Without what is unset, header values, or a URL's credentials and query."""
+    """The settings without unset keys, header values, or a URL's credentials and query."""
     shown = {key: value for key, value in settings.items() if value not in (None, {}, [])}
-    shown.pop("api_key_header", None)
+    shown.pop("api_key_header", None)  # Where a judge's key goes does not change its grades.
     for key in shown.keys() & {"url", "base_url"}:
         shown[key] = secrets.public_url(str(shown[key]))
     if isinstance(shown.get("headers"), dict):

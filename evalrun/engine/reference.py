@@ -48,7 +48,7 @@ def with_scorers(
     earlier = scorer if is_alike else _recorded_scorer(run, survey, config, models)
     return reference._replace(
         by_todays_rules=scoring_with(scorer),
-        by_earlier_rules=reference.by_earlier_rules or (scoring_with(earlier) if earlier else None),
+        by_earlier_rules=scoring_with(earlier) if earlier else None,
     )
 
 
