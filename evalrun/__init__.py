@@ -13,13 +13,15 @@ if TYPE_CHECKING:
     from evalrun.api import Run, run
     from evalrun.measures.values import Measure
     from evalrun.records import Example, Prediction, Result
+    from evalrun.records.answer import Answer
 
 __version__ = "0.2.0"
-__all__ = ["Example", "Measure", "Prediction", "Rejected", "Result", "Run", "UsageError", "run"]
+__all__ = ["Answer", "Example", "Measure", "Prediction", "Rejected", "Result", "Run", "UsageError", "run"]
 
 # The module that defines each public name. It is imported on first use, so that `evalrun --version` and
 # `from evalrun import Rejected` stay quick.
 _LAZY_MODULES = {
+    "Answer": "records.answer",
     "Example": "records",
     "Prediction": "records",
     "Result": "records",
