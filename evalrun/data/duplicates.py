@@ -60,11 +60,14 @@ class DuplicateIndex:
         shots: list[Example],
         visible_key: Callable[[Example], Hashable | None],
         rejected_rows: set[int],
+        *,
+        withholds: bool,
     ) -> None:
         """Create the index for a dataset and its few-shot examples, `shots`.
 
         `visible_key` returns a key for what the classifier sees of an example, or None if it sees the whole
         input. `rejected_rows` are never sent to the classifier, so they are compared by their inputs alone.
+        `withholds` is False if the answers will not be scored, so that no example is kept from any row.
         """
         self._conversations = config.conversation_columns
         self._dataset = dataset
@@ -72,6 +75,7 @@ class DuplicateIndex:
         self._shots = shots
         self._visible_key = visible_key
         self._rejected_rows = rejected_rows
+        self._withholds = withholds
 
     @cached_property
     def _visible_hashes(self) -> list[int | None]:
@@ -182,6 +186,8 @@ class DuplicateIndex:
 
         The key is the number that the row shares with its duplicates. `withheld_from` gives the rule.
         """
+        if not self._withholds:
+            return {}
         in_group: dict[int, set[int]] = defaultdict(set)
         for row in self.leaked_rows(self._rows):
             in_group[_group_of(row)].update(self.matching_examples(row))

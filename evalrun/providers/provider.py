@@ -53,6 +53,7 @@ class ProviderContext(NamedTuple):
     rejected_rows: set[int]  # rows that fail the input schema, and so are never sent
     caller: Caller
     traceback: bool  # whether to keep the tracebacks of errors
+    withholds: bool  # whether a row is answered without the few-shot examples that would leak its answer
 
 
 class Forecast(NamedTuple):
@@ -155,7 +156,12 @@ class Provider(ABC, Generic[O]):
         """
         context = self.context
         return DuplicateIndex(
-            self.config, context.dataset, context.shots, self.visible_input_key, context.rejected_rows
+            self.config,
+            context.dataset,
+            context.shots,
+            self.visible_input_key,
+            context.rejected_rows,
+            withholds=context.withholds,
         )
 
     def withholding_identity(self, *, always: bool) -> Json:

@@ -10,22 +10,20 @@ from evalrun.config.load import Config, load_config
 from evalrun.config.source import ConfigSource
 from evalrun.core.errors import Problems
 from evalrun.data.clusters import merge_clusters
-from evalrun.data.dataset import DatasetLoader, load_few_shot_examples
+from evalrun.data.dataset import DatasetLoader
 from evalrun.data.examples import Dataset
 from evalrun.data.profile import DatasetProfile, profile_dataset, profile_from_schema
 from evalrun.engine.options import RunOptions
-from evalrun.engine.planning import checks, identity, leakage
+from evalrun.engine.planning import checks, classifier, identity, leakage
 from evalrun.engine.planning.checkout import read_checkout
 from evalrun.engine.planning.evaluator_models import EvaluatorModels
-from evalrun.engine.planning.fallback import fallback_config
 from evalrun.engine.planning.git_reference import parse_merge_base_reference
 from evalrun.engine.planning.reference import find_reference, origin_of, with_scorers
 from evalrun.engine.planning.requested_measures import resolve_requested_measures
 from evalrun.engine.planning.row_selection import Selection, select
 from evalrun.evaluators.scorer import Scorer
-from evalrun.providers.cascade import Cascade
-from evalrun.providers.provider import AnyProvider, ProviderContext
-from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
+from evalrun.providers.provider import AnyProvider
+from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import Example, Setup
 from evalrun.records.attachments import files_in
 from evalrun.verdict.compare.pairing import Pairing
@@ -87,18 +85,6 @@ class EarlierSide(NamedTuple):
     cleanup: ExitStack  # Closing it ends the code's process, and deletes the export.
 
 
-class _LoadedRows(NamedTuple):
-    """A config's dataset and few-shot examples.
-
-    A file that could not be read is empty here, so that the rest of the config can still be checked.
-    """
-
-    dataset: Dataset
-    few_shot: Dataset
-    profile: DatasetProfile
-    rejected: set[int]  # the rows that the input schema rejects
-
-
 def make_plan(
     source: ConfigSource,
     options: RunOptions,
@@ -117,28 +103,37 @@ def make_plan(
     # First, collect every problem with the config and the rows, so that the user sees them all at once.
     problems = Problems()
     config = load_config(source, PROVIDER_KEYS, problems)
-    rows = _read_rows(config, datasets, problems)
     caller = build_caller(config, options, account, share_cache_with)
-    provider = _build_provider(config, rows, caller, options)
-    few_shot = [rows.few_shot]
-    if fallback := fallback_config(config, options.variant, problems):
-        fallback_rows = _read_rows(fallback, datasets, problems)
-        second = _build_provider(fallback, fallback_rows, caller, options)
-        provider = Cascade(provider, second) if provider and second else None
-        few_shot.append(fallback_rows.few_shot)
-    has_confidence = provider is None or provider.has_confidence()
-    requested = resolve_requested_measures(
-        config, options.variant, rows.dataset, rows.profile, has_confidence, problems
+    profiles: list[DatasetProfile] = []  # the config's, and then its fallback's
+
+    def read_rows(stage: Config) -> Dataset:
+        profiles.append(profile_from_schema(stage))  # It stands if the rows cannot be read.
+        loaded = datasets.load(stage)
+        profiles[-1] = profile_dataset(stage, loaded)
+        return loaded
+
+    provider, rows, few_shot = classifier.build_classifier(
+        config,
+        caller,
+        problems,
+        read_rows,
+        variant=options.variant,
+        withhold=True,
+        traceback=options.traceback,
     )
+    profile = profiles[0]
+    has_confidence = provider is None or provider.has_confidence()
+    requested = resolve_requested_measures(config, options.variant, rows, profile, has_confidence, problems)
     if provider and purpose != "rescore":
-        checks.check_features(provider, problems)
-        provider.prepare(problems)
+        classifier.prepare_classifier(provider, problems)
     models = EvaluatorModels(caller, source.folder)
-    scorer = Scorer(config, rows.profile, models, problems, traceback=options.traceback)
+    scorer = Scorer(config, profile, models, problems, traceback=options.traceback)
     if purpose != "preview":
-        problems.extend(f"{source.name}: {reason}" for reason in caller.missing_credentials)
-    checks.check_rows(config, rows.dataset, provider, scorer, problems)
-    checks.check_judges(config, rows.dataset, models, problems)
+        classifier.check_credentials(config, caller, problems)
+    if provider:
+        classifier.check_inputs(provider, problems)
+    checks.check_rows(config, rows, None, scorer, problems)
+    checks.check_judges(config, rows, models, problems)
     for stage, examples in zip(provider.stages if provider else (), few_shot, strict=False):
         checks.check_few_shot_examples(stage, examples, options.split, problems)
     problems.raise_if_any()
@@ -148,9 +143,9 @@ def make_plan(
     # Then work out what the run will do.
     dataset = _with_duplicates_joined(provider)
     leaked = leakage.leaked_rows_of(rescored, provider) if rescored else set()
-    selection = select(config, dataset, rows.profile.task, options, leaked)
+    selection = select(config, dataset, profile.task, options, leaked)
     input_files = [path for stage in provider.stages for path in identity.input_files(stage.config)]
-    input_files += _attached_files(config, [rows.dataset, *few_shot])
+    input_files += _attached_files(config, [rows, *few_shot])
     is_earlier_side = share_cache_with is not None
     is_saved = purpose != "preview" and not is_earlier_side
     setup = Setup(
@@ -159,7 +154,7 @@ def make_plan(
         split=selection.split,
         shard=options.shard,
         config=identity.config_record(config, provider, selection, requested.shown),
-        task=rows.profile.task,
+        task=profile.task,
         thresholds=requested.thresholds,
         git=read_checkout(source.folder, input_files, options.outputs) if is_saved else None,
         origin=origin_of(options.command, options, source, selection),
@@ -171,10 +166,10 @@ def make_plan(
     if purpose != "preview":
         _download(source, models, provider if purpose == "run" else None)
     if isinstance(reference, Reference) and purpose != "preview" and not models.has_judge:
-        reference = with_scorers(reference, setup, scorer, rows.profile, config, models)
+        reference = with_scorers(reference, setup, scorer, profile, config, models)
     notes = [
-        *rows.dataset.notes,
-        *rows.few_shot.notes,
+        *rows.notes,
+        *few_shot[0].notes,
         *provider.notes(),
         *leakage.leakage_notes(provider, selection),
     ]
@@ -184,7 +179,7 @@ def make_plan(
         options=options,
         dataset=dataset,
         selection=selection,
-        rejected_rows=rows.rejected,
+        rejected_rows=provider.context.rejected_rows,
         provider=provider,
         scorer=scorer,
         has_judge=models.has_judge,
@@ -206,19 +201,6 @@ def _reference(options: RunOptions, setup: Setup, purpose: Purpose) -> Reference
     if purpose != "rescore" and (against := parse_merge_base_reference(options.against)):
         return NoReference(str(against), "the earlier side has not been run")
     return find_reference(options.against, setup)
-
-
-def _read_rows(config: Config, datasets: DatasetLoader, problems: Problems) -> _LoadedRows:
-    """Load the dataset and the few-shot examples, adding any error to `problems`."""
-    dataset = few_shot = Dataset.empty()
-    profile = profile_from_schema(config)
-    with problems.collect():
-        loaded = datasets.load(config)
-        profile = profile_dataset(config, loaded)
-        dataset = loaded
-    with problems.collect():
-        few_shot = load_few_shot_examples(config)
-    return _LoadedRows(dataset, few_shot, profile, checks.rejected_inputs(config, dataset))
 
 
 def _with_duplicates_joined(provider: AnyProvider) -> Dataset:
@@ -250,21 +232,6 @@ def build_caller(
         retry_errors=options.retry_errors,
         share_cache_with=share_cache_with,
     )
-
-
-def _build_provider(
-    config: Config, rows: _LoadedRows, caller: Caller, options: RunOptions
-) -> AnyProvider | None:
-    """Build the config's provider.
-
-    Returns None if a required config key is missing, which `load_config` has already reported.
-    """
-    if PROVIDER_KEYS.missing_keys(config.classifier):
-        return None
-    context = ProviderContext(
-        config, rows.dataset, rows.few_shot.examples, rows.rejected, caller, options.traceback
-    )
-    return PROVIDERS[config.classifier.provider](context)
 
 
 def _download(source: ConfigSource, models: EvaluatorModels, provider: AnyProvider | None) -> None:
