@@ -75,6 +75,13 @@ class Config(NamedTuple):
         """The input columns that hold chat conversations."""
         return self._columns_named_by("messages")
 
+    def check_names_a_dataset(self) -> None:
+        """Raise UsageError if the config names no labelled rows, which only some commands can do without."""
+        if self.source.data is None and self.dataset.path is None and self.dataset.url is None:
+            raise UsageError(
+                f"{self.source.where('dataset')}: needs `path` or `url`, to say where the labelled rows are."
+            )
+
     def is_a_fallback(self, variant: str | None) -> bool:
         """Return whether any classifier in the config names `variant` as its cascade's fallback.
 
@@ -219,7 +226,7 @@ def missing_reject_label_message(source: ConfigSource, key: str) -> str:
 
 def _check_dataset(dataset: DatasetSettings, source: ConfigSource, problems: Problems) -> None:
     """Report `dataset` keys that conflict, and input columns that would leak the expected answer."""
-    if source.data is None and (dataset.path is None) == (dataset.url is None):
+    if source.data is None and dataset.path is not None and dataset.url is not None:
         problems.append(f"{source.where('dataset')}: needs either `path` or `url`, not both.")
     if dataset.holdout and dataset.split_column:
         problems.append(f"{source.where('dataset', 'holdout')}: set either this or `split_column`, not both.")

@@ -206,6 +206,10 @@ class OutputSpec:
             confidence = self._as_probability(confidence)
         return Prediction(output, rejected=rejected, confidence=confidence)
 
+    def typed_output(self, prediction: Prediction) -> Any:
+        """Return a prediction's answer as an application gets it, in `Answer.output`."""
+        return prediction.output
+
     def _recognise_rejection(self, output: Any, loose: bool) -> bool:
         """Return whether the answer's label is the reject label, and if so correct its spelling in place."""
         if not self.label_field or not isinstance(output, dict):

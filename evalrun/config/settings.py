@@ -8,7 +8,7 @@ keys, which `provider_keys.py` adds to `classifier`.
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from evalrun.config.key_types import (
     AnswerColumns,
@@ -275,7 +275,10 @@ class Settings(ConfigSection):
     name: str | None = key(
         None, "The name shown in reports. Default: the config's file name, without its suffix."
     )
-    dataset: DatasetSettings = key(..., "The labelled rows.")
+    dataset: DatasetSettings = Field(
+        default_factory=DatasetSettings,
+        description="The labelled rows. `evalrun.load`, `predict` and `sample` need no `path` or `url`.",
+    )
     classifier: ClassifierSettings = key(..., "The model, function or service to test.")
     evaluators: EvaluatorsSettings | None = key(None, "How each output field is scored.")
     metrics: Annotated[list[Metric], BeforeValidator(as_list)] = key(
