@@ -20,7 +20,7 @@ SHOWN_LENGTH = 60  # characters of a bad decision
 _APOSTROPHE = re.compile(r"(?:^|(?<=[;|,]))\s*'")  # at the start of a label
 
 
-class _Decision(NamedTuple):
+class ReviewDecision(NamedTuple):
     """A reviewer's decision on one row: relabel it, keep it or drop it."""
 
     labels: list[Any]  # the new gold label, then any others that count as right. Empty for no change.
@@ -31,7 +31,7 @@ class _DecisionLine(NamedTuple):
     """A parsed decision, with its row's review key and its place in the review queue."""
 
     key: str
-    decision: _Decision
+    decision: ReviewDecision
     place: str
 
 
@@ -77,14 +77,14 @@ def _lines_by_row(config: Config, problems: Problems) -> dict[str, dict[str, _De
             decided = review_queue.read_decisions(config.source.folder / name)
         for key, cell, place in decided:
             with problems.collect(place):
-                line = _DecisionLine(key, _parse_decision(cell, config.output.options), place)
+                line = _DecisionLine(key, parse_decision(cell, config.output.options), place)
                 first = found[review_queue.prefix_of_key(key)].setdefault(key, line)
                 if key and first.decision != line.decision:
                     raise UsageError(f"{first.place} has another decision for this row. Clear one of them.")
     return found
 
 
-def _parse_decision(cell: Any, options: list[Any]) -> _Decision:
+def parse_decision(cell: Any, options: list[Any]) -> ReviewDecision:
     """Parse a `decision` cell: one or more labels, `(keep)` or `(drop)`.
 
     Raises UsageError for anything else.
@@ -93,14 +93,14 @@ def _parse_decision(cell: Any, options: list[Any]) -> _Decision:
         # The queue escapes a label that looks like a formula with an apostrophe, which reviewers copy too.
         cell = _APOSTROPHE.sub("", cell).strip()
         if fold_text(cell) in (KEEP, DROP):
-            return _Decision([], drop=fold_text(cell) == DROP)
+            return ReviewDecision([], drop=fold_text(cell) == DROP)
     try:
         labels = read_label_list(cell, options)
     except BadCell as error:
         raise UsageError(_unknown_label(as_text(error.value), options)) from None
     if not labels:
         raise UsageError(_unknown_label(as_text(cell), options))
-    return _Decision(labels)
+    return ReviewDecision(labels)
 
 
 def _unknown_label(text: str, options: list[Any]) -> str:
@@ -113,7 +113,7 @@ def _unknown_label(text: str, options: list[Any]) -> str:
     return f"the decision '{clip(text, SHOWN_LENGTH)}' is not one of the labels, {KEEP} or {DROP}. {fix}"
 
 
-def _apply_decision(example: Example, decision: _Decision, field: str) -> Example:
+def _apply_decision(example: Example, decision: ReviewDecision, field: str) -> Example:
     """Return the example with a decision applied, and its original labels kept in its `correction`."""
     correction = Correction("kept", {field: example.expected[field]}, example.also_accept)
     if decision.drop:
