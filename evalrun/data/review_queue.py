@@ -1,7 +1,8 @@
-"""Reads the review queue: the file that `evalrun review` writes, and in which a person enters decisions.
+"""Reads a queue: the file that `evalrun review` or `sample` writes, and in which a person enters decisions.
 
-Each line identifies its row by a key of the form `k<hash of the id>-<hash of the input and labels>`. If only
-the first half matches a row, that row has been edited since it was reviewed.
+A line of a review queue identifies its row by a key of the form `k<hash of the id>-<hash of the input and
+labels>`. If only the first half matches a row, that row has been edited since it was reviewed. In the queue
+of a sample, a key has the form `s<hash of the draw>-<hash of the input>`.
 """
 
 import re
@@ -26,7 +27,7 @@ DECISION = "decision"
 KEEP = "(keep)"
 DROP = "(drop)"
 _DIGITS = 10  # hex digits in each half of a key
-_KEY_PATTERN = re.compile(f"k[0-9a-f]{{{_DIGITS}}}-[0-9a-f]{{{_DIGITS}}}", re.IGNORECASE)
+_KEY_PATTERN = re.compile(f"[ks][0-9a-f]{{{_DIGITS}}}-[0-9a-f]{{{_DIGITS}}}", re.IGNORECASE)
 
 
 class DecisionCell(NamedTuple):
@@ -60,23 +61,46 @@ def review_key(example: Example, label_field: str) -> str:
     return f"{key_prefix(row.id)}-{content[:_DIGITS]}"
 
 
+def sample_id(draw: Any) -> str:
+    """Return the id of a sample, which is the first half of each of its keys. `draw` is any JSON value."""
+    return f"s{digest(draw)[:_DIGITS]}"
+
+
+def sample_key(sample: str, input_key: Any) -> str:
+    """Return the key of an input's line in the queue of the sample whose id is `sample`."""
+    return f"{sample}-{digest([sample, input_key])[:_DIGITS]}"
+
+
+def is_sample_key(key: str) -> bool:
+    return key.startswith("s") and bool(_KEY_PATTERN.fullmatch(key))
+
+
+def is_review_key(key: str) -> bool:
+    return key.startswith("k") and bool(_KEY_PATTERN.fullmatch(key))
+
+
 def _open_queue(path: Path, wanted: ReadOptions, problems: Problems) -> DataFile:
     settings = DatasetSettings(path=path.name)
     return open_rows(fetch(settings, path.parent), settings, wanted, problems, lossy=True)
 
 
 def read_decisions(path: Path) -> list[DecisionCell]:
-    """Return the decisions in a queue. Raises UsageError if the file's layout could hide a decision.
+    """Return the decisions in a queue. Raises UsageError if the file's layout could hide a decision."""
+    return [line for line in read_lines(path) if not is_blank(line.cell)]
+
+
+def read_lines(path: Path) -> list[DecisionCell]:
+    """Return each line of a queue that has a key or a decision. Raises UsageError as `read_decisions` does.
 
     Only the `key` and `decision` columns are read, so it does not matter what a spreadsheet has done to the
     others.
     """
     problems = Problems()
     file = _open_queue(path, ReadOptions([KEY, DECISION]), problems)
-    decided = [
-        DecisionCell(as_text(row.get(KEY) or "").strip().lower(), row[DECISION], file.where(number))
+    lines = [
+        DecisionCell(as_text(row.get(KEY) or "").strip().lower(), row.get(DECISION), file.where(number))
         for number, row in file.rows
-        if not is_blank(row.get(DECISION))
+        if not is_blank(row.get(DECISION)) or not is_blank(row.get(KEY))
     ]
     # A decision that went unread could leave a wrong label in place, and so pass a gate.
     check_above_the_header(file, lambda line: bool(_KEY_PATTERN.search(line[KEY])), problems)
@@ -87,7 +111,7 @@ def read_decisions(path: Path) -> list[DecisionCell]:
         )
     problems.extend(_doubled_headings(file))
     problems.raise_if_any()
-    return decided
+    return lines
 
 
 def _doubled_headings(file: DataFile) -> Iterator[str]:

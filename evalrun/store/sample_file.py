@@ -1,0 +1,78 @@
+"""The sample file, which `evalrun sample` writes beside its queue: a `PoolSample` as JSON.
+
+A later release may add keys without raising `FORMAT`, because unknown keys are ignored.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from evalrun.core.errors import UsageError
+from evalrun.core.files import MAX_DATASET_BYTES, display_path, read_bytes
+from evalrun.core.jsontext import dumps
+from evalrun.records.pool_sample import PoolSample
+
+FORMAT = 1
+SUFFIX = ".sample.json"
+_KIND = "evalrun sample"
+
+
+@cache
+def _adapter() -> TypeAdapter[PoolSample]:
+    return TypeAdapter(PoolSample)
+
+
+def path_beside(queue: Path) -> Path:
+    """Return the path of a queue's sample file: `queue.sample.json` for `queue.csv` or `queue.xlsx`."""
+    return queue.parent / f"{queue.stem}{SUFFIX}"
+
+
+def render(sample: PoolSample) -> Iterator[str]:
+    """Yield the text of a sample file, which has a line for each key."""
+    fields = _adapter().dump_python(sample, exclude_defaults=True)
+    yield f'{{"format": {FORMAT}, "kind": "{_KIND}"'
+    for name, value in fields.items():
+        yield f',\n"{name}": {dumps(value)}'
+    yield "}\n"
+
+
+def read(path: Path) -> PoolSample:
+    """Read a sample file. Raises `UsageError` if it is unreadable, damaged or in a newer format."""
+    name = display_path(path)
+    content = read_bytes(path, MAX_DATASET_BYTES)
+    try:
+        data = json.loads(content)
+        if data["kind"] == _KIND and data["format"] != FORMAT:
+            raise UsageError(
+                f"{name}: is in format {data['format']}, which this release cannot read. Upgrade."
+            )
+        sample = _adapter().validate_python(data)
+        if _is_consistent(sample):
+            return sample
+    except (ValueError, LookupError, TypeError, RecursionError):  # pydantic's error is a ValueError
+        pass
+    raise UsageError(f"{name}: not a whole sample file. Restore the one that `evalrun sample` wrote.")
+
+
+def read_beside(queue: Path) -> PoolSample:
+    """Read the sample file of a queue. Raises `UsageError` as `read` does, or if there is no such file."""
+    path = path_beside(queue)
+    if not path.exists():
+        raise UsageError(
+            f"{display_path(queue)}: has no {path.name} beside it. `evalrun sample` writes the two together, "
+            "so move or rename them together."
+        )
+    return read(path)
+
+
+def _is_consistent(sample: PoolSample) -> bool:
+    """Return whether the draws fit the queue's lines and the pool's counts."""
+    return (
+        sample.number >= 1
+        and {draw.key for draw in sample.draws} == {line.key for line in sample.lines}
+        and all(count.rows > 0 for count in sample.counts)
+        and all(len(stratum.draws) <= stratum.rows for stratum in sample.strata)
+    )

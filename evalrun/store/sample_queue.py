@@ -1,0 +1,44 @@
+"""Reads the queue of a sample together with its sample file, and checks that the two belong together."""
+
+from pathlib import Path
+
+from evalrun.core.errors import Problems, UsageError, clip
+from evalrun.core.files import display_path
+from evalrun.data import review_queue
+from evalrun.data.cells.values import is_blank
+from evalrun.data.review_queue import DecisionCell
+from evalrun.records.pool_sample import PoolSample
+from evalrun.store import sample_file
+
+SHOWN_LENGTH = 40  # characters of an unknown key
+
+
+def read_queue(path: Path) -> tuple[PoolSample, list[DecisionCell]]:
+    """Return the sample of the queue at `path`, and the queue's lines for it, whether decided or blank.
+
+    A key may be on several lines or on none. Raises `UsageError` if either file cannot be read, if they come
+    from different draws, or if a decision has no key of this sample.
+    """
+    name = display_path(path)
+    lines = review_queue.read_lines(path)
+    if any(review_queue.is_review_key(line.key) for line in lines):
+        raise UsageError(
+            f"{name}: is a queue from `evalrun review`, whose rows were not drawn at random. "
+            "List it under dataset.corrections, or draw a queue with `evalrun sample`."
+        )
+    sample = sample_file.read_beside(path)
+    stored = sample_file.path_beside(path).name
+    keys = {line.key for line in sample.lines}
+    unknown = [line for line in lines if line.key not in keys]
+    foreign = [line for line in unknown if review_queue.is_sample_key(line.key)]
+    if foreign:
+        raise UsageError(
+            f"{foreign[0].place}: this line is from another draw than {stored}. "
+            f"Restore the {stored} that `evalrun sample` last wrote with this queue."
+        )
+    problems = Problems()
+    for line in (line for line in unknown if not is_blank(line.cell)):
+        has = f"the unknown key '{clip(line.key, SHOWN_LENGTH)}'" if line.key else "no key"
+        problems.append(f"{line.place}: has a decision, but {has}. Restore the line's key from {stored}.")
+    problems.raise_if_any()
+    return sample, [line for line in lines if line.key in keys]
