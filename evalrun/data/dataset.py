@@ -31,6 +31,7 @@ class DatasetLoader:
 
     def load(self, config: Config) -> Dataset:
         """Return the dataset as this config reads it. Raises UsageError with every problem in its rows."""
+        config.check_names_a_dataset()
         answer_columns = config.classifier.answer_columns()
         check_fields(config, config.dataset.expected, ("dataset", "expected"))
         check_fields(config, answer_columns, ("classifier", "output"), config.output.confidence_field)
