@@ -14,7 +14,7 @@ from evalrun.commands.init.roles import ColumnFlags
 
 def init(
     dataset: Annotated[
-        Path | None, Argument(help="A file of labelled rows. Leave it out to get an example project.")
+        Path | None, Argument(help="A file of rows. Leave it out to get an example project.")
     ] = None,
     output: Annotated[Path, Option("--output", "-o", help="Where to write the config.")] = DEFAULT_CONFIG,
     inputs: Annotated[
@@ -24,6 +24,10 @@ def init(
     labels: Annotated[
         list[str] | None,
         Option("--label", "--expected", metavar="COLUMN", help="A column of expected answers. Repeatable."),
+    ] = None,
+    label_names: Annotated[
+        list[str] | None,
+        Option("--labels", metavar="A,B,C", help="The labels to choose from, for a file that has none."),
     ] = None,
     id_column: Annotated[
         str | None, Option("--id", metavar="COLUMN", help="The column of unique ids.")
@@ -51,11 +55,19 @@ def init(
 
     The input and label columns are guessed from the file. Use the options to correct a wrong guess.
     """
-    names = [name.strip() for flag in columns or () for name in flag.split(",")]
-    given = {"sheet": sheet, "records": records, "encoding": encoding, "columns": names}
+    given = {"sheet": sheet, "records": records, "encoding": encoding, "columns": _split(columns)}
     reading = {key: value for key, value in given.items() if value}
     choices = InitOptions(
-        ColumnFlags(inputs or [], labels or [], id_column), provider, model, reading, where or []
+        ColumnFlags(inputs or [], labels or [], id_column),
+        provider,
+        model,
+        reading,
+        where or [],
+        _split(label_names),
     )
     with exit_on_error():
         init_project(dataset, output, choices)
+
+
+def _split(values: list[str] | None) -> list[str]:
+    return [name.strip() for value in values or () for name in value.split(",")]

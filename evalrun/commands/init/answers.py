@@ -3,9 +3,10 @@
 import contextlib
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from evalrun.commands.init.columns import WHOLE_LABEL_NAMES, Column, short_name
+from evalrun.commands.init.columns import WHOLE_LABEL_NAMES, Column, ColumnTable, short_name
 from evalrun.commands.init.schemas import MAX_LABELS, schema_for
 from evalrun.config.key_types import AnswerColumns
 from evalrun.config.output import fold_text
@@ -18,11 +19,13 @@ from evalrun.data.readers.grids import ErrorCell
 from evalrun.data.tuples import look_like_tuples
 from evalrun.records import Json
 
+IF_UNLABELLED = "If the rows have no labels yet, list those to choose from, as in --labels a,b,c."
+
 
 class AnswerProposal(NamedTuple):
     """The config values that `init` proposes for the expected answer."""
 
-    expected: AnswerColumns  # for `dataset.expected`
+    expected: AnswerColumns | None  # for `dataset.expected`. None if the file has no labels.
     labels: list[str]  # for `classifier.labels`, if each row has exactly one label
     schema: Json | None  # for `classifier.schema`, in every other case
     baseline: float  # the share of rows that the best constant answer would get wholly right
@@ -70,6 +73,26 @@ def propose_answer(file: str, columns: list[Column]) -> AnswerProposal:
         # Blank cells are allowed only in the `{field: column}` form of `dataset.expected`.
         return answer._replace(expected={field.name: column.path})
     return answer
+
+
+def propose_labels(file: ColumnTable, names: Sequence[str]) -> AnswerProposal:
+    """Return the answer for a file with no labels, from the `names` in `--labels`. Raises UsageError."""
+    folded = list(map(fold_text, names))
+    if set(folded) <= {fold_text(column.path) for column in file.all}:
+        raise UsageError(
+            f"--labels: {listing(names)} names a column of {file.name}, and not the labels to choose from. "
+            "For a column that holds labels, use --label."
+        )
+    if "" in folded or not 2 <= len(set(folded)) == len(folded) <= MAX_LABELS:
+        raise UsageError(f"--labels: list 2 to {MAX_LABELS:,} different labels, as in --labels spam,ham.")
+    notes = [f"Labels: {listing(names)}."]
+    notes += [
+        f"'{column.path}' holds these labels. If they are a classifier's answers, `provider: recorded` "
+        "can read them with no call."
+        for column in file.all
+        if column.distinct and column.distinct <= set(folded)
+    ]
+    return AnswerProposal(None, list(names), None, 1 / len(names), notes)
 
 
 def _holds_marks_or_scores(column: Column) -> bool:
@@ -125,7 +148,8 @@ def _check_labels(file: str, column: Column, field: _FieldProposal) -> None:
         )
     if not 2 <= len(field.rows_by_label) <= MAX_LABELS:
         raise UsageError(
-            f"{file}: '{column.path}' does not hold 2 to {MAX_LABELS:,} labels. Name another with --label."
+            f"{file}: '{column.path}' does not hold 2 to {MAX_LABELS:,} labels. Name another with --label. "
+            f"{IF_UNLABELLED}"
         )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from evalrun.reports import console, outputs
 
 STARTER_DATASET = "examples.csv"
 MAX_LISTED_COLUMNS = 40
+UNLABELLED_ACCURACY = 0.8  # the first threshold where no labels show what a constant answer would get
 
 
 class InitOptions(NamedTuple):
@@ -36,13 +38,17 @@ class InitOptions(NamedTuple):
     model: str | None
     reading: Json  # values for the dataset keys `sheet`, `records`, `encoding` and `columns`
     where: list[str]  # each as COLUMN=VALUE
+    labels: Sequence[str] = ()  # the labels to choose from, for a file that has none
 
 
 def init_project(dataset: Path | None, target: Path, options: InitOptions) -> None:
     """Write a config for `dataset` to `target`, and print what was chosen and the command to run next."""
     lines = write_config(dataset, target, options)
-    argument = "" if target == DEFAULT_CONFIG else f" {shlex.quote(display_path(target))}"
-    for line in (*lines, f"Next: evalrun run{argument}"):
+    config = [] if target == DEFAULT_CONFIG else [display_path(target)]
+    command = ["run", *config]
+    if dataset and options.labels:
+        command = ["sample", display_path(dataset), "--csv", "queue.csv", *(config and ["--config", *config])]
+    for line in (*lines, f"Next: evalrun {shlex.join(command)}"):
         console.print_line(line)
 
 
@@ -52,6 +58,10 @@ def write_config(dataset: Path | None, target: Path, options: InitOptions) -> li
     With no dataset, this also writes a starter project's files beside the config. No existing file is
     overwritten.
     """
+    if options.labels and dataset is None:
+        raise UsageError("--labels: name the file of unlabelled rows too, as in `evalrun init logs.csv`.")
+    if options.labels and options.columns.labels:
+        raise UsageError("--labels is for a file with no labels, and --label names their column. Drop one.")
     starter = starters.choose_starter(options.provider, options.model, own_dataset=dataset is not None)
     project = [] if dataset else [target.with_name(name) for name in (STARTER_DATASET, *starter.files)]
     outputs.check({outputs.CONFIG: path} for path in (target, *project)).problems.raise_if_any()
@@ -73,27 +83,36 @@ def _write(dataset: Path, target: Path, options: InitOptions, starter: Starter) 
     """
     written = {"path": str(dataset), **options.reading, "where": _parse_where_flags(options.where)}
     settings = validate(DatasetSettings, written, ConfigSource.read({}), ("dataset",), Problems())
-    guess = guess_columns(settings, options.columns)
+    guess = guess_columns(settings, options.columns, options.labels)
     need = _why_prompt_is_needed(guess)
     if need and not starter.prompted:
         starter = starters.vendor_starter(options.provider, options.model, need)
-    reading = {"path": _path_relative_to(target, dataset), **options.reading}
+    reading = {} if options.labels else {"path": _path_relative_to(target, dataset)}
+    reading |= options.reading
     if guess.special.folder:
         reading["files"] = _path_relative_to(target, guess.special.folder)
+    use = "Draw rows to label with `evalrun sample`" if options.labels else "Run it with `evalrun run`"
     lines = [
-        "# Run it with `evalrun run`. `evalrun schema` describes every key.",
+        f"# {use}. `evalrun schema` describes every key.",
         f"name: {quoted(dataset.stem)}",
         *_dataset_lines(reading, guess),
         *_classifier_lines(starter, guess),
         *_threshold_lines(guess.answer),
     ]
     text = "\n".join(lines) + "\n"
-    # Plan a run before writing the config, with a stub classifier that needs no key or extra package.
     target.parent.mkdir(parents=True, exist_ok=True)
-    trial = RunOptions(overrides=function_overrides(lambda **_: None))
-    plan = Experiment(ConfigSource.parse(text, target), trial).plan("preview")
+    trial_notes = _try_config(ConfigSource.parse(text, target), dataset if options.labels else None)
     outputs.create(target, [text])
-    return [*_notes(starter, guess), *plan.notes, *filter(None, [starter.note])]
+    return [*_notes(starter, guess), *trial_notes, *filter(None, [starter.note])]
+
+
+def _try_config(source: ConfigSource, unlabelled: Path | None) -> list[str]:
+    """Check a config against its dataset, or the `unlabelled` file, and return notes. Raises UsageError.
+
+    It uses a stub classifier, which needs no key or extra package.
+    """
+    trial = RunOptions(overrides=function_overrides(lambda **_: None))
+    return Experiment(source, trial).plan("preview").notes
 
 
 def _why_prompt_is_needed(guess: ColumnGuess) -> str | None:
@@ -137,7 +156,10 @@ def _dataset_lines(reading: Json, guess: ColumnGuess) -> list[str]:
         conditions = {column: _one_or_list(values) for column, values in guess.where.items()}
         lines.append(f"  where: {inline(conditions)}  # other rows are left out")
     lines.append(f"  input: {inline(_one_or_list(guess.inputs))}  # all that the classifier sees")
-    lines.append(f"  expected: {inline(guess.answer.expected)}")
+    if guess.answer.expected is None:
+        lines.append("  # path: labelled.csv  # for `evalrun run`, once `evalrun audit --dataset` has written it")
+    else:
+        lines.append(f"  expected: {inline(guess.answer.expected)}")
     if guess.id:
         lines.append(f"  id: {quoted(guess.id)}")
     return lines
@@ -183,6 +205,8 @@ def _prompt_lines(guess: ColumnGuess) -> list[str]:
 
 def _threshold_lines(answer: AnswerProposal) -> list[str]:
     """Return the `thresholds` section, with a floor halfway between the baseline and a perfect score."""
+    if answer.expected is None:
+        return ["thresholds:", f"  accuracy: {UNLABELLED_ACCURACY}  # change it to what you need"]
     baseline = answer.baseline
     halfway = (1 + baseline) / 2
     # Use enough decimals that the floor rounds neither to 1 nor to the baseline, where a constant answer

@@ -1,11 +1,12 @@
 """Guesses which of a dataset's columns hold the input, the label and the id."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from evalrun.commands.init import row_checks, special_inputs
-from evalrun.commands.init.answers import AnswerProposal, propose_answer
+from evalrun.commands.init.answers import IF_UNLABELLED, AnswerProposal, propose_answer, propose_labels
 from evalrun.commands.init.columns import INPUT_NAMES, LABEL_NAMES, WHOLE_LABEL_NAMES, Column, ColumnTable
 from evalrun.commands.init.schemas import MAX_LABELS
 from evalrun.config.output import fold_text
@@ -42,27 +43,28 @@ class ColumnGuess(NamedTuple):
     special: special_inputs.SpecialInputs
 
 
-def guess_columns(settings: DatasetSettings, flagged: ColumnFlags) -> ColumnGuess:
+def guess_columns(settings: DatasetSettings, flagged: ColumnFlags, label_names: Sequence[str] = ()) -> ColumnGuess:
     """Read the dataset, and choose a role for each column that the user's flags leave open.
 
-    Wherever the file has more than one reasonable reading, this raises a UsageError that names the flag to
-    add.
+    With `label_names`, from `--labels`, no column holds the label. Wherever the file has more than one
+    reasonable reading, this raises a UsageError that names the flag to add.
     """
     file, above = _read(settings, flagged)
     dataset = Path(settings.path or "")
     found = [] if flagged.inputs else _special_inputs(file, flagged.labels, dataset)
     flagged = flagged._replace(inputs=flagged.inputs or found)
-    label_paths = [column.path for column in _label_columns(file, flagged)]
+    label_paths = [] if label_names else [column.path for column in _label_columns(file, flagged)]
     where = {file.column(path, "--where").path: values for path, values in settings.where.items()}
     taken = [*label_paths, *flagged.inputs, *where]
-    where |= row_checks.accepted_rows_filter(file, _remaining_columns(file.all, taken))
+    if label_paths:
+        where |= row_checks.accepted_rows_filter(file, _remaining_columns(file.all, taken))
     if where:
         file = _filter_rows(file, where)
 
     labels = [file.column(path, "--label") for path in label_paths]
     row_checks.check_rows_above_header(file, labels, above)
     row_checks.check_single_question(file, labels)
-    answer = propose_answer(file.name, labels)
+    answer = propose_labels(file, label_names) if label_names else propose_answer(file.name, labels)
     id_column = file.column(flagged.id, "--id") if flagged.id else _unique_id(file, taken)
     ids = [id_column.path] if id_column else []
     inputs = [file.column(path, "--input").path for path in flagged.inputs]
@@ -207,13 +209,15 @@ def _label_columns(file: ColumnTable, flagged: ColumnFlags) -> list[Column]:
     if not likely and any(map(special_inputs.holds_conversations, file.all)):
         raise UsageError(
             f"{file.name}: has conversations, but no column of labels. If each ends in the gold answer, "
-            "move that turn to a column of its own. Otherwise add --label."
+            "move that turn to a column of its own. Otherwise add --label. "
+            f"{IF_UNLABELLED}"
         )
     if len(likely) != 1:
         options = listing(column.path for column in likely or file.all)
         raise UsageError(
             f"{file.name}: cannot tell which column holds the label: {options}. Add --label, once for each. "
-            "If the first line is data and not a header, add --columns instead."
+            "If the first line is data and not a header, add --columns instead. "
+            f"{IF_UNLABELLED}"
         )
     return likely
 
@@ -282,7 +286,7 @@ def _likely_input(file: ColumnTable, free: list[Column], labels: list[Column]) -
 
 def _leaks_the_label(column: Column, labels: list[Column]) -> bool:
     """Return whether the label determines the column's value, as with a column of label descriptions."""
-    if column.is_named(INPUT_NAMES):
+    if not labels or column.is_named(INPUT_NAMES):
         return False
     answers = list(zip(*(label.texts for label in labels), strict=True))
     return len(set(zip(answers, column.texts, strict=True))) == len(set(answers)) < len(answers)
