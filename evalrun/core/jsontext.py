@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 MAX_DEPTH = 64
+_FLOAT_DIGITS = 15  # a float holds at least this many
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
@@ -37,6 +38,33 @@ DECODER = json.JSONDecoder(
 )
 dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+class LongDecimal(float):
+    """A JSON number with more digits than a float holds. `text` has them all."""
+
+    text: str
+
+
+def _parse_exactly(text: str) -> float:
+    number = _parse_finite(text)
+    if len(text) <= _FLOAT_DIGITS or text == repr(number):
+        return number
+    exact = LongDecimal(number)
+    exact.text = text
+    return exact
+
+
+EXACT_DECODER = json.JSONDecoder(parse_float=_parse_exactly)
+
+
+def dumps_exactly(value: Any) -> str:
+    """Serialize a value as `dumps` does, but with every digit of the numbers that `EXACT_DECODER` read."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{dumps(key)}: {dumps_exactly(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(dumps_exactly, value)) + "]"
+    return value.text if isinstance(value, LongDecimal) else dumps(value)
 
 
 def loads(text: str) -> Any:

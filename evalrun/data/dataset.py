@@ -8,12 +8,14 @@ from evalrun.config.output import match_option
 from evalrun.config.settings import DatasetSettings
 from evalrun.core.errors import Problems, UsageError, suggest
 from evalrun.core.jsontext import as_text, dumps
+from evalrun.data.answer_files import predicted_among
 from evalrun.data.cells.answers import column_label, field_labels
 from evalrun.data.examples import Dataset, read_examples
 from evalrun.data.paths import ABSENT, value_at
 from evalrun.data.readers import documents
 from evalrun.data.readers.sources import FetchedFile, fetch, open_rows
 from evalrun.data.row_filter import RowFilter
+from evalrun.data.selection import input_hash
 from evalrun.data.table import DataFile, ReadOptions
 from evalrun.records import Json
 
@@ -48,7 +50,9 @@ class DatasetLoader:
     def _read(self, config: Config, answer_columns: AnswerColumns | None) -> Dataset:
         settings = config.dataset
         problems = Problems()
-        wanted = _read_options(settings, answer_columns, config.classifier.cost_column_name())
+        wanted = read_options(
+            settings, answer_columns, config.classifier.cost_column_name() if answer_columns else None
+        )
         if config.source.data is None:
             file = open_rows(self._fetch(config), settings, wanted, problems)
         else:
@@ -61,6 +65,18 @@ class DatasetLoader:
                 f"{dataset.name}: every row is tied or dropped. Add a row that has a gold label."
             )
         return dataset
+
+    def holdout_inputs(self, config: Config) -> set[str]:
+        """Return the `input_hash` of each holdout row. There are none if the dataset's file is absent.
+
+        Raises UsageError if the dataset has a holdout and cannot be read.
+        """
+        settings = config.dataset
+        is_present = settings.url or (settings.path and (config.source.folder / settings.path).exists())
+        if not (is_present and (settings.holdout or settings.split_column)):
+            return set()
+        dataset = self._read(config, None)
+        return {input_hash(example.input) for example in dataset.examples if dataset.holdout[example.row]}
 
     def _fetch(self, config: Config) -> FetchedFile:
         fetched = self._fetched or fetch(config.dataset, config.source.folder)
@@ -101,14 +117,12 @@ def load_few_shot_examples(config: Config) -> Dataset:
         return open_rows(fetched, settings, wanted, problems, encoding_key=None)
 
     if dataset.annotators or (fetched and dataset.where):
-        every_column = ReadOptions(
-            [], settings.columns, likely_headings=_read_options(settings, None).columns
-        )
+        every_column = ReadOptions([], settings.columns, likely_headings=read_options(settings, None).columns)
         rows = [row for _, row in opened(every_column, Problems()).rows]
         where = _conditions_for(rows, dataset) if fetched else {}
         settings = settings.model_copy(update={"where": where, "annotators": _annotators_in(rows, dataset)})
     problems = Problems()
-    shots = read_examples(opened(_read_options(settings, None), problems), config, settings, None, problems)
+    shots = read_examples(opened(read_options(settings, None), problems), config, settings, None, problems)
     for shot in shots.examples:
         if shot.tied:
             problems.append(f"{shots.where(shot)}: the annotators tie on this example. Use another.")
@@ -139,7 +153,7 @@ def _annotators_in(shots: list[Json], dataset: DatasetSettings) -> list[str]:
     return [name for name in dataset.annotators if any(value_at(row, name) is not ABSENT for row in shots)]
 
 
-def _read_options(
+def read_options(
     settings: DatasetSettings, answer_columns: AnswerColumns | None, costs: str | None = None
 ) -> ReadOptions:
     """Return the options that make a reader load every column that the settings name."""
@@ -147,7 +161,13 @@ def _read_options(
     columns += [*settings.slices, *settings.where]
     columns += filter(None, (settings.id, settings.also_accept, settings.group, settings.split_column, costs))
     has_holdout = bool(settings.holdout or settings.split_column)
-    return ReadOptions(list(dict.fromkeys(columns)), settings.columns, may_quote=not has_holdout)
+    errors = set(predicted_among(columns_of(answer_columns)).values()) - set(columns)
+    return ReadOptions(
+        list(dict.fromkeys(columns)),
+        settings.columns,
+        may_quote=not has_holdout,
+        optional_columns=sorted(errors),
+    )
 
 
 def check_fields(

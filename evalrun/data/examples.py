@@ -1,7 +1,6 @@
 """Turns a file's rows into validated examples, and reports each problem with its row's place."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -9,23 +8,26 @@ from evalrun.config.key_types import AnswerColumns
 from evalrun.config.load import Config, columns_of
 from evalrun.config.settings import DatasetSettings
 from evalrun.core.errors import Problems, UsageError, count
-from evalrun.core.jsontext import as_text, digest
-from evalrun.core.schemas import Shape
+from evalrun.core.jsontext import as_text
 from evalrun.data import clusters
 from evalrun.data.cells import values as cells
 from evalrun.data.cells.answers import AnnotatedLabel, AnnotatorReader, AnswerReader
-from evalrun.data.cells.attachments import AttachmentReader
-from evalrun.data.cells.coercion import coerce_to_schema
-from evalrun.data.cells.conversations import read_conversation
 from evalrun.data.cells.labels import read_label_list
 from evalrun.data.cells.values import BadCell, is_blank
 from evalrun.data.paths import is_nested_under, paths_overlap
 from evalrun.data.row_filter import RowFilter
+from evalrun.data.row_parts import (
+    DecimalMarks,
+    DerivedIds,
+    InputReader,
+    RecordedReader,
+    after_finding_marks,
+    identifier_in,
+)
 from evalrun.data.selection import input_hash, is_held_out
 from evalrun.data.slices import conceal_holdout_slices, slice_name, unify_slice_names
-from evalrun.data.table import MAX_CELL_LENGTH, DataFile, NumberedRow, check_above_the_header
+from evalrun.data.table import DataFile, NumberedRow, check_above_the_header
 from evalrun.records import Example, Json
-from evalrun.records.attachments import cell_identity
 
 
 class Dataset(NamedTuple):
@@ -41,7 +43,7 @@ class Dataset(NamedTuple):
     examples: list[Example]
     numbers: list[int]  # line or record numbers
     holdout: list[bool]
-    recorded: list[Any]  # the classifier's recorded answers, if the provider reads them from the dataset
+    recorded: list[Any]  # each recorded answer, or its `Failure`, if the provider reads them from the dataset
     costs: list[float | None]  # what each recorded answer cost, if there is a column for that
 
     @classmethod
@@ -157,24 +159,22 @@ class _ExampleReader:
         self.file = file
         self.settings = settings
         self.output = config.output
-        self.input_shape = Shape(config.input_schema) if config.input_schema else None
-        self.marks: dict[str, set[str]] = {}  # the decimal marks of each column of numbers
-        self.expected = self._answer_cells(settings.expected, recorded=False)
+        self.marks: DecimalMarks = {}
+        self.inputs = InputReader(config, self.marks)
+        textual = file.all_text
+        self.expected = AnswerReader(
+            self.output, settings.expected, self.marks, recorded=False, textual=textual
+        )
         self.annotators = AnnotatorReader(self.output, settings.annotators) if settings.annotators else None
-        self.recorded = self._answer_cells(answer_columns, recorded=True) if answer_columns else None
-        self.cost_column = config.classifier.cost_column_name() if answer_columns else None
+        self.recorded = (
+            RecordedReader(config, answer_columns, self.marks, textual=textual) if answer_columns else None
+        )
         self.where = RowFilter(settings.where)
-        self.file_columns = config.file_columns
-        self.conversation_columns = config.conversation_columns
-        self.attachments = AttachmentReader(config.source.folder / (config.dataset.files or ""))
         self.id_is_input = settings.id is not None and _is_input(settings.id, settings)
         self.id_lines: dict[str, int] = {}  # the line on which each id first appears
-        self.copies: Counter[str] = Counter()  # how many rows so far have each input hash
+        self.derived_ids = DerivedIds()
         self.groups: list[str | None] = []  # each example's group name, if `dataset.group` is set
         self.left_out: list[str] = []  # the ids of the rows that `dataset.where` filters out
-
-    def _answer_cells(self, columns: AnswerColumns, *, recorded: bool) -> AnswerReader:
-        return AnswerReader(self.output, columns, self.marks, recorded=recorded, textual=self.file.all_text)
 
     def read(self, problems: Problems) -> Dataset:
         """Read every row. A row with a bad cell is left out, and its problem is added to `problems`."""
@@ -186,7 +186,7 @@ class _ExampleReader:
                 continue
             held = has_holdout  # until its split is known, a message must not quote the row
             try:
-                row_input = self._input(row)
+                row_input = self.inputs.read(row)
                 held = has_holdout and self._is_held_out(row, row_input)
                 row_id = self._id(row, row_input, number, held)
                 expected, tied_with, ratings = self.gold(row)
@@ -199,8 +199,8 @@ class _ExampleReader:
                     slices=self._slices(row),
                     ratings=ratings,
                 )
-                if self.cost_column:
-                    dataset.costs.append(self._cost(row, self.cost_column))
+                if self.recorded and self.recorded.cost_column:
+                    dataset.costs.append(self.recorded.cost(row))
             except BadCell as error:
                 problems.append(f"{self.file.where(number)}: {error.describe(may_quote=not held)}")
                 continue
@@ -208,9 +208,9 @@ class _ExampleReader:
             dataset.numbers.append(number)
             dataset.holdout.append(held)
             if self.settings.group:
-                self.groups.append(_identifier_in(row.get(self.settings.group)))
+                self.groups.append(identifier_in(row.get(self.settings.group)))
             if self.recorded:
-                dataset.recorded.append(self.recorded.read(row))
+                dataset.recorded.append(self.recorded.answer(row))
         return dataset
 
     def gold(self, row: Json) -> AnnotatedLabel:
@@ -237,66 +237,17 @@ class _ExampleReader:
         """
         with contextlib.suppress(BadCell):
             column = self.settings.id
-            row_id = _identifier_in(row.get(column)) if column else self._derived_id(self._input(row))
+            row_id = (
+                identifier_in(row.get(column)) if column else self.derived_ids.next_for(self.inputs.read(row))
+            )
             if row_id and self.settings.corrections:
                 self.left_out.append(row_id)
 
     def _rows(self) -> Iterable[NumberedRow]:
-        """Return the file's rows, after finding the decimal marks that its number columns use.
-
-        A cell such as `1,250` is ambiguous on its own, so with number columns the whole file is read first.
-        """
-        columns = self._number_columns()
-        if not columns:
-            return self.file.rows
-        rows = list(self.file.rows)
-        own_marks = {column: _decimal_marks(row.get(column) for _, row in rows) for column in columns}
-        marks_in_file = set[str]().union(*own_marks.values())
-        for column, marks in own_marks.items():
-            self.marks[column] = marks or marks_in_file
-        return rows
-
-    def _number_columns(self) -> list[str]:
-        columns = self.expected.number_columns()
+        columns = [*self.expected.number_columns(), *self.inputs.number_columns()]
         if self.recorded:
             columns += self.recorded.number_columns()
-        if self.cost_column:
-            columns.append(self.cost_column)
-        if self.input_shape:
-            for name in self.input_shape.names:
-                shape = self.input_shape.child(name)
-                if shape and shape.is_number:
-                    columns.append(name)
-        return columns
-
-    def _input(self, row: Json) -> Json:
-        return {
-            column: self._input_cell(cells.as_written(row.get(column)), column)
-            for column in self.settings.input
-        }
-
-    def _input_cell(self, value: Any, column: str) -> Any:
-        if column in self.file_columns:
-            return self.attachments.read(value)
-        if value is None and self.input_shape is None:
-            raise BadCell(f"has no '{column}'. Fill it in, or delete the row.")
-        if len(as_text(value)) > MAX_CELL_LENGTH:
-            raise BadCell(f"'{column}' is over the limit of {MAX_CELL_LENGTH:,} characters. Shorten it.")
-        if column in self.conversation_columns:
-            return read_conversation(value, column)
-        if self.input_shape and isinstance(value, str):
-            return self._typed_input(value, column, self.input_shape.child(column))
-        return value
-
-    def _typed_input(self, text: str, column: str, shape: Shape | None) -> Any:
-        """Convert input text to its type in `input_schema`.
-
-        Text that does not fit is left as it is, so that the input schema rejects the row later.
-        """
-        if shape and shape.types and "string" not in shape.types:
-            with contextlib.suppress(BadCell):
-                return coerce_to_schema(text, shape, self.marks.get(column, set()), "")
-        return text
+        return after_finding_marks(self.file.rows, columns, self.marks)
 
     def _is_held_out(self, row: Json, row_input: Json) -> bool:
         column = self.settings.split_column
@@ -314,42 +265,22 @@ class _ExampleReader:
         """
         column = self.settings.id
         if not column:
-            return self._derived_id(row_input)
-        name = _identifier_in(row.get(column))
+            return self.derived_ids.next_for(row_input)
+        name = identifier_in(row.get(column))
         if name is None:
             raise BadCell(f"has no '{column}'. Give the row an id.")
         if held and self.id_is_input:  # a holdout row's id is shown, so it must not reveal the input
-            return self._derived_id(row_input)
+            return self.derived_ids.next_for(row_input)
         first = self.id_lines.setdefault(name, number)
         if first != number:
             raise BadCell(f"the id '{name}' is also at {self.file.where(first)}. Give each row its own id.")
         return name
-
-    def _derived_id(self, row_input: Json) -> str:
-        """Return a hash of the input as an id. Later copies of the same input get `-2`, `-3` and so on."""
-        texts = (as_text(cell_identity(value)).replace("\r\n", "\n") for value in row_input.values())
-        name = digest(sorted(texts))[:12]
-        self.copies[name] += 1
-        return name if self.copies[name] == 1 else f"{name}-{self.copies[name]}"
 
     def _also_accept(self, row: Json) -> tuple[str, ...]:
         column = self.settings.also_accept
         if not column:
             return ()
         return tuple(map(as_text, read_label_list(row.get(column), self.output.options)))
-
-    def _cost(self, row: Json, column: str) -> float | None:
-        """Return the cost of a recorded answer in dollars.
-
-        A blank cell gives None, for unknown, and not 0.
-        """
-        cell = row.get(column)
-        if is_blank(cell):
-            return None
-        cost = cells.parse_number(as_text(cell).strip().removeprefix("$"), self.marks.get(column, set()))
-        if cost < 0:
-            raise BadCell(f"'{column}' is below 0. Write what the answer cost, in dollars.")
-        return float(cost)
 
     def _slices(self, row: Json) -> tuple[str, ...]:
         names = []
@@ -358,17 +289,3 @@ class _ExampleReader:
             value = "(blank)" if is_blank(cell) else as_text(cells.as_written(cell)).strip()
             names.append(slice_name(column, value))
         return tuple(names)
-
-
-def _identifier_in(cell: Any) -> str | None:
-    """Return an id or a group name as text, or None for a blank. The float 7.0 gives "7", as it was typed."""
-    if is_blank(cell):
-        return None
-    is_whole = isinstance(cell, float) and cell.is_integer()
-    return as_text(int(cell) if is_whole else cells.as_written(cell)).strip()
-
-
-def _decimal_marks(values: Iterable[Any]) -> set[str]:
-    """Return the decimal marks that these cells show unambiguously."""
-    marks = (cells.decimal_mark(value) for value in values if isinstance(value, str))
-    return {mark for mark in marks if mark}

@@ -30,6 +30,9 @@ class ReadOptions(NamedTuple):
     column_names: Sequence[str] = ()  # from `dataset.columns`, for a file that has no header
     likely_headings: Sequence[str] = ()  # help to find the header when `columns` is empty
     may_quote: bool = True  # False if the dataset has a holdout, whose text no message may show
+    optional_columns: Sequence[str] = ()  # further columns to read, if the file has them
+    # If set, it is given every column of each row, just before the row is yielded. No row is then left out.
+    keep_whole_row: Callable[[Json], None] | None = None
 
 
 @dataclass

@@ -9,7 +9,7 @@ from evalrun.engine.planning.plan import Plan
 from evalrun.engine.run_log import build_counts, record_holdout_use
 from evalrun.engine.workers import Workers, WorkOutcome
 from evalrun.providers.provider import rejection_prediction
-from evalrun.records import Example, Prediction, Results, RunLog, Sample, Stop
+from evalrun.records import Example, Prediction, Results, RunLog, Sample
 from evalrun.verdict.early import gate
 from evalrun.verdict.early.comparison import in_early_order
 
@@ -62,7 +62,7 @@ def predict_and_score(plan: Plan) -> Results:
         given_away=plan.selection.leaked_ids,
         served=tuple(provider.served_models),
     )
-    return Results(work.results, log, _stop_reason(plan, work), work.settled, set_aside=work.set_aside)
+    return Results(work.results, log, work.stop, work.settled, set_aside=work.set_aside)
 
 
 def planned_attempts(plan: Plan) -> Iterator[tuple[Example, int]]:
@@ -71,14 +71,6 @@ def planned_attempts(plan: Plan) -> Iterator[tuple[Example, int]]:
         if example.row not in plan.rejected_rows:
             for repeat in range(plan.config.run.repeats):
                 yield example, repeat
-
-
-def _stop_reason(plan: Plan, work: WorkOutcome) -> Stop | None:
-    """Return why the run has no verdict, if it was cut short or its bills exceeded `--max-cost`."""
-    budget = plan.caller.budget
-    if work.stop is None and budget.overspent:
-        return Stop("max_cost", f"the replies cost more than --max-cost ${budget.limit:g}.")
-    return work.stop
 
 
 def _early_notes(work: WorkOutcome, sample: Sample) -> Iterator[str]:

@@ -76,6 +76,8 @@ class Recorded(Provider[RecordedOptions]):
 
     def _answer_to(self, example: Example) -> Prediction:
         answer = self._answers[example.row]
+        if isinstance(answer, Failure):
+            return Prediction(error=answer)
         cache_key = repr(answer)
         prediction = self._predictions.get(cache_key)
         if prediction is None:

@@ -13,6 +13,7 @@ from evalrun.core.yamltext import to_plain_data
 from evalrun.data.cells.coercion import coerce_to_schema
 from evalrun.data.cells.labels import holds_scores, is_unanswered, read_label
 from evalrun.data.cells.values import BadCell, is_blank, parse_structure, unknown_field_error
+from evalrun.data.escaping import BlankText
 from evalrun.data.table import find_names
 from evalrun.records import Json
 from evalrun.records.ratings import Ratings, top_labels
@@ -183,7 +184,7 @@ class AnswerReader:
             raise unknown_field_error("", name, output.shape.names)
         if name == output.label_field:
             return None if is_unanswered(cell, self._output.options) else read_label(cell, output.options)
-        if column and self._textual and is_blank(cell):
+        if column and self._textual and is_blank(cell) and not isinstance(cell, BlankText):
             return _blank_value(cell, shape, required=name in output.shape.required)
         # A name that the schema does not list may be holdout text, so messages show `*` in its place.
         listed = name if name in output.shape.names else "*"

@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from evalrun.core.errors import Problems
-from evalrun.data.readers.grids import HEADER_SEARCH_LINES, Header, Line, locate_header, read_grid
+from evalrun.data import escaping
+from evalrun.data.readers.grids import HEADER_SEARCH_LINES, Header, HeaderFit, Line, locate_header, read_grid
 from evalrun.data.table import MAX_CELL_LENGTH, DataFile, ReadOptions
 
 _SEPARATORS = (",", ";", "\t", "|")  # If two fit equally well, the earlier is used.
@@ -58,6 +59,16 @@ def read_delimited(text: str, name: str, wanted: ReadOptions, problems: Problems
         )
     rows = _readable(islice(records, 1 if header.number else 0, None), name, problems)
     return read_grid(file, header, top_records, rows, wanted, problems)
+
+
+def read_escaped(text: str, name: str, wanted: ReadOptions, problems: Problems) -> DataFile:
+    """Open a CSV file that evalrun wrote with a marked header, and unescape its cells. See `escaping`."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
+    records = _readable(_records(_text_lines(text), 1, strict=True), name, problems)
+    lines = ((number, list(map(escaping.unescape, cells))) for number, cells in records)
+    number, names = next(lines, (1, []))
+    header = Header(number, names, HeaderFit(named_columns=len(names)))
+    return read_grid(DataFile(name, f"{name}:", iter(())), header, [], lines, wanted, problems)
 
 
 def _text_lines(text: str, first: int = 1) -> Iterator[str]:

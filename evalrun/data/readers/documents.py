@@ -27,7 +27,7 @@ def _constant(word: str) -> Any:
 
 _DECODER = json.JSONDecoder(
     object_pairs_hook=jsontext.DECODER.object_pairs_hook,
-    parse_float=jsontext.DECODER.parse_float,
+    parse_float=jsontext.EXACT_DECODER.parse_float,
     parse_constant=_constant,
 )
 

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from evalrun.core.errors import Problems, UsageError, count, listing
 from evalrun.data.table import (
+    ABOVE_THE_HEADER,
     NAME_THE_CELLS,
     DataFile,
     NumberedRow,
@@ -63,6 +65,9 @@ def locate_header(lines: list[Line], wanted: ReadOptions) -> Header:
     names = list(wanted.column_names)
     aligned = sum(1 for _, cells in lines if _filled_width(cells) <= len(names) <= len(cells) and any(cells))
     number, first = next(((number, cells) for number, cells in lines if any(cells)), (0, []))
+    # A file of unlabelled rows may have a header although the dataset has none.
+    if wanted.keep_whole_row and all(find_names(column, first) for column in wanted.columns):
+        return Header(number, first, HeaderFit(named_columns=len(wanted.columns)))
     return Header(number if is_header(first, names) else 0, names, HeaderFit(aligned_lines=aligned))
 
 
@@ -120,10 +125,29 @@ def read_grid(
     file.above_header = [
         (number, reader.row_of(cells)) for number, cells in above if len(cells) >= reader.fewest_cells
     ]
+    if wanted.keep_whole_row:
+        _check_no_row_above(file, header, above, problems)
     file.rows = reader.read(lines)
     file.all_text = True
     file.headings = header.names
     return file
+
+
+def _check_no_row_above(file: DataFile, header: Header, above: list[Line], problems: Problems) -> None:
+    """Report lines above the header that are as wide as it is. They would be lost, and may be rows."""
+    numbers = [number for number, cells in above if _filled_width(cells) == _filled_width(header.names)]
+    if numbers:
+        problems.append(f"{file.place}{listing(numbers, 3)}: {ABOVE_THE_HEADER}")
+
+
+def _distinct_names(headings: list[str]) -> list[str]:
+    """Return the headings, with `.1`, `.2` and so on after a repeated one, as pandas names them."""
+    names: dict[str, None] = {}
+    for heading in headings:
+        numbered = (f"{heading}.{number}" for number in range(1, 2 * len(headings)))
+        unused = (name for name in numbered if name not in names and name not in headings)
+        names[next(unused) if heading in names else heading] = None
+    return list(names)
 
 
 def _column_indexes(file: DataFile, header: Header, wanted: ReadOptions) -> dict[str, int]:
@@ -160,7 +184,11 @@ class _RowReader:
         self.indexes = _column_indexes(file, header, wanted)
         self.fewest_cells = max(self.indexes.values(), default=0) + 1
         # When all columns are read, as by `init`, a formula error may be in a column that is never used.
-        self.refuses_errors = bool(wanted.columns)
+        self.refuses_errors = bool(wanted.columns) and not wanted.keep_whole_row
+        found = {column: find_names(column, header.names) for column in wanted.optional_columns}
+        self.optional = {column: header.names.index(names[0]) for column, names in found.items() if names}
+        self.keep_whole_row = wanted.keep_whole_row
+        self.names = _distinct_names(header.names) if wanted.keep_whole_row else []
         # An unnamed first column is a data frame's index. Text in a later one may be overflow.
         named = [bool(name.strip()) for name in header.names]
         self.unnamed = (
@@ -170,13 +198,14 @@ class _RowReader:
         )
 
     def row_of(self, cells: list[str]) -> dict[str, str]:
-        return {column: cells[index] for column, index in self.indexes.items()}
+        row = {column: cells[index] for column, index in self.indexes.items()}
+        for column, index in self.optional.items():
+            row[column] = cells[index] if index < len(cells) else ""
+        return row
 
     def read(self, lines: Iterator[Line]) -> Iterator[NumberedRow]:
         numbers_by_size: dict[int, list[int]] = defaultdict(list)
-        for number, cells in lines:
-            if self.is_blank(cells):
-                continue
+        for number, cells in self.rows_among(lines):
             if len(cells) < self.fewest_cells or any(cells[self.width :]):
                 self.report_size(number, len(cells))
                 continue
@@ -189,6 +218,8 @@ class _RowReader:
             if self.unnamed and any(cells[index].strip() for index in self.unnamed if index < len(cells)):
                 self.file.unheaded_rows.append(number)
             numbers_by_size[len(cells)].append(number)
+            if self.keep_whole_row:
+                self.keep_whole_row(dict(zip_longest(self.names, cells[: self.width], fillvalue="")))
             yield number, row
         self.report_shifted(numbers_by_size)
         if self.file.unheaded_rows:
@@ -196,6 +227,23 @@ class _RowReader:
                 f"Text in a column with no heading is not read, and may have spilt out of the cell "
                 f"before it: {self.file.place}{listing(self.file.unheaded_rows)}."
             )
+
+    def rows_among(self, lines: Iterator[Line]) -> Iterator[Line]:
+        """Yield the lines that are not blank.
+
+        Where whole rows are kept, a line of empty cells is a row too, unless it only pads the end of a table
+        of several columns.
+        """
+        empty_rows: list[Line] = []
+        for line in lines:
+            if not self.is_blank(line[1]):
+                yield from empty_rows
+                empty_rows.clear()
+                yield line
+            elif self.keep_whole_row and len(line[1]) == self.width:
+                empty_rows.append(line)
+        if self.width == 1:
+            yield from empty_rows
 
     def is_blank(self, cells: list[str]) -> bool:
         """Return whether a line is empty.

@@ -64,12 +64,13 @@ class _KeyMatch(NamedTuple):
     paths: list[str]  # the unmatched columns that may be dotted paths into the record
 
 
-def _match_keys(keys: tuple[str, ...], columns: list[str]) -> _KeyMatch:
-    """Match a record's keys to the config's columns. If `columns` is empty, every key is a column."""
-    spellings = {column: find_names(column, keys) for column in columns or keys}
+def _match_keys(keys: tuple[str, ...], wanted: ReadOptions) -> _KeyMatch:
+    """Match a record's keys to the config's columns. If none is wanted, every key is a column."""
+    columns = wanted.columns or keys
+    spellings = {column: find_names(column, keys) for column in (*columns, *wanted.optional_columns)}
     return _KeyMatch(
         keys={column: found[0] for column, found in spellings.items() if found},
-        doubled=[column for column, found in spellings.items() if len(found) > 1],
+        doubled=[column for column in columns if len(spellings[column]) > 1],
         paths=[column for column, found in spellings.items() if not found and "." in column],
     )
 
@@ -89,7 +90,7 @@ def _rows(
         first = first or record
         keys = tuple(record)
         if keys not in matches:
-            matches[keys] = _match_keys(keys, columns)
+            matches[keys] = _match_keys(keys, wanted)
         match = matches[keys]
         if match.doubled:
             problems.append(f"{file.where(number)}: two keys are named '{match.doubled[0]}'. Rename one.")
@@ -99,6 +100,8 @@ def _rows(
             if value is not ABSENT:
                 row[path] = value
                 file.nested_columns.add(path)
+        if wanted.keep_whole_row:
+            wanted.keep_whole_row(record)
         yield number, row
     all_keys = list(dict.fromkeys(chain.from_iterable(matches)))
     file.headings = all_keys

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from evalrun.core import jsontext
-from evalrun.core.errors import Problems, UsageError, clip
+from evalrun.core.errors import Problems, UsageError, clip, listing
 from evalrun.data.paths import paths_overlap
 from evalrun.data.readers import class_names, compression, documents
 from evalrun.data.readers.nested_rows import read_records
@@ -35,9 +35,11 @@ def read_parquet(data: bytes, name: str, wanted: ReadOptions, problems: Problems
         row
         for _, row in documents.json_values(lines, name, problems, by_line=True, may_quote=wanted.may_quote)
     )
-    return read_records(
-        enumerate(class_names.with_class_names(rows, features), 1), name, f"{name}, record ", wanted, problems
-    )
+    numbered = enumerate(class_names.with_class_names(rows, features), 1)
+    file = read_records(numbered, name, f"{name}, record ", wanted, problems)
+    if wanted.keep_whole_row and metadata["binary"]:
+        file.notes.append(f"The columns of raw bytes in {name} are left out: {listing(metadata['binary'])}.")
+    return file
 
 
 def _converted(data: bytes, name: str) -> str:

@@ -1,6 +1,7 @@
 """The checks of a plan that need more than the config: its rows, few-shot examples and spending limits."""
 
 import math
+from collections.abc import Sequence
 
 from evalrun.calls.caller import Caller
 from evalrun.config.load import Config
@@ -14,7 +15,7 @@ from evalrun.measures import catalog
 from evalrun.measures.families import confidence, execution
 from evalrun.providers.provider import FEATURES, AnyProvider
 from evalrun.providers.registry import PROVIDERS
-from evalrun.records import Example, Setup, Task
+from evalrun.records import Example, Setup, Task, Threshold
 from evalrun.records.attachments import files_in, with_file_names
 from evalrun.stats.basic import at_least
 
@@ -25,6 +26,14 @@ def rejected_inputs(config: Config, dataset: Dataset) -> set[int]:
         return set()
     fault_in = schemas.validator(config.input_schema)
     return {example.row for example in dataset.examples if fault_in(with_file_names(example.input))}
+
+
+def check_expected(config: Config, dataset: Dataset, scorer: Scorer, problems: Problems) -> None:
+    """Add a problem for each row whose expected answer the evaluators cannot score."""
+    if config.settings.evaluators:
+        for example in dataset.examples:
+            faults = scorer.rules.check_expected(example.expected)
+            problems.extend(f"{dataset.where(example)}: {fault}" for fault in faults)
 
 
 def check_rows(
@@ -117,28 +126,31 @@ def check_mix(config: Config, task: Task, rows: list[Example], split: str | None
         )
 
 
-def check_spending(setup: Setup, options: RunOptions, provider: AnyProvider, caller: Caller) -> None:
-    """Raise `UsageError` if `--batch` or `--max-cost` cannot be used with this config."""
+def check_spending(setup: Setup | None, options: RunOptions, provider: AnyProvider, caller: Caller) -> None:
+    """Raise `UsageError` if `--batch` or `--max-cost` cannot be used with this config.
+
+    `setup` is None for a command that checks no threshold.
+    """
     if options.batch:
-        _check_batch(setup, provider)
+        _check_batch(setup.thresholds if setup else [], provider)
     if options.max_cost is not None:
-        _check_budget(setup, provider, caller)
+        _check_budget(provider, caller)
 
 
-def _check_batch(setup: Setup, provider: AnyProvider) -> None:
+def _check_batch(thresholds: Sequence[Threshold], provider: AnyProvider) -> None:
     """Raise `UsageError` for `--batch` with a cascade, a provider without batches, or a latency threshold."""
-    file = setup.config.file
-    if setup.task.cascade:
+    file = provider.config.source.name
+    if len(provider.stages) > 1:
         raise UsageError(f"{file}: --batch cannot wait for one answer to know if it needs another. Drop it.")
     if not provider.capabilities.batch:
         able = [name for name, other in PROVIDERS.items() if other.capabilities.batch]
         raise UsageError(f"{file}: --batch needs the {' or '.join(able)} provider. Drop it.")
-    if any(catalog.spec_of(one.metric).estimator is execution.LATENCIES for one in setup.thresholds):
+    if any(catalog.spec_of(one.metric).estimator is execution.LATENCIES for one in thresholds):
         raise UsageError(f"{file}: a batch has no latency, so that threshold would fail. Drop it or --batch.")
 
 
-def _check_budget(setup: Setup, provider: AnyProvider, caller: Caller) -> None:
-    file = setup.config.file
+def _check_budget(provider: AnyProvider, caller: Caller) -> None:
+    file = provider.config.source.name
     if provider.capabilities.spending == "unseen":
         raise UsageError(f"{file}: --max-cost cannot see what {provider.noun} spends. Drop it.")
     check_prices(file, caller)

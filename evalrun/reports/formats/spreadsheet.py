@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evalrun.core.jsontext import as_text, is_number
+from evalrun.data.escaping import BYTE_ORDER_MARK, escape
 from evalrun.records import Json, MeasureKey, Result, Task
 from evalrun.records.attachments import with_file_names
 from evalrun.reports.blocks import CsvRows
@@ -13,7 +14,6 @@ from evalrun.reports.report import Report
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.run import Run
 
-_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # =, +, - and @, and their fullwidth forms
 _OUTCOME_COLUMNS = [
     "passed",
     "score",
@@ -36,7 +36,7 @@ class _EchoFile:
 def render(report: Report) -> Iterator[str]:
     """Yield the report's CSV, line by line."""
     writer = csv.writer(_EchoFile(), quoting=csv.QUOTE_NONNUMERIC)
-    yield "\ufeff"  # without a byte-order mark, Excel reads UTF-8 as a Windows code page
+    yield BYTE_ORDER_MARK
     for sheet in report.csv_rows:
         for row in sheet.rows():
             yield writer.writerow(map(_cell, row))
@@ -46,11 +46,7 @@ def _cell(value: Any) -> Any:
     """Convert a value to a CSV cell that a spreadsheet will not run as a formula."""
     if value is None or is_number(value):
         return value
-    text = as_text(value)
-    # A leading apostrophe marks the cell as text.
-    if text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_STARTS):
-        return f"'{text}"
-    return text
+    return escape(as_text(value))
 
 
 def csv_rows_from(records: list[Json]) -> CsvRows:
