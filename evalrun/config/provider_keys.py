@@ -117,6 +117,8 @@ class ProviderKeys:
         They suited its `old` value, and may be wrong for the `new` one. For example, a new `base_url` must
         not inherit `api_key_env`.
         """
+        if old is None and any(name in rules.code for rules in self.key_rules):
+            return set()  # The config was written for whichever function is given.
         if name != "provider":
             stale = set(_SHARED_RESETS.get(name, ()))
             return stale.union(*(rules.resets.get(name, ()) for rules in self.key_rules))

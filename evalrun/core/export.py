@@ -150,6 +150,11 @@ class CommitExport:
         return set(filter(self.has_changed, self.files | self.working_tree_files))
 
     @cached_property
+    def changed_in_git(self) -> set[str]:
+        """The changed files, apart from new ones that git does not track yet."""
+        return self.changed & (self.files | self._tracked)
+
+    @cached_property
     def edited(self) -> list[str]:
         """The changed files that exist both in the commit and in the working tree."""
         return sorted(name for name in self.changed & self.files if (self.commit.root / name).is_file())

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
@@ -41,10 +40,10 @@ from evalrun.providers.provider import (
     may_hold_confidence,
     prediction_from_cell,
 )
+from evalrun.providers.versions import version_identity, version_key, with_version
 from evalrun.records import Digests, Example, Failure, Json, Prediction
 
 MIN_KEY_LENGTH = 16  # characters
-_AZURE_SECRET_NAME = re.compile(r"(^|_)(sig|code)($|_)", re.I)  # Azure's names for a secret in a URL
 # For each kind of fatal error, the advice that replaces the default, which is written for a model's API.
 _ADVICE = {
     "auth": "the service refused the credentials. Check classifier.headers.",
@@ -69,9 +68,7 @@ class HttpOptions(ProviderOptions):
         None, "For `http`: the JSON to send, each string a template. Default: the input columns."
     )
     output: ExpectedColumns = key(None, "Dotted paths to the answer in the reply. Default: the whole reply.")
-    version: Label | None = key(
-        None, "For `http`: the deployed version. Setting it turns caching on. May hold `${NAME}`."
-    )
+    version: Label | None = version_key()
 
     key_rules = KeyRules(
         ignores_nothing=True,
@@ -79,7 +76,7 @@ class HttpOptions(ProviderOptions):
         # A variant that names another service must not inherit this one's credentials. Nor may it inherit
         # `version`, which would turn caching on for that service.
         resets={
-            "provider": ("headers", "api_key_header", "output"),
+            "provider": ("headers", "api_key_header", "output", "version"),
             "url": ("headers", "api_key_header", "version"),
         },
     )
@@ -154,23 +151,14 @@ class Http(Provider[HttpOptions]):
     _client: ApiClient[ServiceReply]
 
     def identity(self) -> Json:
-        """Return the settings that identify the service.
-
-        The version is stored as a digest if it comes from an environment variable that is named like a
-        secret.
-        """
+        """Return the settings that identify the service."""
         options = self.options
         identity = options.model_dump(include={"url", "headers", "body", "output"})
         if secrets.VARIABLE.search(secrets.public_url(options.url)):
             # `digests` also covers the address. It stays here because older run files have only this field.
             address = secrets.public_url(secrets.expand_for_digest(options.url))
             identity["address"] = jsontext.digest(address.rstrip("/"))
-        if options.version:
-            version = secrets.expand_for_digest(options.version)
-            names = secrets.VARIABLE.findall(options.version)
-            is_secret = any(secrets.is_secret_name(name) or _AZURE_SECRET_NAME.search(name) for name in names)
-            identity["version"] = jsontext.digest(version) if is_secret else version
-        return identity
+        return identity | version_identity(options.version)
 
     @property
     def _target(self) -> endpoint.EndpointConfig:
@@ -218,10 +206,7 @@ class Http(Provider[HttpOptions]):
             self._client = self.context.caller.client_for(self._api, self._resolve_endpoint())
 
     def _resolve_endpoint(self) -> endpoint.Endpoint:
-        """Build the service's `Endpoint`, by filling in the environment variables in its URL and headers.
-
-        `classifier.version` is made part of the cache key, so that a new version does not reuse old replies.
-        """
+        """Build the service's `Endpoint`, by filling in the environment variables in its URL and headers."""
         options = self.options
         if options.api_key_header and not self._target.sets_the_key_header:
             raise UsageError(f"api_key_header names '{options.api_key_header}'. Add that to `headers`.")
@@ -230,11 +215,7 @@ class Http(Provider[HttpOptions]):
         for name in secrets.VARIABLE.findall(options.url):
             value = os.environ.get(name, "").strip()
             secrets.remember(value, credential=len(value) >= MIN_KEY_LENGTH)
-        try:
-            version = secrets.expand(options.version or "")
-        except UsageError as error:
-            return server._replace(unavailable_reason=f"classifier.version: {error}")
-        return server._replace(identity=jsontext.dumps([server.identity, version]))
+        return with_version(server, options.version)
 
     def check_input(self, example: Example) -> None:
         if self._render_body:

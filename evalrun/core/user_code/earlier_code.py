@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import pickle
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -211,6 +212,8 @@ class _WorkerProcess:
                 return _RemoteFunction(self, FunctionHandle(data["number"]), data["parameters"])
             case "evaluator":
                 return SimpleNamespace(evaluate=data["evaluate"])
+            case "record":
+                return pkgutil.resolve_name(data["class"])(**data["values"])
             case "object":
                 methods = {} if data["number"] is None else {"__float__": lambda self: data["number"]}
                 return type(data["type"], (), methods)()

@@ -5,6 +5,7 @@ Requests arrive pickled. Replies go back as lines of JSON, because unpickling on
 make the parent import the working tree's version of its class.
 """
 
+import dataclasses
 import inspect
 import json
 import os
@@ -115,6 +116,10 @@ class _Worker:
         """
         if isinstance(item, Mapping):
             return dict(item)
+        for kind in type(item).__mro__:  # The parent can rebuild evalrun's own dataclasses, such as `Answer`.
+            if kind.__module__.startswith("evalrun.") and dataclasses.is_dataclass(kind):
+                values = {one.name: getattr(item, one.name) for one in dataclasses.fields(kind) if one.init}
+                return {PROXY_KEY: "record", "class": f"{kind.__module__}:{kind.__name__}", "values": values}
         with suppress(TypeError):
             return as_plain_data(item)
         number = float(item) if hasattr(item, "__float__") else None

@@ -35,6 +35,7 @@ from evalrun.core.user_code.modules import Import, ModuleSearch, find_module, im
 CodeReference = str | Callable[..., Any]  # "file.py:name", "package.module:name", or the object itself
 _modules: dict[str, types.ModuleType] = {}  # the files that have been run, by a hash of path and content
 _loaded: dict[str, str] = {}  # a digest of each of the user's modules, as it was at the latest `load`
+_imported_by_the_program: set[str] = set()  # the user's modules that were running before any `load`
 _CHANGES_THE_PATH = re.compile(rb"\bsys\.path\b|\baddsitedir\b")
 ADDED_PATH_ENTRIES: set[str] = set()  # the entries added to `sys.path` for a config's code
 # Each environment variable that importing the user's code has changed, with its values before and after.
@@ -264,20 +265,40 @@ def load(reference: CodeReference, folder: Path) -> Any:
     return found
 
 
+@_delegate_to_host
+def may_differ_from_source(reference: CodeReference, folder: Path) -> bool:
+    """Whether code that `load` has returned could behave otherwise than its source files say.
+
+    That is so if it was given as an object, or if the calling program had imported one of its modules itself.
+    The program may have changed that module, or imported it before an edit.
+    """
+    if not isinstance(reference, str):
+        return True
+    return not _imported_by_the_program.isdisjoint(_importable_modules(reference, folder))
+
+
+def _importable_modules(reference: str, folder: Path) -> dict[str, tuple[Path, bytes]]:
+    """Return the result of `_find_imports`, with the reference's own module unless that is run as a file."""
+    where, _ = _split(reference)
+    found = _find_imports(reference, folder)
+    if not where.endswith(".py") and (file := source_file(reference, folder)):
+        found[where] = file, read_bytes(file, MAX_CONFIG_BYTES)
+    return found
+
+
 def _forget_edited_modules(reference: str, folder: Path) -> None:
     """Make Python import the code afresh if it was edited since it was last loaded or compiled.
 
     Otherwise a run would record the new code's digest, but test the old code.
     """
-    where, _ = _split(reference)
-    found = _find_imports(reference, folder)
-    if not where.endswith(".py") and (file := source_file(reference, folder)):
-        found[where] = file, read_bytes(file, MAX_CONFIG_BYTES)
+    found = _importable_modules(reference, folder)
     digests = {name: _hash_source(source) for name, (_, source) in found.items()}
+    _imported_by_the_program.update(name for name in found if name in sys.modules and name not in _loaded)
     if any(_loaded.get(name, now) != now for name, now in digests.items()):
         _modules.clear()
         for name in digests:
             sys.modules.pop(name, None)
+            _imported_by_the_program.discard(name)
     _loaded.update(digests)
     for file, _ in found.values():
         # Python's bytecode cache misses an edit of equal length within one second.

@@ -14,7 +14,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _CachedFunction = type(functools.cache(len))
-_READS_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+READS_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
 def has_no_file(code: Any) -> bool:
@@ -82,7 +82,7 @@ def _instructions(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
     """
     yield code.co_code, code.co_names
     # `co_names` would not do: it has attributes too, and an unrelated global may share the name of one.
-    names = (one.argval for one in dis.get_instructions(code) if one.opname in _READS_A_GLOBAL)
+    names = (one.argval for one in dis.get_instructions(code) if one.opname in READS_A_GLOBAL)
     yield from (namespace[name] for name in dict.fromkeys(names) if name in namespace)
     for constant in code.co_consts:
         yield from _instructions(constant, namespace) if isinstance(constant, CodeType) else [constant]
