@@ -3,7 +3,7 @@
 import codecs
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, TextIO
 
@@ -79,12 +79,18 @@ def open_for_text(file: Path | int, mode: Literal["w", "a", "x"]) -> TextIO:
 
 def write_atomic(path: Path, chunks: Iterable[str]) -> None:
     """Write a temporary file and rename it into place, so that no reader sees a half-written file."""
+    with replacing(path) as draft, open_for_text(draft, "w") as file:
+        file.writelines(chunks)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give the path of a temporary file to write, which replaces `path` if the block raises no error."""
     path = path.resolve()  # Write to a symbolic link's target, and keep the link.
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
-        with open_for_text(draft, "w") as file:
-            file.writelines(chunks)
+        yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -114,6 +120,19 @@ def home_file(*parts: str) -> Path:
     if not gitignore.exists():
         write_atomic(gitignore, ["*\n"])
     return path
+
+
+def append_to_log(name: str, line: str) -> list[bytes]:
+    """Append a line to a file in the private folder, and return all its lines. Raises `UsageError`."""
+    try:
+        with home_file(name).open("a+b") as file:
+            file.write(f"{line}\n".encode())  # one append, so that parallel commands lose nothing
+            file.seek(0)
+            return file.readlines()
+    except OSError as error:
+        raise UsageError(
+            f"{home() / name}: cannot be written ({error.strerror}). Check EVALRUN_HOME."
+        ) from None
 
 
 def delete_from_home(name: str, *side_files: str) -> int:

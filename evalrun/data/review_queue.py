@@ -6,7 +6,7 @@ of a sample, a key has the form `s<hash of the draw>-<hash of the input>`.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ KEY = "key"
 DECISION = "decision"
 KEEP = "(keep)"
 DROP = "(drop)"
+MAX_CELL_LENGTH = 32_000  # characters. Excel splits a row at a cell that has more than 32,767.
 _DIGITS = 10  # hex digits in each half of a key
 _KEY_PATTERN = re.compile(f"[ks][0-9a-f]{{{_DIGITS}}}-[0-9a-f]{{{_DIGITS}}}", re.IGNORECASE)
 
@@ -147,14 +148,29 @@ def may_hold_decisions(path: Path) -> bool:
     return False
 
 
-def is_blank_queue(path: Path, header: list[str]) -> bool:
-    """Return whether a file is a queue with no decisions, and no notes outside the `header` columns."""
+def is_blank_queue(path: Path, header: list[str], is_own_key: Callable[[str], bool]) -> bool:
+    """Return whether a file is a queue with no decisions, and no notes outside the `header` columns.
+
+    Every line must have a key that `is_own_key` accepts, so that neither another command's queue nor a note
+    on a line of its own is taken for blank.
+    """
     problems = Problems()
     try:
-        if read_decisions(path):
-            return False
+        lines = read_lines(path)
         file = _open_queue(path, ReadOptions([], likely_headings=header), problems)
-        filled = {column for _, row in file.rows for column, cell in row.items() if not is_blank(cell)}
+        rows = [row for _, row in file.rows]
     except UsageError:
         return False
-    return filled <= set(header) and not file.notes and not problems
+    filled = {column for row in rows for column, cell in row.items() if not is_blank(cell)}
+    untouched = [line for line in lines if is_own_key(line.key) and is_blank(line.cell)]
+    return len(untouched) == len(rows) and filled <= set(header) and not file.notes and not problems
+
+
+def read_headings(path: Path) -> list[str]:
+    """Return the names of all a queue's columns, as its header spells them. Raises UsageError."""
+    return _open_queue(path, ReadOptions([KEY, DECISION]), Problems()).headings
+
+
+def input_headings(inputs: Iterable[str], taken: Collection[str]) -> list[str]:
+    """Return the headings of a queue's input columns. A name that is `taken` gets the prefix `input.`."""
+    return [f"input.{name}" if fold_text(name) in taken else name for name in inputs]

@@ -1,8 +1,8 @@
 """Writes the files that the user names, and holds the one rule for what they may overwrite.
 
 A report may replace an empty file, or an earlier evalrun report in the same format that the command does not
-read. A review queue may replace only a queue with no decisions in it. A config never replaces anything. A
-pipe or a device is appended to.
+read. A queue may replace only a queue from the same command with no decisions in it, and a sample file only
+another sample file. A config never replaces anything. A pipe or a device is appended to.
 
 Commands call `check` before they do any work, and later `write` or `create`.
 """
@@ -26,11 +26,19 @@ from evalrun.reports import recognition
 from evalrun.reports.formats import markdown, spreadsheet
 from evalrun.reports.report import Report
 
-# Output paths by kind. A kind is QUEUE, CONFIG or a report format, which is named after its option.
+# Output paths by kind. A kind is one of the constants below or a report format, which is named after its option.
 Outputs = dict[str, Path]
-QUEUE = "queue"
+QUEUE = "queue"  # the queue of `review`
+SAMPLE_QUEUE = "sample queue"
+SAMPLE_FILE = "sample file"
 CONFIG = "config"  # a config, or a file that belongs to one, such as its few-shot examples
-_OPTIONS = {QUEUE: "--csv", CONFIG: "-o"}
+_OWN_KEYS = {QUEUE: review_queue.is_review_key, SAMPLE_QUEUE: review_queue.is_sample_key}
+_OPTIONS = {QUEUE: "--csv", SAMPLE_QUEUE: "--csv", SAMPLE_FILE: "the sample file", CONFIG: "-o"}
+_REPLACEABLE = {
+    QUEUE: "a blank queue from `evalrun review`",
+    SAMPLE_QUEUE: "a blank queue from `evalrun sample`",
+    SAMPLE_FILE: "a sample file",
+}
 _DATA_FORMATS = ("json", "csv")  # these hold only results, and cannot show an error message instead
 _STANDARD_STREAMS = (1, 2)
 
@@ -68,7 +76,7 @@ def check(
     """Check that each output can be written without destroying a user's file. No file is changed.
 
     `inputs` lists the files that the command reads. It is called only if some output already exists.
-    `queue_columns` is the header of the review queue: an existing queue with text in any other column is not
+    `queue_columns` is the header of the queue: an existing queue with text in any other column is not
     blank. With `dry_run`, a run file is refused too, since it may be a reference and nobody expects a dry run
     to lose anything.
     """
@@ -76,7 +84,7 @@ def check(
     checked = CheckedOutputs([], Problems())
     seen = set()
     for kind, path in (output for outputs in groups for output in outputs.items()):
-        if kind != CONFIG and _is_stream(path):
+        if kind not in (CONFIG, SAMPLE_QUEUE) and _is_stream(path):
             continue
         identity = _file_identity(path)
         problem = "is also another output" if identity in seen else _name_problem(kind, path)
@@ -137,6 +145,8 @@ def _name_problem(kind: str, path: Path) -> str | None:
     """Return why the path's name or location is unsuitable, or None if it is fine."""
     if path.name == "-":
         return "standard output holds the report, so this needs a file"
+    if kind == SAMPLE_QUEUE and (path.suffix.lower() != ".csv" or _is_stream(path)):
+        return "must be a file whose name ends in .csv"
     if kind in ("csv", QUEUE) and path.suffix.lower() == ".xlsx":
         return "would hold CSV, which Excel does not open under that name"
     if _is_store_file(Path(os.path.realpath(path))):
@@ -159,10 +169,10 @@ def _write_problem(kind: str, path: Path, queue_columns: Sequence[str]) -> str |
 
 
 def _is_store_file(path: Path) -> bool:
-    """Return whether the path is the cache, the holdout log or a saved run."""
+    """Return whether the path is the cache, the log of holdout use or of draws, or a saved run."""
     store = home().resolve()
     if path.parent == store:
-        return re.match(r"cache\.sqlite|holdout\.jsonl", path.name) is not None
+        return re.match(r"cache\.sqlite|holdout\.jsonl|draws\.jsonl", path.name) is not None
     return path.parent == store / "runs"
 
 
@@ -170,13 +180,14 @@ def _overwrite_problem(kind: str, path: Path, queue_columns: Sequence[str] = ())
     """Return why the file at this path must not be overwritten, or None if nothing would be lost."""
     if not path.exists() or not path.stat().st_size:
         return None
-    if kind != QUEUE and recognition.is_own_report(kind, path):
-        return None
-    if kind == QUEUE and review_queue.is_blank_queue(path, list(queue_columns)):
+    if kind in _OWN_KEYS:
+        if review_queue.is_blank_queue(path, list(queue_columns), _OWN_KEYS[kind]):
+            return None
+    elif recognition.is_own_report(kind, path):
         return None
     if review_queue.may_hold_decisions(path):
         return "may hold decisions, which it would overwrite"
-    wanted = "a blank queue" if kind == QUEUE else f"a report that evalrun wrote with --{kind}"
+    wanted = _REPLACEABLE.get(kind, f"a report that evalrun wrote with --{kind}")
     return f"exists, and is not {wanted}"
 
 
@@ -214,7 +225,7 @@ def write_one(kind: str, path: Path, chunks: Iterable[str]) -> list[str]:
             with open_for_text(os.dup(descriptor) if descriptor else path, "a") as stream:
                 stream.writelines(chunks)
         # Check again, because someone may have saved a file there during a long run.
-        elif kind != QUEUE and (problem := _overwrite_problem(kind, path)):
+        elif kind not in _OWN_KEYS and (problem := _overwrite_problem(kind, path)):
             return [f"{_option_and_path(kind, path)}: was not written, since it now {problem}."]
         else:
             write_atomic(path, chunks)

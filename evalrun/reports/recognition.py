@@ -41,6 +41,7 @@ def _json_pattern(starts: list[str]) -> str:
 
 _STARTS = {
     "json": _json_pattern(_JSON_STARTS),
+    "sample file": _json_pattern([r'"format": \d+, "kind": "evalrun\ssample"']),
     "csv": rf"\ufeff(?:{'|'.join(_CSV_STARTS)})",
     "junit": r'<\?xml[^>]*>\s*<testsuites name="evalrun"',
     "markdown": r"<!-- evalrun -->",

@@ -13,7 +13,7 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from evalrun.core.errors import UsageError
-from evalrun.core.files import home, home_file
+from evalrun.core.files import append_to_log, home
 from evalrun.core.jsontext import digest
 from evalrun.records import ConfigRecord
 from evalrun.store import migrations
@@ -96,7 +96,7 @@ def _record(keys: set[str], config: ConfigRecord, extra_fields: dict[str, object
         **extra_fields,
     }
     lines = []
-    for number, line in enumerate(_append(json.dumps(entry)), 1):
+    for number, line in enumerate(append_to_log(FILE, json.dumps(entry)), 1):
         if not line.strip():
             continue
         try:
@@ -116,16 +116,3 @@ def _record(keys: set[str], config: ConfigRecord, extra_fields: dict[str, object
         )
         for line in lines
     ]
-
-
-def _append(line: str) -> list[bytes]:
-    """Append a line to the record's file, and return all its lines."""
-    try:
-        with home_file(FILE).open("a+b") as file:
-            file.write(f"{line}\n".encode())  # one append, so that parallel runs lose nothing
-            file.seek(0)
-            return file.readlines()
-    except OSError as error:
-        raise UsageError(
-            f"{home() / FILE}: cannot be written ({error.strerror}). Check EVALRUN_HOME."
-        ) from None

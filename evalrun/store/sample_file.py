@@ -5,18 +5,20 @@ A later release may add keys without raising `FORMAT`, because unknown keys are 
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from evalrun.core.errors import UsageError
-from evalrun.core.files import MAX_DATASET_BYTES, display_path, read_bytes
+from evalrun.core.files import MAX_DATASET_BYTES, display_path, home, home_file, read_bytes, write_atomic
 from evalrun.core.jsontext import dumps
 from evalrun.records.pool_sample import PoolSample
 
 FORMAT = 1
 SUFFIX = ".sample.json"
+_BACKUPS = "withdrawn"
 _KIND = "evalrun sample"
 
 
@@ -28,6 +30,19 @@ def _adapter() -> TypeAdapter[PoolSample]:
 def path_beside(queue: Path) -> Path:
     """Return the path of a queue's sample file: `queue.sample.json` for `queue.csv` or `queue.xlsx`."""
     return queue.parent / f"{queue.stem}{SUFFIX}"
+
+
+def backup_path(sample_id: str) -> Path:
+    """Return where a sample file is kept once a redraw has replaced it."""
+    return home() / _BACKUPS / f"{sample_id}{SUFFIX}"
+
+
+def back_up(sample: PoolSample) -> None:
+    """Keep a sample that is about to be replaced, since someone may be labelling a copy of its queue.
+
+    Raises `OSError` if that fails.
+    """
+    write_atomic(home_file(_BACKUPS, backup_path(sample.id).name), render(sample))
 
 
 def render(sample: PoolSample) -> Iterator[str]:
@@ -66,6 +81,13 @@ def read_beside(queue: Path) -> PoolSample:
             "so move or rename them together."
         )
     return read(path)
+
+
+def read_all_in(folder: Path) -> Iterator[PoolSample]:
+    """Yield each sample in a folder that can be read."""
+    for path in sorted(folder.glob(f"*{SUFFIX}")):
+        with suppress(UsageError):
+            yield read(path)
 
 
 def _is_consistent(sample: PoolSample) -> bool:

@@ -32,9 +32,11 @@ def read_queue(path: Path) -> tuple[PoolSample, list[DecisionCell]]:
     unknown = [line for line in lines if line.key not in keys]
     foreign = [line for line in unknown if review_queue.is_sample_key(line.key)]
     if foreign:
+        backup = sample_file.backup_path(review_queue.prefix_of_key(foreign[0].key))
+        kept = f" That draw's is kept as {display_path(backup)}." if backup.exists() else ""
         raise UsageError(
             f"{foreign[0].place}: this line is from another draw than {stored}. "
-            f"Restore the {stored} that `evalrun sample` last wrote with this queue."
+            f"Restore the sample file that `evalrun sample` last wrote with this queue.{kept}"
         )
     problems = Problems()
     for line in (line for line in unknown if not is_blank(line.cell)):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from evalrun.commands.review.label_errors import Suspect
-from evalrun.config.output import fold_text
 from evalrun.core.errors import clip, count
 from evalrun.core.jsontext import as_text
 from evalrun.data import review_queue
@@ -17,7 +16,6 @@ from evalrun.reports.report import Content, Report, Section
 
 ROWS_PRINTED = 5  # when the whole queue goes to a file
 MAX_PRINTED_LENGTH = 200
-MAX_CELL_LENGTH = 32_000  # characters. Excel splits a row at a cell that has more than 32,767.
 _COLUMNS_BEFORE_INPUTS = [review_queue.KEY, "id"]
 _COLUMNS_AFTER_INPUTS = ["expected", "suggested", "why", review_queue.DECISION]
 
@@ -82,7 +80,7 @@ def queue_header(queue: ReviewQueue) -> list[str]:
     taken = {*_COLUMNS_BEFORE_INPUTS, *_COLUMNS_AFTER_INPUTS}
     return [
         *_COLUMNS_BEFORE_INPUTS,
-        *(f"input.{name}" if fold_text(name) in taken else name for name in queue.inputs),
+        *review_queue.input_headings(queue.inputs, taken),
         *_COLUMNS_AFTER_INPUTS,
     ]
 
@@ -96,7 +94,7 @@ def _csv_rows(queue: ReviewQueue) -> Iterator[list[Any]]:
         yield [
             review_queue.review_key(example, task.label_field or ""),
             example.id,
-            *(clip(as_text(cells.get(name, "")), MAX_CELL_LENGTH) for name in queue.inputs),
+            *(clip(as_text(cells.get(name, "")), review_queue.MAX_CELL_LENGTH) for name in queue.inputs),
             _expected(task, example),
             suspect.suggested,
             _evidence(suspect),
