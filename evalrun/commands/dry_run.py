@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from evalrun.config.load import Config
 from evalrun.core import secrets
 from evalrun.core.errors import count
 from evalrun.core.inline_secrets import remember_keys
 from evalrun.engine.early_stopping import early_stop_notes
 from evalrun.engine.planning.plan import Plan
 from evalrun.engine.predict import planned_attempts
+from evalrun.engine.unlabelled import UnlabelledPlan
 from evalrun.providers.provider import Forecast
 from evalrun.records import Json
 from evalrun.records.attachments import with_file_names
@@ -73,7 +75,7 @@ def _earlier_side(plan: Plan, today: Forecast | None) -> Iterator[Block]:
             yield Paragraph(f"Before a run: {reason}", "warn")
     forecast, *fallback = _forecasts(earlier)
     if forecast is None:
-        yield _no_call(earlier)
+        yield _no_call(earlier.config)
     else:
         cost = format_dollars(forecast.cost)
         yield Paragraph(
@@ -91,13 +93,13 @@ def _as_json(plan: Plan, forecast: Forecast | None) -> Json:
     if forecast is None or forecast.first_body is None or _is_concealed(plan):
         return {"dry_run": True, "request": None}
     example, _ = next(planned_attempts(plan))
-    request = {"url": forecast.url, "body": _body(plan, forecast.first_body)}
+    request = {"url": forecast.url, "body": _body(plan.config, forecast.first_body)}
     return {"dry_run": True, "request": request, "input": with_file_names(example.input)}
 
 
-def _body(plan: Plan, body: bytes) -> Any:
+def _body(config: Config, body: bytes) -> Any:
     """Parse a request's body, and mask any API key that is written into the config."""
-    keys = remember_keys(plan.config.source.tree)
+    keys = remember_keys(config.source.tree)
     return _masked(json.loads(body), set(keys))
 
 
@@ -137,43 +139,63 @@ def _why_not_early(plan: Plan) -> list[str]:
 
 
 def _calls(plan: Plan, forecasts: list[Forecast | None]) -> Iterator[Block]:
-    """Yield the first request, the number of calls and their cost."""
+    """Yield a run's first request, the number of calls and their cost."""
     forecast, *fallback = forecasts
     if forecast:
-        yield from _first_request(plan, forecast)
-        yield from _totals(plan, forecast)
+        if _is_concealed(plan):
+            yield Paragraph("The first request holds holdout text. --reveal shows it.")
+        else:
+            yield from _first_request(plan.config, forecast)
+        yield from _totals(forecast, may_stop_early=plan.options.early and not _why_not_early(plan))
     else:
-        yield _no_call(plan)
+        yield _no_call(plan.config)
     yield from _further_calls(plan, fallback)
 
 
-def _no_call(plan: Plan) -> Block:
-    return Paragraph(f"The {plan.config.classifier.provider} provider makes no API call of evalrun's.")
+def unlabelled_calls(plan: UnlabelledPlan, *, concealed: bool) -> list[Block]:
+    """Return the first request for some unlabelled rows, the number of calls and their cost.
+
+    Set `concealed` to leave out the request, if its row may not be shown.
+    """
+    forecast, *fallback = (
+        stage.forecast(plan.attempts(), batch=plan.options.batch) for stage in plan.provider.stages
+    )
+    plan.caller.close_cache()
+    if forecast is None:
+        return [_no_call(plan.config), *_fallback_calls(fallback)]
+    request = () if concealed else _first_request(plan.config, forecast)
+    return [*request, *_totals(forecast, may_stop_early=False), *_fallback_calls(fallback)]
+
+
+def _no_call(config: Config) -> Block:
+    return Paragraph(f"The {config.classifier.provider} provider makes no API call of evalrun's.")
 
 
 def _further_calls(plan: Plan, fallback: list[Forecast | None]) -> Iterator[Block]:
     """Yield the calls that depend on the answers: those of a cascade's fallback and of judges."""
+    yield from _fallback_calls(fallback)
+    if plan.has_judge:
+        yield Paragraph("A judge adds a call for each value that it grades, which depends on the answers.")
+
+
+def _fallback_calls(fallback: list[Forecast | None]) -> Iterator[Block]:
     for more in filter(None, fallback):
         yield Paragraph(
             "The fallback is asked wherever the first answer is unsure. If that were every row, it would add "
             f"{count(more.needed, 'call')} ({more.cached:,} cached), and cost {format_dollars(more.cost)}."
         )
-    if plan.has_judge:
-        yield Paragraph("A judge adds a call for each value that it grades, which depends on the answers.")
 
 
-def _first_request(plan: Plan, forecast: Forecast) -> Iterator[Block]:
-    if _is_concealed(plan):
-        yield Paragraph("The first request holds holdout text. --reveal shows it.")
-    elif forecast.first_body is not None:
-        body = json.dumps(_body(plan, forecast.first_body), indent=2, ensure_ascii=False)
+def _first_request(config: Config, forecast: Forecast) -> Iterator[Block]:
+    if forecast.first_body is not None:
+        body = json.dumps(_body(config, forecast.first_body), indent=2, ensure_ascii=False)
         yield Code(f"First request: POST {forecast.url}", body)
 
 
-def _totals(plan: Plan, forecast: Forecast) -> Iterator[Block]:
+def _totals(forecast: Forecast, *, may_stop_early: bool) -> Iterator[Block]:
     if forecast.submitted:
         yield Paragraph(f"Already submitted in a batch: {forecast.submitted:,}", gap=True)
-    at_most = "at most " if plan.options.early and not _why_not_early(plan) else ""
+    at_most = "at most " if may_stop_early else ""
     yield Paragraph(f"Calls needed: {at_most}{forecast.needed:,} ({forecast.cached:,} cached)", gap=True)
     if forecast.cost is None:
         yield Paragraph(f"Estimated cost: unknown, since {forecast.assumption}.")

@@ -51,6 +51,7 @@ def marked_header(headings: Sequence[str]) -> str:
     return BYTE_ORDER_MARK + ",".join(cells) + "\r\n"
 
 
-def has_marked_header(data: bytes) -> bool:
-    """Return whether a file starts with a line from `marked_header`."""
-    return _MARKED_HEADER.match(data) is not None
+def marked_header_in(data: bytes) -> bytes | None:
+    """Return the line from `marked_header` that a file starts with, or None if it starts otherwise."""
+    found = _MARKED_HEADER.match(data)
+    return found[0] if found else None

@@ -40,6 +40,11 @@ class UnlabelledPlan(NamedTuple):
     max_errors: int  # one more error than this stops the work
     notes: list[str]
 
+    @property
+    def is_recorded(self) -> bool:
+        """Whether every answer is read from the files, so that no classifier is called."""
+        return _is_recorded(self.provider)
+
     def attempts(self) -> Iterator[tuple[Example, int]]:
         """Yield each example that the provider will be asked, with 0: a row is asked only once."""
         unsent = self.provider.context.rejected_rows.union(self.rows.unsendable)
@@ -113,9 +118,14 @@ def plan_unlabelled(
     notes = [*rows.dataset.notes, *built.few_shot[0].notes, *provider.notes()]
     examples = rows.dataset.examples
     # Recorded errors cost nothing, so they are no reason to leave the other rows unread.
-    is_recorded = all(stage.config.classifier.answer_columns() for stage in provider.stages)
-    max_errors = len(examples) if is_recorded else error_budget(config.run.max_errors, len(examples))
+    max_errors = (
+        len(examples) if _is_recorded(provider) else error_budget(config.run.max_errors, len(examples))
+    )
     return UnlabelledPlan(config, options, rows, examples, provider, caller, max_errors, notes)
+
+
+def _is_recorded(provider: AnyProvider) -> bool:
+    return all(stage.config.classifier.answer_columns() for stage in provider.stages)
 
 
 def _refused_inputs(provider: AnyProvider, rows: UnlabelledRows) -> Iterator[tuple[int, str]]:

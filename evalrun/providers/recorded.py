@@ -8,7 +8,7 @@ from typing import Any
 from evalrun.config.key_types import AnswerColumns, ExpectedColumns, key
 from evalrun.config.output import OutputSpec
 from evalrun.config.settings import KeyRules, ProviderOptions
-from evalrun.core.jsontext import digest
+from evalrun.core.jsontext import digest, is_number
 from evalrun.core.schemas import Schema, Shape
 from evalrun.providers.provider import (
     FEATURES,
@@ -81,7 +81,7 @@ class Recorded(Provider[RecordedOptions]):
         cache_key = repr(answer)
         prediction = self._predictions.get(cache_key)
         if prediction is None:
-            prediction = _accept(answer, self.output)
+            prediction = self._accept(answer)
             if len(self._predictions) < MAX_CACHED_ANSWERS:
                 self._predictions[cache_key] = prediction
         if prediction.error and prediction.error.kind == "off_schema" and isinstance(answer, dict):
@@ -90,6 +90,21 @@ class Recorded(Provider[RecordedOptions]):
             if prediction.error and isinstance(self.options.output, dict) and _is_empty(answer):
                 return _NO_ANSWER
         return prediction
+
+    def _accept(self, answer: Any) -> Prediction:
+        """Validate an answer. A confidence in a column of its own is allowed even by a closed schema.
+
+        Such a confidence did not come from the answer, but from elsewhere, such as the model's logprobs.
+        """
+        name = self.output.confidence_field or ""
+        has_column = isinstance(self.options.output, dict) and name in self.options.output
+        if not has_column or self.output.shape.child(name):
+            return _accept(answer, self.output)
+        confidence = answer[name]
+        if confidence is not None and not (is_number(confidence) and 0 <= confidence <= 1):
+            return _accept(answer, self.output)
+        prediction = _accept({key: value for key, value in answer.items() if key != name}, self.output)
+        return prediction if prediction.error else replace(prediction, confidence=confidence)
 
     def _accept_with_gold_nulls(self, answer: Json, example: Example) -> Prediction | None:
         """Validate an answer again, without requiring the fields whose expected value in this row is null.

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from evalrun.calls.context import CallCounts
 from evalrun.core.errors import count, duration, listing
 from evalrun.measures.families import execution
+from evalrun.records import Counts, Spend
 from evalrun.reports.blocks import TONES, Block, JunitCase, Paragraph, format_dollars
 from evalrun.reports.report import Report, Section
 from evalrun.reports.sections import (
@@ -116,16 +118,15 @@ def _checks(run: Run) -> Iterator[JunitCase]:
 def _calls(run: Run) -> Iterator[Block]:
     """Yield the report's footer: the run's id, and what the run and the classifier used."""
     commit = f" at {run.setup.git}" if run.setup.git else ""
-    yield Paragraph(f"Run {run.id}{commit}: {', '.join(_run_usage(run))}", "dim", gap=True)
+    usage = ", ".join(usage_phrases(run.log.counts, run.log.spend))
+    yield Paragraph(f"Run {run.id}{commit}: {usage}", "dim", gap=True)
     classifier = ", ".join(_classifier_usage(run))
     if classifier:
         yield Paragraph(f"Classifier: {classifier}", "dim")
 
 
-def _run_usage(run: Run) -> Iterator[str]:
-    """Yield phrases on what this run itself used: calls, cached replies, retries, money and time."""
-    counts = run.log.counts
-    spend = run.log.spend
+def usage_phrases(counts: Counts | CallCounts, spend: Spend) -> Iterator[str]:
+    """Yield phrases on what a command itself used: calls, cached replies, retries, money and time."""
     if counts.calls or counts.cached:
         yield count(counts.calls, "call")
     if counts.cached:

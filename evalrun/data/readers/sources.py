@@ -126,7 +126,7 @@ def _read_text(
     if kind == "json" or looks_like_json:
         origin = "url" if remote else "file"
         return documents.read_json(text, name, settings.records, wanted, problems, kind=origin)
-    if escaping.has_marked_header(fetched.data):
+    if escaping.marked_header_in(fetched.data):
         return delimited.read_escaped(text, name, wanted, problems)
     return delimited.read_delimited(text, name, wanted, problems)
 

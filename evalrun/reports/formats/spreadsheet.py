@@ -26,7 +26,7 @@ _OUTCOME_COLUMNS = [
 ]
 
 
-class _EchoFile:
+class EchoFile:
     """A stand-in file for `csv.writer` that returns each line, so that a large report can be streamed."""
 
     def write(self, line: str) -> str:
@@ -35,7 +35,7 @@ class _EchoFile:
 
 def render(report: Report) -> Iterator[str]:
     """Yield the report's CSV, line by line."""
-    writer = csv.writer(_EchoFile(), quoting=csv.QUOTE_NONNUMERIC)
+    writer = csv.writer(EchoFile(), quoting=csv.QUOTE_NONNUMERIC)
     yield BYTE_ORDER_MARK
     for sheet in report.csv_rows:
         for row in sheet.rows():
