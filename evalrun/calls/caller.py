@@ -11,6 +11,7 @@ from evalrun.calls.api_client import ApiClient
 from evalrun.calls.cache import ReplyCache
 from evalrun.calls.context import CallContext, CallCounts
 from evalrun.calls.endpoint import Endpoint
+from evalrun.calls.function_client import CacheScope, FunctionApi, FunctionClient, FunctionCosts
 from evalrun.config.settings import RunSettings
 from evalrun.core.errors import count
 from evalrun.records import Spend
@@ -52,6 +53,8 @@ class Caller:
         self.notify = notify
         self._context: CallContext = CallContext(settings, cache, account, notify, retry_errors=retry_errors)
         self._clients: list[ApiClient[Any]] = []
+        self._functions: list[FunctionClient[Any]] = []
+        self.function_costs = FunctionCosts()
         self._earlier_side: Caller | None = None
 
     # Planning
@@ -62,6 +65,21 @@ class Caller:
         self._clients.append(client)
         return client
 
+    def client_for_function(self, api: FunctionApi[T], endpoint: Endpoint) -> ApiClient[T]:
+        """Return a new client that calls the user's function with this run's cache."""
+        client = FunctionClient(api, endpoint, self._context)
+        self._functions.append(client)
+        return client
+
+    @property
+    def caches_a_function(self) -> bool:
+        return bool(self._functions)
+
+    def set_function_scope(self, scope: CacheScope) -> None:
+        """Share the cached answers of the user's functions only within `scope`. Call this before any call."""
+        for client in self._functions:
+            client.api.scope = scope
+
     @property
     def apis(self) -> list[Api[Any]]:
         """The API of each client that this run has."""
@@ -70,7 +88,7 @@ class Caller:
     @property
     def missing_credentials(self) -> list[str]:
         """The reasons why some client cannot make calls, such as an API key that is not set."""
-        reasons = (client.endpoint.unavailable_reason for client in self._clients)
+        reasons = (client.endpoint.unavailable_reason for client in (*self._clients, *self._functions))
         return list(dict.fromkeys(reason for reason in reasons if reason))
 
     def use_settings(self, settings: RunSettings) -> None:
@@ -166,7 +184,7 @@ class Caller:
 
     async def close(self) -> None:
         """Close the connections, finish writing the cache, and close its file."""
-        for client in self._clients:
+        for client in (*self._clients, *self._functions):
             await client.close()
         await self._context.cache.flush()
         self._context.cache.close()
@@ -193,6 +211,8 @@ class Caller:
         """Return what this run has paid and how long it has taken. Any unknown cost makes the sum None."""
         context = self._context
         amounts = [client.spent() for client in self._clients]
+        if self.function_costs.reported:
+            amounts.append(self.function_costs.spent())
         known = [amount for amount in amounts if amount is not None]
         usd = sum(known) if amounts and len(known) == len(amounts) else None
         oldest = None if context.oldest_cached is None else round(context.started - context.oldest_cached)
