@@ -1,39 +1,92 @@
 """The `python` provider, which calls the user's function with the input columns as keyword arguments.
 
-The answers are never cached, because evalrun cannot see every change that could affect them.
+The answers are cached only if the config gives a `version`, because evalrun cannot see every change that
+could affect them.
 """
 
+import asyncio
 import copy
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from evalrun.config.key_types import CodeSetting, key
+from evalrun.calls.api_client import ApiClient, NoAnswer
+from evalrun.calls.endpoint import Endpoint
+from evalrun.calls.function_client import CacheScope, FunctionApi
+from evalrun.calls.request import Request
+from evalrun.config.key_types import CodeSetting, Label, key
+from evalrun.config.output import OutputSpec
 from evalrun.config.overrides import Assignment
 from evalrun.config.prompt import variable_name
 from evalrun.config.settings import KeyRules, ProviderOptions
 from evalrun.core import secrets
 from evalrun.core.errors import ExampleError, Problems, Rejected, UsageError, listing
-from evalrun.core.user_code import loading
-from evalrun.core.user_code.calling import UserCall, as_plain_data
-from evalrun.providers.provider import FEATURES, Capabilities, Provider, rejection_prediction
+from evalrun.core.files import portable_key
+from evalrun.core.threads import run_in_thread
+from evalrun.core.user_code import loading, state
+from evalrun.core.user_code.calling import UserCall
+from evalrun.providers.function_replies import FunctionReply
+from evalrun.providers.provider import FEATURES, Capabilities, Forecast, PlannedAttempts, Provider
+from evalrun.providers.versions import version_identity, version_key, with_version
 from evalrun.records import Digests, Example, Failure, Json, Prediction
-from evalrun.records.attachments import with_file_paths
+from evalrun.records.attachments import files_in, with_file_paths
 
 
 class PythonOptions(ProviderOptions):
     """The config keys of the `python` provider."""
 
     function: CodeSetting = key(..., "For `python`: `file.py:name` or `package.module:name`.")
+    version: Label | None = version_key()
 
-    key_rules = KeyRules(ignored_elsewhere=("function",), need_a_provider=("function",), code=("function",))
+    key_rules = KeyRules(
+        ignored_elsewhere=("function",),
+        need_a_provider=("function",),
+        # Another function may depend on things that this one's version does not follow.
+        resets={"function": ("version",)},
+        code=("function",),
+    )
 
 
 def function_overrides(function: Callable[..., Any]) -> list[Assignment]:
     """Return the config overrides that replace the configured classifier with a Python function."""
     return [("classifier.provider", "python"), ("classifier.function", function)]
+
+
+class VersionedFunction(FunctionApi[FunctionReply]):
+    """The rules for caching the answers of a function that has a `version`.
+
+    `ask` calls the function with the given arguments. `finish` is called after the run's last call.
+    """
+
+    def __init__(
+        self,
+        ask: Callable[[Json], Awaitable[tuple[FunctionReply, float]]],
+        output: OutputSpec,
+        scope: CacheScope,
+        finish: Callable[[], None],
+    ) -> None:
+        self.scope = scope
+        self._ask = ask
+        self._output = output
+        self._finish = finish
+
+    async def call(self, request: Request) -> tuple[str, float]:
+        reply, latency = await self._ask(json.loads(request.body))
+        for file in request.files:
+            # The function read the file itself. This stops the run if that was not the content in the key.
+            await asyncio.wrap_future(run_in_thread(file.read))
+        return reply.encode(), latency
+
+    def parse_reply(self, body: str) -> FunctionReply | None:
+        return FunctionReply.decode(body)
+
+    def is_usable(self, reply: FunctionReply) -> bool:
+        return reply.to_prediction(self._output).error is None
+
+    def finish(self) -> None:
+        self._finish()
 
 
 class Python(Provider[PythonOptions]):
@@ -45,15 +98,25 @@ class Python(Provider[PythonOptions]):
     # Set by `prepare`.
     _function: Callable[..., Any]
     _keywords: list[str]  # the keyword argument for each input column
+    _client: ApiClient[FunctionReply] | None = None  # None unless the answers are cached
+    _state: str | None = ""  # see `state_digest`; empty if the function's source files identify it
     # Set by `_secrets_to_mask`.
     _environment_size = -1
     _secrets: set[str]
 
     def identity(self) -> Json:
-        return {"function": loading.describe(self.options.function, self.config.source.folder)}
+        function = loading.describe(self.options.function, self.config.source.folder)
+        return {"function": function, **version_identity(self.options.version)}
 
     def digests(self) -> Digests:
         return Digests(files=loading.imported_modules(self.options.function, self.config.source.folder))
+
+    def notes(self) -> Iterator[str]:
+        if self._state is None:
+            yield (
+                "The function's answers are not cached, since the values that it holds cannot be read. "
+                "Name it in the config, as file.py:name."
+            )
 
     def prepare(self, problems: Problems) -> None:
         columns = self.config.dataset.input
@@ -71,26 +134,72 @@ class Python(Provider[PythonOptions]):
                     f"is called with the keywords {listing(self._keywords)}, but: {fault}. "
                     "Rename its parameters."
                 )
+            if self.options.version:
+                self._set_up_the_cache()
+
+    def _set_up_the_cache(self) -> None:
+        """Build the client that caches the answers, under a key of the version and all that evalrun can see.
+
+        So an edit to the code asks again even if the version was left as it was.
+        """
+        folder = self.config.source.folder
+        if loading.may_differ_from_source(self.options.function, folder):
+            self._state = state.state_digest(self._function)
+        if self._state is None:
+            return
+        identity = json.dumps(["python", self.identity()["function"], self.digests().files, self._state])
+        api = VersionedFunction(self._ask, self.output, CacheScope(portable_key(folder)), self._finish)
+        endpoint = with_version(Endpoint("", identity, "", {}), self.options.version)
+        self._client = self.context.caller.client_for_function(api, endpoint)
+
+    def _finish(self) -> None:
+        if self._state:
+            state.ignore_own_changes(self._function, self._state)
+
+    def _arguments(self, example: Example) -> Json:
+        return dict(zip(self._keywords, with_file_paths(example.input).values(), strict=True))
+
+    def _request(self, client: ApiClient[FunctionReply], example: Example, repeat: int) -> Request:
+        body = json.dumps(self._arguments(example)).encode()
+        return client.build_request(body, repeat, files=files_in(*example.input.values()))
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
+        if self._client is None:
+            self.context.caller.count_local_call()
+            try:
+                reply, latency = await self._ask(copy.deepcopy(self._arguments(example)))
+            except ExampleError as error:
+                return self._failed(error)
+            return replace(reply.to_prediction(self.output), latency=latency)
+        answer = await self._client.fetch(self._request(self._client, example, repeat))
+        if isinstance(answer, NoAnswer):
+            return self._failed(answer.error)
+        return replace(answer.reply.to_prediction(self.output), latency=answer.latency)
+
+    def _failed(self, error: ExampleError) -> Prediction:
+        return Prediction(error=Failure.from_error(error, self.context.traceback), latency=error.latency)
+
+    async def _ask(self, arguments: Json) -> tuple[FunctionReply, float]:
+        """Call the function, and return its reply and latency. Raises `ExampleError` if it gives none."""
         deadline = self.config.run.timeout
-        self.context.caller.count_local_call()
-        arguments = dict(
-            zip(self._keywords, copy.deepcopy(with_file_paths(example.input)).values(), strict=True)
-        )
+        costs = self.context.caller.function_costs
+        costs.begin_call()
         call = UserCall("exception", deadline)
         try:
-            value = await call.run(self._function, **arguments)
-            answer = _as_json(value, self._secrets_to_mask())
-            prediction = self.output.accept(self.output.wrap(answer), loose=True)
-        except TimeoutError:
-            failure = Failure("timeout", f"no answer within run.timeout, {deadline:g} s")
-            return Prediction(error=failure, latency=deadline)
+            result = await call.run(self._function, **arguments)
+            reply = FunctionReply.from_result(result, self._secrets_to_mask())
         except Rejected:
-            prediction = self._rejection()
+            reply = FunctionReply(rejected=True)
+        except TimeoutError:
+            timeout = ExampleError("timeout", f"no answer within run.timeout, {deadline:g} s")
+            timeout.latency = deadline
+            raise timeout from None
         except ExampleError as error:
-            prediction = Prediction(error=Failure.from_error(error, self.context.traceback))
-        return replace(prediction, latency=call.seconds)
+            error.latency = call.seconds
+            raise
+        if reply.cost is not None:
+            costs.end_call(reply.cost)
+        return reply, call.seconds
 
     def _secrets_to_mask(self) -> set[str]:
         """Return the API keys in the environment, which must be masked if they appear in an answer.
@@ -104,22 +213,20 @@ class Python(Provider[PythonOptions]):
             self._secrets = {key for key in secrets.keys_in_environment() if key not in schema}
         return self._secrets
 
-    def _rejection(self) -> Prediction:
-        """Return the prediction for a function that raised `evalrun.Rejected`."""
-        if self.output.reject_label is not None:
-            return rejection_prediction(self.output)
-        message = "the function raised Rejected, but classifier.reject_label is not set"
-        return Prediction(error=Failure("exception", message))
-
-
-def _as_json(value: Any, keys: set[str]) -> Any:
-    """Convert the function's result to plain JSON data with `keys` masked, or raise `ExampleError`."""
-    try:
-        return json.loads(secrets.mask(json.dumps(value, default=as_plain_data, allow_nan=False), keys))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ExampleError(
-            "off_schema", f"the function must return a label or a dict of JSON data, but {error}"
-        ) from None
+    def forecast(self, attempts: PlannedAttempts, *, batch: bool) -> Forecast | None:
+        if self._client is None:
+            return None
+        requests = (self._request(self._client, example, repeat) for example, repeat in attempts)
+        calls = self._client.forecast(requests, batch=False)
+        return Forecast(
+            url="",
+            first_body=None,
+            needed=calls.needed,
+            cached=calls.cached,
+            submitted=0,
+            cost=None,
+            assumption="evalrun cannot foresee what your function spends",
+        )
 
 
 PROVIDER = Python

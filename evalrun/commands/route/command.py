@@ -91,6 +91,7 @@ def _for_a_cascade(cheap: Run, expensive: Run, margin: float) -> Report:
         cost = execution.COST.estimate(evidence)[execution.COST.key].value
         if cost is None:
             raise UsageError(
-                f"the cost of run {run.id} is unknown. Set classifier.price, or a cost_column with no blank."
+                f"the cost of run {run.id} is unknown. Set classifier.price, or a cost_column with no blank. "
+                "A function must return `evalrun.Answer(output, cost=...)`."
             )
     return route_report.cascade_report(cheap, expensive, len(pairs.rows), cascade.choose(pairs, margin))

@@ -146,7 +146,8 @@ def rank_variants(runs: list[Run]) -> Ranking:
     unpriced = [variant.name for variant in passing if variant.cost_per_1000 is None]
     if unpriced:
         advice.append(
-            f"Passed, but not ranked since the cost is unknown: {listing(unpriced)}. Set the model's `price`."
+            f"Passed, but not ranked since the cost is unknown: {listing(unpriced)}. "
+            "Set the model's `price`, or have a function return its `cost`."
         )
     return Ranking(variants, best, cheapest, gap, advice)
 

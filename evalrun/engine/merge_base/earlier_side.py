@@ -19,6 +19,7 @@ from evalrun.core.user_code.earlier_code import EarlierCode
 from evalrun.data.dataset import DatasetLoader
 from evalrun.engine.decide import decide
 from evalrun.engine.merge_base import shared_environment
+from evalrun.engine.merge_base.cached_answers import keep_answers_apart
 from evalrun.engine.merge_base.earlier_config import (
     find_earlier_config,
     read_text_or_empty,
@@ -88,6 +89,7 @@ def with_earlier_side(current: Plan, against: GitReference, purpose: Purpose) ->
         if isinstance(side, NoReference):
             return current._replace(reference=side)
         earlier = side.plan
+        keep_answers_apart(earlier, current, export, code)
         try:
             checks.check_spending(earlier.setup, earlier.options, earlier.provider, earlier.caller)
         except UsageError as error:

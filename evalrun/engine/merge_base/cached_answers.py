@@ -1,0 +1,53 @@
+"""Keeps the cached answers of the user's function apart for the two sides of `--against git:REF`.
+
+Both sides may have the same code and the same `version`, such as `${GIT_SHA}`, and differ only in a file that
+the code reads. If they shared answers, that change would be compared with itself.
+"""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from evalrun.calls.function_client import CacheScope
+from evalrun.core.export import CommitExport
+from evalrun.core.files import portable_key
+from evalrun.core.user_code.earlier_code import EarlierCode
+from evalrun.engine.merge_base.shared_environment import code_files
+from evalrun.engine.planning import identity
+from evalrun.engine.planning.plan import Plan
+
+
+def keep_answers_apart(earlier: Plan, current: Plan, export: CommitExport, code: EarlierCode) -> None:
+    """Limit which cached answers of the user's function each side may use.
+
+    The earlier side shares them only with other runs of its commit. The current side shares them with plain
+    runs, unless the change edits a file that the function might read: a plain run may have come before that
+    edit.
+    """
+
+    def found_its_files() -> bool:
+        # A later command that reused these answers would not call the code, and so would miss the fault.
+        return not (code.refused_file() or code.missing_ignored_path())
+
+    folder = export.working_tree_path(earlier.config.source.folder.resolve())
+    earlier.caller.set_function_scope(
+        CacheScope(f"{export.commit.id} {portable_key(folder)}", found_its_files)
+    )
+    if current.caller.caches_a_function and (edits := _unseen_edits(current, export)):
+        place = portable_key(current.config.source.folder)
+        current.caller.set_function_scope(CacheScope(json.dumps([place, edits])))
+
+
+def _unseen_edits(current: Plan, export: CommitExport) -> dict[str, str | None]:
+    """Return a hash of each changed file that is neither the classifier's code nor named in its config."""
+    named = [path for stage in current.provider.stages for path in identity.input_files(stage.config)]
+    seen = {export.repository_path(path.resolve()) for path in (*named, *code_files(current))}
+    return {name: _hash(export.commit.root / name) for name in sorted(export.changed_in_git - seen)}
+
+
+def _hash(path: Path) -> str | None:
+    """Return a hash of a file's content, or None if the file was deleted."""
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
