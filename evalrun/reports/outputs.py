@@ -21,7 +21,7 @@ from typing import NamedTuple
 from evalrun.core.errors import Problems
 from evalrun.core.files import display_path, home, home_file, open_for_text, write_atomic
 from evalrun.core.jsontext import digest
-from evalrun.data import review_queue
+from evalrun.data import answer_files, review_queue
 from evalrun.reports import recognition
 from evalrun.reports.formats import markdown, spreadsheet
 from evalrun.reports.report import Report
@@ -32,14 +32,23 @@ QUEUE = "queue"  # the queue of `review`
 SAMPLE_QUEUE = "sample queue"
 SAMPLE_FILE = "sample file"
 CONFIG = "config"  # a config, or a file that belongs to one, such as its few-shot examples
+ANSWERS = "answers"  # the rows that `predict` has labelled
+DATASET = "dataset"  # the labelled rows of `audit`, which checks for itself what it may replace
 _OWN_KEYS = {QUEUE: review_queue.is_review_key, SAMPLE_QUEUE: review_queue.is_sample_key}
-_OPTIONS = {QUEUE: "--csv", SAMPLE_QUEUE: "--csv", SAMPLE_FILE: "the sample file", CONFIG: "-o"}
+_OPTIONS = {
+    QUEUE: "--csv",
+    SAMPLE_QUEUE: "--csv",
+    SAMPLE_FILE: "the sample file",
+    CONFIG: "-o",
+    ANSWERS: "-o",
+}
 _REPLACEABLE = {
     QUEUE: "a blank queue from `evalrun review`",
     SAMPLE_QUEUE: "a blank queue from `evalrun sample`",
     SAMPLE_FILE: "a sample file",
+    ANSWERS: "as `evalrun predict` wrote it",
 }
-_DATA_FORMATS = ("json", "csv")  # these hold only results, and cannot show an error message instead
+_DATA_FORMATS = ("json", "csv", ANSWERS)  # these hold only results, and cannot show an error message instead
 _STANDARD_STREAMS = (1, 2)
 
 
@@ -149,6 +158,8 @@ def _name_problem(kind: str, path: Path) -> str | None:
         return "must be a file whose name ends in .csv"
     if kind in ("csv", QUEUE) and path.suffix.lower() == ".xlsx":
         return "would hold CSV, which Excel does not open under that name"
+    if kind == ANSWERS and path.suffix.lower() not in (".csv", *answer_files.JSON_LINES_SUFFIXES):
+        return "must end in .csv or .jsonl, to say its format"
     if _is_store_file(Path(os.path.realpath(path))):
         return "belongs to evalrun's own store"
     return None
@@ -178,7 +189,7 @@ def _is_store_file(path: Path) -> bool:
 
 def _overwrite_problem(kind: str, path: Path, queue_columns: Sequence[str] = ()) -> str | None:
     """Return why the file at this path must not be overwritten, or None if nothing would be lost."""
-    if not path.exists() or not path.stat().st_size:
+    if kind == DATASET or not path.exists() or not path.stat().st_size:
         return None
     if kind in _OWN_KEYS:
         if review_queue.is_blank_queue(path, list(queue_columns), _OWN_KEYS[kind]):
@@ -257,7 +268,7 @@ def withdraw(outputs: Iterable[tuple[str, Path]], report: Report) -> list[str]:
     notes = []
     for kind, path in outputs:
         with suppress(OSError):
-            if _is_stream(path) or _overwrite_problem(kind, path):
+            if kind == DATASET or _is_stream(path) or _overwrite_problem(kind, path):
                 continue
             if kind in _DATA_FORMATS:
                 _move_to_backup(kind, path)

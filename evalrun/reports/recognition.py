@@ -7,6 +7,7 @@ import csv
 import re
 from pathlib import Path
 
+from evalrun.data.answer_files import is_answer_file
 from evalrun.data.table import MAX_CELL_LENGTH
 from evalrun.store.migrations import UNMARKED_REPORT_STARTS
 
@@ -24,6 +25,7 @@ _JSON_STARTS = [
     r'"exit_code": \d+, "runs": \[ \{ "config": ',  # several configs
     rf'"runs": \[ (?:\] \}} \Z|\{{ "id": {_RUN_ID})',  # `runs`
     rf'"verdict": {_TEXT}, "(?:run|cheap)": {_RUN_ID}',  # `route`
+    rf'"passed": \w+, "status": "\w+", "verdict": {_TEXT}, "queue": ',  # `audit`
     r'"dry_run": true, "request": ',
 ]
 # A committed run file may start with a git conflict marker. Writing it again is how to resolve the conflict.
@@ -32,6 +34,7 @@ _CSV_STARTS = [
     r'"id",(?:"(?:input|expected|output)\.(?:[^"]|"")*",)+"passed","score","confidence","differences",',
     r'"variant","run","classifier","status",',  # a sweep
     r'"config","status","exit_code","verdict"',  # several configs
+    r'"line","id",(?:"input\.(?:[^"]|"")*",)+"expected","predicted",(?:"was",)?"passed","draws"\n',  # audit
 ]
 
 
@@ -54,6 +57,8 @@ _OPTIONAL_COLUMNS = ("escalated", "change", "was")
 
 def is_own_report(kind: str, path: Path) -> bool:
     """Return whether a regular file holds an evalrun report of this kind. Raises `OSError`."""
+    if kind == "answers":
+        return is_answer_file(path)
     starts = "|".join(filter(None, [_STARTS[kind], UNMARKED_REPORT_STARTS.get(kind)]))
     return _begins_with(starts, path) and (kind != "csv" or not _has_added_notes(path))
 

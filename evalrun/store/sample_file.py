@@ -4,7 +4,7 @@ A later release may add keys without raising `FORMAT`, because unknown keys are 
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -83,9 +83,9 @@ def read_beside(queue: Path) -> PoolSample:
     return read(path)
 
 
-def read_all_in(folder: Path) -> Iterator[PoolSample]:
-    """Yield each sample in a folder that can be read."""
-    for path in sorted(folder.glob(f"*{SUFFIX}")):
+def read_each(paths: Iterable[Path]) -> Iterator[PoolSample]:
+    """Yield the sample in each of these files that can be read."""
+    for path in paths:
         with suppress(UsageError):
             yield read(path)
 
