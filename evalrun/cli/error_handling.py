@@ -101,8 +101,9 @@ def withdraw_after_parse_error(command: str, options: set[str], arguments: list[
     files = {}
     others = []
     for word in words:
-        kind = word.removeprefix("--")
-        if word in options and kind in _FORMATS and (path := next(words, None)):
+        is_answers = command == "predict" and word in ("-o", "--output")
+        kind = outputs.ANSWERS if is_answers else word.removeprefix("--")
+        if word in options and (is_answers or kind in _FORMATS) and (path := next(words, None)):
             files[kind] = Path(path)
         else:
             others.append(word)

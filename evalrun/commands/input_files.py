@@ -27,9 +27,11 @@ class InputFiles(NamedTuple):
     overrides: Sequence[Assignment] = ()
     runs: Sequence[str | None] = ()  # names for `saved.locate`; None for an option that was not given
     every_saved_run: bool = False
+    data_files: Sequence[Path] = ()  # files that are read and name no others, such as those of `predict`
 
     def files(self) -> Iterator[Path]:
         """Yield every path that the command might read. Many of these paths will not exist."""
+        yield from self.data_files
         assigned = [override.partition("=")[2] for override in self.overrides if isinstance(override, str)]
         named = {
             config: {text for value in assigned for text in _strings_in_yaml(value)}
