@@ -84,33 +84,35 @@ def _lines_by_row(config: Config, problems: Problems) -> dict[str, dict[str, _De
     return found
 
 
-def parse_decision(cell: Any, options: list[Any]) -> ReviewDecision:
+def parse_decision(cell: Any, options: list[Any], *, may_keep: bool = True) -> ReviewDecision:
     """Parse a `decision` cell: one or more labels, `(keep)` or `(drop)`.
 
-    Raises UsageError for anything else.
+    Raises UsageError for anything else. Its message offers `(keep)` only with `may_keep`.
     """
     if isinstance(cell, str) and match_option(cell, options, loose=True) is None:
         # The queue escapes a label that looks like a formula with an apostrophe, which reviewers copy too.
         cell = _APOSTROPHE.sub("", cell).strip()
         if fold_text(cell) in (KEEP, DROP):
             return ReviewDecision([], drop=fold_text(cell) == DROP)
+    words = [KEEP, DROP] if may_keep else [DROP]
     try:
         labels = read_label_list(cell, options)
     except BadCell as error:
-        raise UsageError(_unknown_label(as_text(error.value), options)) from None
+        raise UsageError(_unknown_label(as_text(error.value), options, words)) from None
     if not labels:
-        raise UsageError(_unknown_label(as_text(cell), options))
+        raise UsageError(_unknown_label(as_text(cell), options, words))
     return ReviewDecision(labels)
 
 
-def _unknown_label(text: str, options: list[Any]) -> str:
-    """Return the error message for a decision that cannot be parsed."""
+def _unknown_label(text: str, options: list[Any], words: list[str]) -> str:
+    """Return the error message for a decision that is none of the labels, and none of the `words`."""
     if "\ufffd" in text:
         return "the decision is not UTF-8 text. Save the file as CSV UTF-8, or as a workbook."
     if fold_text(text) in (KEEP, DROP):
         return f"{fold_text(text)} cannot be combined with anything else. Clear the rest of the cell."
-    fix = suggest(text, [KEEP, DROP, *map(as_text, options)])
-    return f"the decision '{clip(text, SHOWN_LENGTH)}' is not one of the labels, {KEEP} or {DROP}. {fix}"
+    fix = suggest(text, [*words, *map(as_text, options)])
+    allowed = ", ".join(["one of the labels", *words[:-1]]) + f" or {words[-1]}"
+    return f"the decision '{clip(text, SHOWN_LENGTH)}' is not {allowed}. {fix}"
 
 
 def _apply_decision(example: Example, decision: ReviewDecision, field: str) -> Example:
