@@ -1,0 +1,204 @@
+"""Compares two classifiers in production, from labels on only the rows where they disagree."""
+
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+
+from evalrun.commands.audit.estimates import Estimate, MeanMeasure, estimate_of, is_right
+from evalrun.commands.audit.evidence import (
+    HIGH,
+    LOW,
+    AuditedRow,
+    AuditEvidence,
+    RowMeasure,
+    all_hold,
+    check_both,
+)
+from evalrun.commands.audit.strata import lost_answers
+from evalrun.stats.basic import Z, at_least, critical_z, wilson
+from evalrun.stats.paired import tarone_level
+from evalrun.stats.stratified import StratumValues, score_lower_bound, score_upper_bound, stratified_mean
+from evalrun.verdict.compare.requirements import HEADLINE_ALPHA, RISE_ALPHA, margin_of
+
+_SIGN_CHANGE = 2  # the step from a loss to a gain, for the continuity correction of McNemar's test
+_GUARD_ALPHA = 0.025  # shared by the tests that a label lost right answers
+# A label that lost half its answers is unharmed only if its net loss of right answers is shown to be under
+# this share of those lost.
+_TOLERATED_LOSS = 0.25
+# The rows that kept a label are never labelled. This share of them is taken to be right.
+_ASSUMED_PRECISION = 0.5
+
+
+class LabelLoss(NamedTuple):
+    """A label that lost half its earlier answers, or that lost significantly many right ones."""
+
+    label: str
+    earlier: int  # the pool's rows to which the earlier classifier gave the label
+    lost: int  # those of them that no longer get it
+    halved: bool
+    harmless: bool | None  # None if the labelled rows show neither harm nor that there is none
+
+
+def difference(evidence: AuditEvidence) -> Estimate:
+    """Estimate the accuracy of the config's classifier less that of the other."""
+    return estimate_of(evidence, _DIFFERENCE)
+
+
+def disagreement(evidence: AuditEvidence, z: float = Z) -> Estimate:
+    """Estimate the share of rows on which the two disagree. A failed call raises only the upper end."""
+    differing = failed = 0.0
+    for part in evidence.parts:
+        for row, count in part.pool.counts.items():
+            if row.failed or row.earlier_failed:
+                failed += count
+            elif row.answer != row.earlier:
+                differing += count
+    rows = evidence.rows
+    if rows == failed:
+        return Estimate(None, 0.0, 1.0, 0)
+    low, _ = wilson(differing / rows, rows, z)
+    _, high = wilson((differing + failed) / rows, rows, z)
+    return Estimate(differing / (rows - failed), low, high, round(rows - failed))
+
+
+def needs_no_labels(evidence: AuditEvidence, margin: float) -> bool:
+    """Whether the upper bound on disagreement is under `margin`, overall and for each earlier label."""
+    z = evidence.z(HEADLINE_ALPHA)
+    if any(disagreement(variant, z).high >= margin for variant in evidence.variants):
+        return False
+    losses = lost_answers(evidence.sample.counts).values()
+    return all(wilson(lost / earlier, earlier, z)[HIGH] < margin for lost, earlier in losses)
+
+
+def check_comparison(evidence: AuditEvidence, require: str, accepted: Collection[str] = ()) -> bool | None:
+    """Return whether the config's classifier meets `require`, or None if the evidence does not settle it.
+
+    `accepted` holds the labels whose losses the config's `accept` allows.
+    """
+    holds = check_difference(evidence, require)
+    if holds and any(
+        not one.harmless and one.label not in accepted for one in label_losses(evidence, require)
+    ):
+        return None
+    return holds
+
+
+def check_difference(evidence: AuditEvidence, require: str) -> bool | None:
+    """Return whether the difference in accuracy meets `require`, or None if the evidence does not settle it.
+
+    These are the rules for a sample. A pass takes each unknown row at its worst, and a failure at its best.
+    """
+    margin = margin_of(require)
+    if margin is None:
+        return check_both(evidence, partial(_check_gain, must_rise=require == "better"))
+    if needs_no_labels(evidence, margin):
+        return True
+    holds = check_both(evidence, partial(_check_margin, margin=margin))
+    is_unlabelled = evidence.blanks_at is None and evidence.blanks and not evidence.labelled
+    return None if holds and is_unlabelled else holds
+
+
+def _check_gain(evidence: AuditEvidence, *, must_rise: bool) -> bool | None:
+    """Pass on a significant rise. Fail on a significant drop, or with `must_rise` on no rise at all."""
+    if not evidence.parts:
+        return None
+    worst, design_effect = evidence.observe(_DIFFERENCE.rows, LOW)
+    if score_lower_bound(worst, evidence.z(RISE_ALPHA), -1, design_effect, _SIGN_CHANGE) > 0:
+        return True
+    best, design_effect = evidence.observe(_DIFFERENCE.rows, HIGH)
+    if must_rise:
+        return False if at_least(0, stratified_mean(best)) else None
+    highest = score_upper_bound(best, evidence.z(HEADLINE_ALPHA), 1, design_effect, _SIGN_CHANGE)
+    return False if highest < 0 else None
+
+
+def _check_margin(evidence: AuditEvidence, margin: float) -> bool | None:
+    """Pass if the confidence interval rules out a loss over the margin. Fail if the loss is over it."""
+    if not evidence.parts:
+        return None
+    if at_least(_DIFFERENCE.bound(evidence, LOW, evidence.z(HEADLINE_ALPHA)), -margin):
+        return True
+    best, _ = evidence.observe(_DIFFERENCE.rows, HIGH)
+    return None if at_least(stratified_mean(best), -margin) else False
+
+
+def label_losses(evidence: AuditEvidence, require: str) -> list[LabelLoss]:
+    """Return the labels that lost half their earlier answers or significantly many right ones, worst first.
+
+    Under `within:M`, a significant loss must be over M times the label's earlier answers.
+    """
+    margin = margin_of(require) or 0.0
+    answers = lost_answers(evidence.sample.counts)
+    changed = {label: _changed_draws(evidence, label) for label, (lost, _) in answers.items() if lost}
+    # A smaller level would make a pass easier, so this one is not divided for later draws.
+    level = tarone_level([0.5 ** (draws + 1) for draws in changed.values()], _GUARD_ALPHA)
+    losses = []
+    for label, draws in changed.items():
+        lost, earlier = answers[label]
+        loss = LabelLoss(label, earlier, lost, halved=2 * lost >= earlier, harmless=None)
+        if loss.halved or 0.5 ** (draws + 1) <= level:
+            harmless = all_hold(_is_harmless(one, loss, margin, level) for one in evidence.variants)
+            if loss.halved or not harmless:
+                losses.append(loss._replace(harmless=harmless))
+    return sorted(losses, key=lambda loss: (bool(loss.harmless), -loss.lost / loss.earlier, -loss.lost))
+
+
+def _changed_draws(evidence: AuditEvidence, label: str) -> float:
+    """Count the observed rows on which the label may have gained or lost a right answer."""
+    measure = _right_answers(label)
+    rows = (one for part in evidence.parts + evidence.examples for one in part.observed.seen_by(measure))
+    return sum(count for row, count in rows if any(measure.values(row)))
+
+
+def _is_harmless(evidence: AuditEvidence, loss: LabelLoss, margin: float, level: float) -> bool | None:
+    """Return whether a label kept enough of its right answers, or None if that depends on unseen labels."""
+    if not evidence.parts:
+        return None
+    measure = _right_answers(loss.label)
+    worst = evidence.observe(measure, LOW)
+    for end, outcome in ((HIGH, False), (LOW, None)):
+        strata, design_effect = worst if end == LOW else evidence.observe(measure, end)
+        allowed = -margin * loss.earlier / evidence.rows
+        if stratified_mean(strata) < allowed > score_upper_bound(strata, critical_z(level), 1, design_effect):
+            return outcome
+        if loss.halved and _recall_halves(strata, kept=loss.earlier - loss.lost):
+            return outcome
+    if not loss.halved:
+        return True
+    if all(
+        one.stratum.weight == 1 and -1 not in one.counts for one in worst.strata if one.stratum.lowest < 0
+    ):
+        return True  # Every row that it lost is labelled, and none was right.
+    lowest = score_lower_bound(worst.strata, evidence.z(RISE_ALPHA), -1, worst.design_effect)
+    return lowest * evidence.rows > -_TOLERATED_LOSS * loss.lost or None
+
+
+def _recall_halves(strata: list[StratumValues], kept: int) -> bool:
+    """Whether a label's estimated number of right answers fell by half or more."""
+    lost, gained = (sum(one.stratum.weight * one.counts.get(value, 0) for one in strata) for value in (-1, 1))
+    unchanged = _ASSUMED_PRECISION * kept
+    return lost > 0 and 2 * (unchanged + gained) <= unchanged + lost
+
+
+def _gain(row: AuditedRow) -> tuple[int, int]:
+    """Return 1 if only the later answer is right and -1 if only the earlier is, as (lowest, highest)."""
+    if row.answer == row.earlier and not (row.failed or row.earlier_failed):
+        return 0, 0
+    later = is_right(row.answer, row.gold, failed=row.failed)
+    earlier = is_right(row.earlier, row.gold, failed=row.earlier_failed)
+    return later[LOW] - earlier[HIGH], later[HIGH] - earlier[LOW]
+
+
+def _right_answers(label: str) -> RowMeasure:
+    """Return the measure of the right answers that a label gained, less those that it lost."""
+
+    def values(row: AuditedRow) -> tuple[int, int]:
+        if row.gold not in (label, None):
+            return 0, 0
+        lowest, highest = _gain(row._replace(gold=label))
+        return (min(lowest, 0), max(highest, 0)) if row.gold is None else (lowest, highest)
+
+    return RowMeasure(values, label)
+
+
+_DIFFERENCE = MeanMeasure(RowMeasure(_gain), lowest=-1.0)

@@ -1,0 +1,288 @@
+"""A pool's sample with the labels that people gave it, in the form that the statistics use.
+
+Each measure gives a row the value -1, 0 or 1. Where a label or an answer is unknown, the row has a lowest and
+a highest possible value, and a confidence interval takes the one for its low end and the other for its high.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from evalrun.records.pool_sample import AnswerCount, PoolSample, PoolStratum, RowAnswers
+from evalrun.stats.basic import critical_z
+from evalrun.stats.sample import ClusteredSample, Observation, Stratum
+from evalrun.stats.stratified import StratumValues
+
+End = Literal[0, 1]  # a position in a (lowest, highest) pair
+LOW: End = 0
+HIGH: End = 1
+
+
+class AuditedRow(NamedTuple):
+    """A row's answers and its gold label, which is None if it is unknown.
+
+    An answer that is also accepted for the row has been replaced by the gold label, as in a run.
+    """
+
+    answer: str | None
+    earlier: str | None
+    gold: str | None
+    failed: bool = False
+    earlier_failed: bool = False
+    covered: bool = True
+
+    @classmethod
+    def of(cls, answers: RowAnswers, labels: Sequence[str] = ()) -> "AuditedRow":
+        """Build a row from its answers and its right labels, of which the first is the gold label."""
+        gold = labels[0] if labels else None
+        return cls(
+            gold if answers.answer in labels else answers.answer,
+            gold if answers.earlier in labels else answers.earlier,
+            gold,
+            answers.failed,
+            answers.earlier_failed,
+            answers.covered,
+        )
+
+
+class RowMeasure(NamedTuple):
+    """How a measure values a row."""
+
+    values: Callable[[AuditedRow], tuple[int, int]]  # the lowest and the highest that the row could have
+    # If set, rows that name this label nowhere must be valued alike, which lets them be counted together.
+    label: str | None = None
+
+
+class RowCounts:
+    """How many rows there are of each kind, indexed so that a label's measure need not visit them all."""
+
+    def __init__(self, counts: Iterable[tuple[AuditedRow, float]]) -> None:
+        self.counts: dict[AuditedRow, float] = defaultdict(float)
+        for row, count in counts:
+            self.counts[row] += count
+        self.total = sum(self.counts.values())
+
+    def seen_by(self, measure: RowMeasure) -> Iterable[tuple[AuditedRow, float]]:
+        """Return the counts, with the rows that the measure cannot tell apart merged into a few."""
+        if measure.label is None:
+            return self.counts.items()
+        by_label, anonymous = self._index
+        rest = dict(anonymous)
+        named = by_label.get(measure.label, [])
+        for row, count in named:
+            rest[_anonymous(row)] -= count
+        return [*named, *((row, count) for row, count in rest.items() if count > self.total * 1e-12)]
+
+    @cached_property
+    def _index(self) -> tuple[dict[str, list[tuple[AuditedRow, float]]], dict[AuditedRow, float]]:
+        by_label = defaultdict(list)
+        anonymous: dict[AuditedRow, float] = defaultdict(float)
+        for row, count in self.counts.items():
+            anonymous[_anonymous(row)] += count
+            for label in {row.answer, row.earlier, row.gold}:
+                if label is not None:
+                    by_label[label].append((row, count))
+        return by_label, anonymous
+
+
+def _anonymous(row: AuditedRow) -> AuditedRow:
+    """Return a row with the same gaps as this one, whose labels are none of the task's."""
+    other = "\0"
+    return AuditedRow(other, other, None if row.gold is None else other, row.failed, row.earlier_failed)
+
+
+@dataclass(frozen=True)
+class PoolPart:
+    """A stratum with its draws, or a part of the pool that is counted whole and needs no person."""
+
+    pool: RowCounts  # every row. In a stratum, none has a gold label.
+    observed: RowCounts
+    is_drawn: bool = False
+    # With `dataset.group`, the draws that have a group, each with its group's number.
+    grouped: Sequence[tuple[AuditedRow, int]] = ()
+
+    @classmethod
+    def whole(cls, counts: Iterable[AnswerCount]) -> "PoolPart":
+        rows = RowCounts(
+            (AuditedRow.of(one.answers, () if one.gold is None else (one.gold, *one.also_accept)), one.rows)
+            for one in counts
+        )
+        return cls(rows, rows)
+
+    @classmethod
+    def drawn(cls, stratum: PoolStratum, labels: Mapping[str, Sequence[str]]) -> "PoolPart":
+        pool = RowCounts((AuditedRow.of(one.answers), one.rows) for one in stratum.counts)
+        rows = [(AuditedRow.of(draw.answers, labels.get(draw.key, ())), draw.group) for draw in stratum.draws]
+        if not rows:
+            return cls(pool, pool)
+        grouped = [(row, group) for row, group in rows if group is not None]
+        return cls(pool, RowCounts((row, 1) for row, _ in rows), True, grouped)
+
+    @property
+    def weight(self) -> float:
+        """The number of the pool's rows that each observed row stands for."""
+        return self.pool.total / self.observed.total
+
+
+class Observations(NamedTuple):
+    """A measure's values in each part of the pool, with unknown rows at one end of their range."""
+
+    strata: list[StratumValues]
+    design_effect: float
+
+
+@dataclass(frozen=True)
+class AuditEvidence:
+    """What is known of a pool's rows. Build it with `of`.
+
+    The rows that equal a few-shot example are not among `parts`. `variants` puts them back for a verdict.
+    """
+
+    sample: PoolSample
+    labels: Mapping[str, Sequence[str]]
+    parts: tuple[PoolPart, ...]
+    examples: tuple[PoolPart, ...]
+    number: int  # which draw on the pool this is, counting from 1
+    # The rest serve `labels_needed`, which asks what other evidence would show.
+    blanks_at: End | None = None  # if set, every blank row takes this end of its range
+    extra_z: float = 0.0  # added to each critical value
+    growth: float = 1.0  # how many times as many draws these counts stand for
+
+    @classmethod
+    def of(cls, sample: PoolSample, labels: Mapping[str, Sequence[str]]) -> "AuditEvidence":
+        """Join a sample and its labels.
+
+        `labels` maps the key of each labelled line of the queue to its right labels, the gold label first. A
+        line that is blank or dropped is left out.
+        """
+        drawn = [PoolPart.drawn(stratum, labels) for stratum in sample.strata]
+        whole = [PoolPart.whole(part) for part in (sample.failed, sample.held_out, sample.agreed) if part]
+        examples = (PoolPart.whole(sample.examples),) if sample.examples else ()
+        return cls(sample, labels, (*drawn, *whole), examples, sample.number)
+
+    @property
+    def labelled(self) -> int:
+        """The number of the queue's lines that have a label."""
+        return len({draw.key for draw in self.sample.draws if self.labels.get(draw.key)})
+
+    @property
+    def blanks(self) -> int:
+        """The number of the queue's lines that are blank or dropped."""
+        return len({draw.key for draw in self.sample.draws}) - self.labelled
+
+    @property
+    def rows(self) -> float:
+        """The number of the pool's rows that the estimates are about."""
+        return sum(part.pool.total for part in self.parts)
+
+    @cached_property
+    def variants(self) -> list["AuditEvidence"]:
+        """This evidence, and the same with the few-shot examples if the pool has any. A pass needs both."""
+        return [self, replace(self, parts=self.parts + self.examples, examples=())][: 1 + len(self.examples)]
+
+    def without_failed_calls(self) -> "AuditEvidence":
+        """Return the evidence of a pool that lacks the rows whose calls failed."""
+        return AuditEvidence.of(replace(self.sample, failed=()), self.labels)
+
+    def level(self, alpha: float) -> float:
+        """Return the level of a test at the k-th draw on the pool: `alpha` divided by k(k+1)/2."""
+        return alpha / (self.number * (self.number + 1) / 2)
+
+    def z(self, alpha: float) -> float:
+        """Return the critical value of a one-sided test at `level(alpha)`."""
+        return critical_z(self.level(alpha)) + self.extra_z
+
+    def observe(self, measure: RowMeasure, end: End) -> Observations:
+        """Return a measure's values, with each unknown row at its lowest or at its highest."""
+        strata = []
+        for part in self.parts:
+            counts: dict[float, float] = defaultdict(float)
+            for row, count in part.observed.seen_by(measure):
+                counts[self._value(measure, part, row, end)] += count
+            possible = list(counts)
+            if part.is_drawn:
+                possible += [value for row, _ in part.pool.seen_by(measure) for value in measure.values(row)]
+            strata.append(StratumValues(Stratum(part.weight, min(possible), max(possible)), counts))
+        return Observations(strata, self._design_effect(measure, end, strata))
+
+    def known_totals(self, measure: RowMeasure) -> dict[float, float]:
+        """Estimate how many of the pool's rows have each value, from only the rows that are not unknown.
+
+        A stratum's labelled draws stand for its blank ones, and the other strata for one with no labels.
+        """
+        drawn: dict[float, float] = defaultdict(float)
+        totals: dict[float, float] = defaultdict(float)
+        for part in self.parts:
+            known = list(_known_values(part, measure))
+            for value, count in known:
+                if part.is_drawn:
+                    drawn[value] += count * part.pool.total / sum(count for _, count in known)
+                else:
+                    totals[value] += count
+        drawable = sum(part.pool.total for part in self.parts if part.is_drawn)
+        if drawable and not drawn:
+            return {}
+        for value, rows in drawn.items():
+            totals[value] += rows * (drawable / sum(drawn.values()))
+        return dict(totals)
+
+    def labelled_values(self, measure: RowMeasure) -> Counter[float]:
+        """Count the rows that have a gold label by their value, without weights."""
+        counts: Counter[float] = Counter()
+        for part in self.parts:
+            for row, count in part.observed.seen_by(measure):
+                if row.gold is not None:
+                    counts[measure.values(row)[LOW]] += round(count)
+        return counts
+
+    def _value(self, measure: RowMeasure, part: PoolPart, row: AuditedRow, end: End) -> int:
+        return measure.values(row)[end if self.blanks_at is None or not part.is_drawn else self.blanks_at]
+
+    def _design_effect(self, measure: RowMeasure, end: End, strata: list[StratumValues]) -> float:
+        """Return the design effect of the draws that share a `dataset.group`."""
+        if not any(part.grouped for part in self.parts):
+            return 1.0
+        groups: dict[int, list[Observation]] = defaultdict(list)
+        alone: Counter[Observation] = Counter()
+        for part, (stratum, _) in zip(self.parts, strata, strict=True):
+            for row, group in part.grouped:
+                groups[group].append(_observation(self._value(measure, part, row, end), stratum))
+        for part, (stratum, counts) in zip(self.parts, strata, strict=True):
+            if part.is_drawn:
+                alone.update({_observation(v, stratum): round(n / self.growth) for v, n in counts.items()})
+        alone.subtract(one for group in groups.values() for one in group)
+        clusters = [(group, 1) for group in groups.values()] + [([one], n) for one, n in (+alone).items()]
+        sample = ClusteredSample(clusters)
+        values, draws = sample.totals_by_weight()
+        effect = sample.weighted_design_effect({weight: values[weight] / draws[weight] for weight in draws})
+        return 1 + (effect - 1) * self.growth  # more draws put proportionally more in each group
+
+
+def _observation(value: float, stratum: Stratum) -> Observation:
+    return Observation(value, Stratum(stratum.weight, 0.0, 1.0))
+
+
+def _known_values(part: PoolPart, measure: RowMeasure) -> Iterator[tuple[float, float]]:
+    """Yield (value, count) for a stratum's labelled draws, or for another part's rows of known value."""
+    for row, count in part.observed.seen_by(measure):
+        lowest, highest = measure.values(row)
+        # A blank draw is left out even if it has only one value, since keeping only those would be a bias.
+        if (
+            row.gold is not None
+            if part.is_drawn
+            else lowest == highest and not (row.failed or row.earlier_failed)
+        ):
+            yield lowest, count
+
+
+def check_both(evidence: AuditEvidence, check: Callable[[AuditEvidence], bool | None]) -> bool | None:
+    """Apply a check without and with the few-shot examples. They neither earn a pass nor hide a failure."""
+    return all_hold(map(check, evidence.variants))
+
+
+def all_hold(outcomes: Iterable[bool | None]) -> bool | None:
+    """Return False if any outcome is False, or else None if any is None, or else True."""
+    found = set(outcomes)
+    return False if False in found else None if None in found else True
