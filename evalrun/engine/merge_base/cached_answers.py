@@ -13,12 +13,13 @@ from evalrun.calls.function_client import CacheScope
 from evalrun.core.export import CommitExport
 from evalrun.core.files import portable_key
 from evalrun.core.user_code.earlier_code import EarlierCode
-from evalrun.engine.merge_base.shared_environment import code_files
+from evalrun.engine.merge_base.shared_environment import ComparedPlan, code_files
 from evalrun.engine.planning import identity
-from evalrun.engine.planning.plan import Plan
 
 
-def keep_answers_apart(earlier: Plan, current: Plan, export: CommitExport, code: EarlierCode) -> None:
+def keep_answers_apart(
+    earlier: ComparedPlan, current: ComparedPlan, export: CommitExport, code: EarlierCode
+) -> None:
     """Limit which cached answers of the user's function each side may use.
 
     The earlier side shares them only with other runs of its commit. The current side shares them with plain
@@ -39,7 +40,7 @@ def keep_answers_apart(earlier: Plan, current: Plan, export: CommitExport, code:
         current.caller.set_function_scope(CacheScope(json.dumps([place, edits])))
 
 
-def _unseen_edits(current: Plan, export: CommitExport) -> dict[str, str | None]:
+def _unseen_edits(current: ComparedPlan, export: CommitExport) -> dict[str, str | None]:
     """Return a hash of each changed file that is neither the classifier's code nor named in its config."""
     named = [path for stage in current.provider.stages for path in identity.input_files(stage.config)]
     seen = {export.repository_path(path.resolve()) for path in (*named, *code_files(current))}

@@ -40,12 +40,12 @@ from evalrun.verdict.run import Run
 
 # These `run` settings depend on the servers as they are now, and affect no answer. So both sides use the
 # current values.
-_SHARED_RUN_SETTINGS = {"concurrency", "requests_per_minute", "retries", "patience", "cache_ttl"}
+SHARED_RUN_SETTINGS = {"concurrency", "requests_per_minute", "retries", "patience", "cache_ttl"}
 _USE_A_RUN_FILE = "Commit a run file, and use --against git:REF:PATH"
 _NOT_ASKED = Prediction(error=Failure("missing", "the earlier side was not asked about this row"))
 
 
-class _Obstacle(NamedTuple):
+class Obstacle(NamedTuple):
     """A reason why the config at the merge base cannot be compared with, and any detail and advice."""
 
     problem: str
@@ -83,7 +83,7 @@ def with_earlier_side(current: Plan, against: GitReference, purpose: Purpose) ->
         if isinstance(file, NoReference):
             return current._replace(reference=file)
 
-        code = cleanup.enter_context(closing(EarlierCode(export, _working_folder(path, file, export))))
+        code = cleanup.enter_context(closing(EarlierCode(export, working_folder(path, file, export))))
         check_working_tree_code(current, export, code)
         side = _plan_earlier_side(name, file, current, export, code, purpose)
         if isinstance(side, NoReference):
@@ -111,9 +111,9 @@ def _plan_earlier_side(
             unfair = shared_environment.why_not_comparable(earlier, current, export)
             sources = shared_environment.code_files(earlier)
     except UsageError as error:
-        unloadable = _Obstacle("the earlier config cannot be loaded", detail=_first_problem(error))
+        unloadable = Obstacle("the earlier config cannot be loaded", detail=_first_problem(error))
         waiver = unloadable_config_id(read_text_or_empty(file))
-        reason = _refused_file_reason(code) or unloadable
+        reason = refused_file_reason(code) or unloadable
         return reason.as_reference(name, export, waiver, read_accept_entries(file))
     sources += shared_environment.code_files(current)
     notes = [
@@ -121,7 +121,7 @@ def _plan_earlier_side(
         *shared_environment.shared_environment_notes(earlier, current, export, sources),
     ]
     side = _restrict_to_shared_rows(EarlierSide(name, earlier, [], export, code, notes, ExitStack()), current)
-    obstacle = _refused_file_reason(code) or (_Obstacle(unfair, advice=_USE_A_RUN_FILE) if unfair else None)
+    obstacle = refused_file_reason(code) or (Obstacle(unfair, advice=_USE_A_RUN_FILE) if unfair else None)
     return _no_reference(side, obstacle) if obstacle else side
 
 
@@ -152,7 +152,7 @@ def _config_file(current: Plan, against: GitReference) -> Path:
     return path
 
 
-def _working_folder(config: Path, earlier: Path, export: CommitExport) -> Path:
+def working_folder(config: Path, earlier: Path, export: CommitExport) -> Path:
     """Return the folder to run the merge base's code in, within `export`, the temporary copy of that commit.
 
     It is normally the copy of the current directory. But if the user is in the folder of `config`, it is the
@@ -187,7 +187,7 @@ def _plan_earlier_config(file: Path, current: Plan, export: CommitExport, purpos
         source, options, purpose, DatasetLoader(), current.caller.account, share_cache_with=current.caller
     )
 
-    run = plan.config.run.model_copy(update=current.config.run.model_dump(include=_SHARED_RUN_SETTINGS))
+    run = plan.config.run.model_copy(update=current.config.run.model_dump(include=SHARED_RUN_SETTINGS))
     plan.caller.use_settings(run)
     max_errors = max(plan.setup.config.max_errors, current.setup.config.max_errors)
     batch = current.options.batch and plan.provider.capabilities.batch
@@ -221,7 +221,7 @@ def _restrict_to_shared_rows(side: EarlierSide, current: Plan) -> EarlierSide:
     return side._replace(plan=earlier._replace(selection=selection), unasked=unasked)
 
 
-def _refused_file_reason(code: EarlierCode) -> _Obstacle | None:
+def refused_file_reason(code: EarlierCode) -> Obstacle | None:
     """Return a reason not to compare if the merge base's code tried to use a file of the working tree.
 
     With today's file, that code would not behave as it did at the time. Returns None if it tried no such
@@ -230,10 +230,10 @@ def _refused_file_reason(code: EarlierCode) -> _Obstacle | None:
     file = code.refused_file()
     if not file:
         return None
-    return _Obstacle(f"the earlier code would use today's {display_path(Path(file))}", advice=_USE_A_RUN_FILE)
+    return Obstacle(f"the earlier code would use today's {display_path(Path(file))}", advice=_USE_A_RUN_FILE)
 
 
-def _missing_file_reason(code: EarlierCode) -> _Obstacle | None:
+def missing_file_reason(code: EarlierCode) -> Obstacle | None:
     """Return a reason not to compare if the merge base's code looked in vain for a file that git ignores.
 
     No commit has such a file, as with model weights, so the code may not have behaved as it did at the time.
@@ -242,10 +242,10 @@ def _missing_file_reason(code: EarlierCode) -> _Obstacle | None:
     if path is None:
         return None
     problem = f"the earlier code looked for {display_path(path)}, which git does not hold"
-    return _Obstacle(problem, advice=_USE_A_RUN_FILE)
+    return Obstacle(problem, advice=_USE_A_RUN_FILE)
 
 
-def _no_reference(side: EarlierSide, obstacle: _Obstacle) -> NoReference:
+def _no_reference(side: EarlierSide, obstacle: Obstacle) -> NoReference:
     config = side.plan.setup.config
     return obstacle.as_reference(side.name, side.export, classifier_id(config), config.accept or {})
 
@@ -280,9 +280,7 @@ def _reference_from(results: Results, side: EarlierSide, current: Plan) -> Refer
     run = decide(earlier.setup, results, None, current.options.requirement)
     if not earlier.selection.examples:  # No row is shared, so the lack of answers is no failure.
         run = replace(run, decision=run.decision._replace(stop=None))
-    reason = (
-        _refused_file_reason(side.code) or _missing_file_reason(side.code) or _failure_reason(run, current)
-    )
+    reason = refused_file_reason(side.code) or missing_file_reason(side.code) or _failure_reason(run, current)
     if reason:
         return _no_reference(side, reason)
     # Some earlier rows were not asked, so the accuracy before the current corrections is unknown. Counting
@@ -306,7 +304,7 @@ def _reference_from(results: Results, side: EarlierSide, current: Plan) -> Refer
     )
 
 
-def _failure_reason(run: Run, current: Plan) -> _Obstacle | None:
+def _failure_reason(run: Run, current: Plan) -> Obstacle | None:
     """Return why the earlier run stopped, without quoting holdout text. None if it did not stop."""
     stop = run.decision.stop
     if stop is None:
@@ -315,7 +313,7 @@ def _failure_reason(run: Run, current: Plan) -> _Obstacle | None:
     cause = f"{error.kind}: {error.message}" if error and stop.by_errors else stop.detail
     may_quote = current.setup.split != "holdout" or current.options.reveal
     detail = f" ({clip(cause, 300)})" if cause and may_quote else ""
-    return _Obstacle("the earlier classifier cannot be run", detail=stop.message.removesuffix(".") + detail)
+    return Obstacle("the earlier classifier cannot be run", detail=stop.message.removesuffix(".") + detail)
 
 
 def _add_earlier_calls(earlier: RunLog, log: RunLog) -> RunLog:

@@ -10,8 +10,9 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Protocol
 
+from evalrun.calls.caller import Caller
 from evalrun.config.key_types import as_list
 from evalrun.config.load import Config
 from evalrun.core import secrets
@@ -22,7 +23,7 @@ from evalrun.core.user_code import loading
 from evalrun.core.user_code.earlier_imports import LIBRARY_FOLDERS
 from evalrun.engine.merge_base.earlier_config import read_text_or_empty
 from evalrun.engine.planning import identity
-from evalrun.engine.planning.plan import Plan
+from evalrun.providers.provider import AnyProvider
 from evalrun.providers.registry import PROVIDER_KEYS, WIRES
 from evalrun.records import Json
 from evalrun.verdict.compare.config_diff import names_user_code
@@ -37,6 +38,24 @@ _LOOKED_UP = re.compile(r"""\b(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)[
 _PINNED = re.compile(r"[\w.\[\]-]+\s*(?:[<>=~!]=|[<>])\s*\d[\w.*,<>=~! ]*")
 
 
+class ComparedPlan(Protocol):
+    """The plan for one side of a comparison, whether its rows are labelled or not."""
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def provider(self) -> AnyProvider: ...
+
+    @property
+    def caller(self) -> Caller: ...
+
+
+def runs_user_code(plan: ComparedPlan) -> bool:
+    """Return whether the plan's classifier, or its fallback, is a function of the user's."""
+    return any(names_user_code(stage.identity()) for stage in plan.provider.stages)
+
+
 def data_paths(dataset: Json) -> list[str]:
     """Return the paths in a `dataset` section: the data, the attachments' folder and the corrections."""
     corrections = as_list(dataset.get("corrections"))
@@ -48,7 +67,7 @@ def data_paths(dataset: Json) -> list[str]:
     return [name for name in names if isinstance(name, str) and "\0" not in name]
 
 
-def why_not_comparable(earlier: Plan, current: Plan, export: CommitExport) -> str | None:
+def why_not_comparable(earlier: ComparedPlan, current: ComparedPlan, export: CommitExport) -> str | None:
     """Return why running the merge base's config today would not reproduce the classifier of that commit.
 
     For example, it might call a service that has since been redeployed. Returns None if nothing is found.
@@ -60,7 +79,7 @@ def why_not_comparable(earlier: Plan, current: Plan, export: CommitExport) -> st
     return reasons[0] if reasons else None
 
 
-def _shared_deployment(earlier: Plan, current: Plan) -> Iterator[str]:
+def _shared_deployment(earlier: ComparedPlan, current: ComparedPlan) -> Iterator[str]:
     """Yield a reason not to compare if the earlier and the current config call the same deployed service.
 
     Both would reach whatever is deployed now. That is allowed only if both name the same fixed version.
@@ -71,12 +90,12 @@ def _shared_deployment(earlier: Plan, current: Plan) -> Iterator[str]:
                 yield "both sides would call the one service that is deployed now"
 
 
-def _changed_libraries(earlier: Plan, export: CommitExport) -> Iterator[str]:
+def _changed_libraries(earlier: ComparedPlan, export: CommitExport) -> Iterator[str]:
     """Yield a reason not to compare if the merge base's Python classifier would run with other libraries.
 
     That is assumed if the project's declared dependencies have changed, since only today's are installed.
     """
-    if names_user_code(earlier.setup.config.settings.classifier):
+    if runs_user_code(earlier):
         names = sorted(name for name in export.changed if _changes_the_libraries(name, export))
         if names:
             yield f"{listing(names, 3)} changed, and your earlier code would run with today's libraries"
@@ -179,17 +198,20 @@ def _changed_source_of(dataset: Path, export: CommitExport) -> str | None:
     return next(filter(export.has_changed, sorted(related)), min(writers, default=None))
 
 
-def _same_recorded_answers(earlier: Plan, current: Plan, export: CommitExport) -> Iterator[str]:
+def _same_recorded_answers(
+    earlier: ComparedPlan, current: ComparedPlan, export: CommitExport
+) -> Iterator[str]:
     """Yield a reason not to compare if the earlier and the current config read the same recorded answers.
 
     That happens if the answers are in a dataset outside git, and it would compare them with themselves.
     """
     columns = [plan.config.classifier.answer_columns() for plan in (earlier, current)]
     if columns[0] is not None and columns[0] == columns[1] and _share_the_dataset(earlier, current, export):
-        yield f"the commit lacks {current.dataset.name}, so both sides would have the same recorded answers"
+        name = current.provider.context.dataset.name
+        yield f"the commit lacks {name}, so both sides would have the same recorded answers"
 
 
-def _share_the_dataset(earlier: Plan, current: Plan, export: CommitExport) -> bool:
+def _share_the_dataset(earlier: ComparedPlan, current: ComparedPlan, export: CommitExport) -> bool:
     """Whether the earlier and the current config read one dataset from outside git: a URL or a file."""
     old, new = earlier.config, current.config
     if old.dataset.path is None or new.dataset.path is None:
@@ -198,7 +220,7 @@ def _share_the_dataset(earlier: Plan, current: Plan, export: CommitExport) -> bo
     return paths[0] == paths[1] and export.repository_path(paths[0]) not in export.files
 
 
-def code_files(plan: Plan) -> list[Path]:
+def code_files(plan: ComparedPlan) -> list[Path]:
     """Return the files of a Python classifier, including the user modules that it imports."""
     files = []
     for config in (stage.config for stage in plan.provider.stages if names_user_code(stage.identity())):
@@ -210,7 +232,7 @@ def code_files(plan: Plan) -> list[Path]:
 
 
 def shared_environment_notes(
-    earlier: Plan, current: Plan, export: CommitExport, code: list[Path]
+    earlier: ComparedPlan, current: ComparedPlan, export: CommitExport, code: list[Path]
 ) -> Iterator[str]:
     """Yield report notes on the dataset and environment variables that the earlier and current runs share.
 
@@ -218,7 +240,13 @@ def shared_environment_notes(
     both classifiers, which are searched for the variables that they read.
     """
     if _share_the_dataset(earlier, current, export):
-        yield f"Both sides take today's rows, since git does not hold {current.dataset.name}."
+        name = current.provider.context.dataset.name
+        yield f"Both sides take today's rows, since git does not hold {name}."
+    yield from shared_variable_notes(earlier, current, code)
+
+
+def shared_variable_notes(earlier: ComparedPlan, current: ComparedPlan, code: list[Path]) -> Iterator[str]:
+    """Yield a note on the environment variables that the two configs, or the Python files in `code`, use."""
     configs = [stage.config for plan in (earlier, current) for stage in plan.provider.stages]
     sections = [one for config in configs for one in (config.classifier, config.dataset, config.evaluators)]
     names = {name for section in sections for name in _variables_in(section.model_dump())}

@@ -10,18 +10,16 @@ from evalrun.core.files import display_path
 from evalrun.core.user_code.earlier_code import EarlierCode
 from evalrun.core.user_code.earlier_imports import LIBRARY_FOLDERS
 from evalrun.core.user_code.modules import find_module
-from evalrun.engine.merge_base.shared_environment import code_files
-from evalrun.engine.planning.plan import Plan
-from evalrun.verdict.compare.config_diff import names_user_code
+from evalrun.engine.merge_base.shared_environment import ComparedPlan, code_files, runs_user_code
 
 
-def check_working_tree_code(current: Plan, export: CommitExport, code: EarlierCode) -> None:
+def check_working_tree_code(current: ComparedPlan, export: CommitExport, code: EarlierCode) -> None:
     """Raise `UsageError` if the user's classifier would be imported from outside the working tree.
 
     That could be an outdated copy in site-packages, or another checkout of the project. The run would then
     pass without testing the change.
     """
-    if not names_user_code(current.setup.config.settings.classifier):
+    if not runs_user_code(current):
         return
     installed = _in_use(code.installed_files, current.config.source.folder)
     if name := _edit_missing_from(installed, export) or _addition_missing_from(installed, export):
