@@ -161,14 +161,11 @@ class _ExampleReader:
         self.output = config.output
         self.marks: DecimalMarks = {}
         self.inputs = InputReader(config, self.marks)
-        textual = file.all_text
         self.expected = AnswerReader(
-            self.output, settings.expected, self.marks, recorded=False, textual=textual
+            self.output, settings.expected, self.marks, recorded=False, textual=file.all_text
         )
         self.annotators = AnnotatorReader(self.output, settings.annotators) if settings.annotators else None
-        self.recorded = (
-            RecordedReader(config, answer_columns, self.marks, textual=textual) if answer_columns else None
-        )
+        self.recorded = RecordedReader(config, answer_columns, self.marks, file) if answer_columns else None
         self.where = RowFilter(settings.where)
         self.id_is_input = settings.id is not None and _is_input(settings.id, settings)
         self.id_lines: dict[str, int] = {}  # the line on which each id first appears

@@ -19,7 +19,7 @@ from evalrun.data.cells.attachments import AttachmentReader
 from evalrun.data.cells.coercion import coerce_to_schema
 from evalrun.data.cells.conversations import read_conversation
 from evalrun.data.cells.values import BadCell, is_blank
-from evalrun.data.table import MAX_CELL_LENGTH, NumberedRow
+from evalrun.data.table import MAX_CELL_LENGTH, DataFile, NumberedRow
 from evalrun.records import Json
 from evalrun.records.attachments import cell_identity
 
@@ -73,18 +73,20 @@ class InputReader:
 class RecordedReader:
     """Reads the classifier's recorded answer from a row, and what it cost.
 
-    `columns` says where the answer is. `textual` says that the file stores every cell as text.
+    `columns` says where the answer is in the rows of `file`.
     """
 
-    def __init__(self, config: Config, columns: AnswerColumns, marks: DecimalMarks, *, textual: bool) -> None:
-        self._answers = AnswerReader(config.output, columns, marks, recorded=True, textual=textual)
+    def __init__(self, config: Config, columns: AnswerColumns, marks: DecimalMarks, file: DataFile) -> None:
+        self._answers = AnswerReader(config.output, columns, marks, recorded=True, textual=file.all_text)
         self._marks = marks
         self._predicted_columns = answer_files.predicted_among(columns_of(columns))
+        self._written_by_evalrun = self._predicted_columns if file.is_escaped else ()
         self.cost_column = config.classifier.cost_column_name()
 
     def number_columns(self) -> list[str]:
-        """Return the columns that hold numbers."""
-        return [*self._answers.number_columns(), *filter(None, [self.cost_column])]
+        """Return the columns of numbers whose decimal mark is unknown. evalrun itself writes a point."""
+        columns = [*self._answers.number_columns(), *filter(None, [self.cost_column])]
+        return [column for column in columns if column not in self._written_by_evalrun]
 
     def answer(self, row: Json) -> Any:
         """Return the recorded answer, or a `Failure` if `evalrun predict` recorded that the row got none."""

@@ -163,7 +163,7 @@ class _UnlabelledReader:
         number_columns = inputs.number_columns()
         recorded = None
         if self._answer_columns:
-            recorded = RecordedReader(self._config, self._answer_columns, marks, textual=file.all_text)
+            recorded = RecordedReader(self._config, self._answer_columns, marks, file)
             number_columns += recorded.number_columns()
         for number, row in after_finding_marks(file.rows, number_columns, marks):
             row_input = self._input(row, inputs)

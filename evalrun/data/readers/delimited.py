@@ -68,7 +68,8 @@ def read_escaped(text: str, name: str, wanted: ReadOptions, problems: Problems) 
     lines = ((number, list(map(escaping.unescape, cells))) for number, cells in records)
     number, names = next(lines, (1, []))
     header = Header(number, names, HeaderFit(named_columns=len(names)))
-    return read_grid(DataFile(name, f"{name}:", iter(())), header, [], lines, wanted, problems)
+    file = DataFile(name, f"{name}:", iter(()), is_escaped=True)
+    return read_grid(file, header, [], lines, wanted, problems)
 
 
 def _text_lines(text: str, first: int = 1) -> Iterator[str]:

@@ -25,11 +25,13 @@ def _constant(word: str) -> Any:
     return None if word == "NaN" else jsontext.DECODER.parse_constant(word)
 
 
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=jsontext.DECODER.object_pairs_hook,
-    parse_float=jsontext.EXACT_DECODER.parse_float,
-    parse_constant=_constant,
-)
+def _decoder(*, exact: bool) -> json.JSONDecoder:
+    """Return the decoder of rows. An `exact` one keeps every digit of a number, for writing it out again."""
+    return json.JSONDecoder(
+        object_pairs_hook=jsontext.DECODER.object_pairs_hook,
+        parse_float=(jsontext.EXACT_DECODER if exact else jsontext.DECODER).parse_float,
+        parse_constant=_constant,
+    )
 
 
 def read_json(
@@ -41,7 +43,7 @@ def read_json(
     suffix or content type says JSON Lines. Otherwise it is the text's origin: "file" or "url".
     """
     by_line = kind == "lines"
-    values = json_values(text, name, problems, by_line=by_line, may_quote=wanted.may_quote)
+    values = json_values(text, name, problems, wanted, by_line=by_line)
     first_two = list(islice(values, 2))
     if len(first_two) == 1:
         _, only_value = first_two[0]
@@ -52,12 +54,13 @@ def read_json(
 
 
 def json_values(
-    text: str, name: str, problems: Problems, *, by_line: bool, may_quote: bool = True
+    text: str, name: str, problems: Problems, wanted: ReadOptions, *, by_line: bool
 ) -> Iterator[NumberedRecord]:
     """Yield (line number, value) for each top-level JSON value, in a document or in JSON Lines.
 
     Invalid JSON is added to `problems`. With `by_line`, reading then continues at the next line.
     """
+    decoder = _decoder(exact=wanted.keep_whole_row is not None)
     line = 1
     start = 0
     end = 0
@@ -66,12 +69,12 @@ def json_values(
         start = found.start()
         line += text.count("\n", previous_start, start)
         try:
-            value, end = _DECODER.raw_decode(text, start)
+            value, end = decoder.raw_decode(text, start)
             jsontext.check_depth(value)
         except (ValueError, RecursionError) as error:
             # In JSON Lines, a row that is cut short fails only on the line after it.
             bad_line = line if by_line else getattr(error, "lineno", line)
-            reason = _reason(error, may_quote=may_quote)
+            reason = _reason(error, may_quote=wanted.may_quote)
             problems.append(
                 f"{name}:{bad_line}: not valid JSON: {reason}. Check its quotes, commas and brackets."
             )

@@ -31,10 +31,7 @@ def read_parquet(data: bytes, name: str, wanted: ReadOptions, problems: Problems
     features = {}
     with contextlib.suppress(ValueError, LookupError, TypeError):  # not written by Hugging Face
         features = jsontext.loads(metadata["huggingface"])["info"]["features"]
-    rows = (
-        row
-        for _, row in documents.json_values(lines, name, problems, by_line=True, may_quote=wanted.may_quote)
-    )
+    rows = (row for _, row in documents.json_values(lines, name, problems, wanted, by_line=True))
     numbered = enumerate(class_names.with_class_names(rows, features), 1)
     file = read_records(numbered, name, f"{name}, record ", wanted, problems)
     if wanted.keep_whole_row and metadata["binary"]:
