@@ -89,8 +89,8 @@ def dataset(size):
             )
 
 
-def evalrun(url, in_flight=64, keep=(), flags=()):
-    """Measure `evalrun run` on data.csv, with the cache and the run file on.
+def evalrun(url, in_flight=64, keep=(), flags=(), command=("run",)):
+    """Measure `evalrun run`, or another `command`, on data.csv, with the cache and the run file on.
 
     Whatever earlier runs stored is deleted first, except the files that `keep` names.
     """
@@ -111,7 +111,7 @@ def evalrun(url, in_flight=64, keep=(), flags=()):
     for path in Path(".evalrun").glob("*"):
         if path.stem not in keep:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-    return measure(*EVALRUN, "run", "bench.yaml", *flags)
+    return measure(*EVALRUN, *command, "bench.yaml", *flags)
 
 
 def peers(url, in_flight):
@@ -206,6 +206,18 @@ def large():
     target("peak MB", max(cold.megabytes, warm.megabytes), 300)
     target("times 10,000 rows", cold.seconds / tenth.seconds, 12)
     target("cached, as a share of cold", warm.seconds / cold.seconds, 1 / 5)
+
+
+def predict():
+    """labelling 100,000 rows, no latency"""
+    dataset(100_000)
+    command = ("predict", "data.csv", "-o", "answers.csv", "--config")
+    with server() as url:
+        run, cold = medians({"run": partial(evalrun, url), "predict": partial(evalrun, url, command=command)})
+        warm = median("predict, all cached", partial(evalrun, url, keep=("cache",), command=command))
+    target("peak MB", max(cold.megabytes, warm.megabytes), 300)
+    target("times run", cold.seconds / run.seconds, 1.1)
+    target("times run's CPU", cold.cpu_seconds / run.cpu_seconds, 1.1)
 
 
 def throttled():
@@ -343,7 +355,7 @@ def review():
     target("peak MB", cost.megabytes, 1000)
 
 
-JOBS = [small, typical, wide, instant, comparison, large, throttled, bursts, tokens, capped]
+JOBS = [small, typical, wide, instant, comparison, large, predict, throttled, bursts, tokens, capped]
 JOBS += [lists, repeats, images, million, review]
 
 if __name__ == "__main__":

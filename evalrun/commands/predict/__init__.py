@@ -1,0 +1,1 @@
+"""`evalrun predict`, which labels rows that have no gold label."""
