@@ -66,6 +66,10 @@ class DatasetLoader:
             )
         return dataset
 
+    def load_without_answers(self, config: Config) -> Dataset:
+        """Return the dataset as `load` does, but without recorded answers, so it need not have any."""
+        return self._read(config, None)
+
     def holdout_inputs(self, config: Config) -> set[str]:
         """Return the `input_hash` of each holdout row. There are none if the dataset's file is absent.
 
@@ -75,7 +79,7 @@ class DatasetLoader:
         is_present = settings.url or (settings.path and (config.source.folder / settings.path).exists())
         if not (is_present and (settings.holdout or settings.split_column)):
             return set()
-        dataset = self._read(config, None)
+        dataset = self.load_without_answers(config)
         return {input_hash(example.input) for example in dataset.examples if dataset.holdout[example.row]}
 
     def _fetch(self, config: Config) -> FetchedFile:
