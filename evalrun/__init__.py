@@ -1,22 +1,36 @@
 """A release gate for LLM classifiers.
 
 Call `evalrun.run(config)` to evaluate a classifier from Python. It returns a `Run`, which holds the verdict,
-a `Measure` for each metric and a `Result` for each row.
+a `Measure` for each metric and a `Result` for each row. Call `evalrun.load(config)` to use that same
+classifier in an application.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from evalrun.core.errors import Rejected, UsageError
+from evalrun.core.errors import CallError, Rejected, UnusableAnswer, UsageError
 
 if TYPE_CHECKING:
-    from evalrun.api import Run, run
+    from evalrun.api.evaluation import Run, run
     from evalrun.measures.values import Measure
     from evalrun.records import Example, Prediction, Result
     from evalrun.records.answer import Answer
 
 __version__ = "0.2.0"
-__all__ = ["Answer", "Example", "Measure", "Prediction", "Rejected", "Result", "Run", "UsageError", "run"]
+__all__ = [
+    "Answer",
+    "CallError",
+    "Example",
+    "Measure",
+    "Prediction",
+    "Rejected",
+    "Result",
+    "Run",
+    "UnusableAnswer",
+    "UsageError",
+   
+    "run",
+]
 
 # The module that defines each public name. It is imported on first use, so that `evalrun --version` and
 # `from evalrun import Rejected` stay quick.
@@ -26,8 +40,8 @@ _LAZY_MODULES = {
     "Prediction": "records",
     "Result": "records",
     "Measure": "measures.values",
-    "Run": "api",
-    "run": "api",
+    "Run": "api.evaluation",
+    "run": "api.evaluation",
 }
 
 

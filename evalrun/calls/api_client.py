@@ -11,7 +11,8 @@ The path of one request:
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
@@ -26,7 +27,7 @@ from evalrun.calls.endpoint import Endpoint
 from evalrun.calls.faults import MaxTokensTooHigh, RequestRejected
 from evalrun.calls.max_tokens import MaxTokensHistory, MaxTokensSearch
 from evalrun.calls.reply_store import ReplyStore, cached_error
-from evalrun.calls.request import HttpCall, RateLimitLoad, Request
+from evalrun.calls.request import HttpCall, HttpReply, RateLimitLoad, Request
 from evalrun.calls.request_locks import RequestLocks
 from evalrun.core.errors import ExampleError, StopRun, count
 from evalrun.core.jsontext import dumps
@@ -34,7 +35,7 @@ from evalrun.core.threads import run_in_thread
 from evalrun.records.attachments import AttachedFile
 
 if TYPE_CHECKING:
-    from evalrun.calls.http_client import HttpClient, HttpReply
+    from evalrun.calls.http_client import HttpClient
 
 T = TypeVar("T")
 KEY_LENGTH = 40  # hex digits in a cache key, which must also fit in the id of a batch item
@@ -273,17 +274,25 @@ class ApiClient(Generic[T]):
         self._store.confirm_rejections(monotonic() - latency)
         return self._to_answer(request, self._store.save_reply(request.key, body, latency))
 
-    async def _send(self, request: Request) -> "HttpReply":
+    async def _send(self, request: Request) -> HttpReply:
         """Send a request with retries, lowering or raising `max_tokens` where the server calls for it.
 
         Raises `ExampleError` if the request gets no answer, and `StopRun` if the run must stop.
         """
-        api = self.api
         http = self._http_client()
         search = MaxTokensSearch(self._max_tokens)
+        one_try = partial(self._try_once, http, request, search)
+        response, _ = await self._send_until_it_fits(request, search, partial(http.retries.run, one_try))
+        return response
+
+    async def _send_until_it_fits(
+        self, request: Request, search: MaxTokensSearch, send: Callable[[], Awaitable[tuple[HttpReply, T]]]
+    ) -> tuple[HttpReply, T]:
+        """Await `send` again while `search` has another `max_tokens` to try, and return the reply."""
+        api = self.api
         while True:
             try:
-                response, reply = await http.retries.run(lambda: self._try_once(http, request, search))
+                response, reply = await send()
             except MaxTokensTooHigh as error:
                 if not api.may_lower_max_tokens:
                     raise
@@ -294,11 +303,15 @@ class ApiClient(Generic[T]):
             usage = api.bill(reply).usage
             cut_off = api.may_lower_max_tokens and api.is_cut_off(reply)
             if search.accept_reply(usage.output if usage else 0, cut_off=cut_off):
-                return response
+                return response, reply
+
+    def _body_with_cap(self, request: Request, cap: int) -> bytes:
+        """Return a request's body, with `cap` as its limit on the reply's tokens."""
+        return request.body if cap == self.api.max_tokens else self.api.with_max_tokens(request, cap)
 
     async def _try_once(
         self, http: "HttpClient", request: Request, search: MaxTokensSearch
-    ) -> tuple["HttpReply", T]:
+    ) -> tuple[HttpReply, T]:
         """Send a request once, within the budget and the rate limits. Returns the raw and parsed reply.
 
         The most that the call could cost is reserved from the budget beforehand, and is replaced by the real
@@ -323,11 +336,10 @@ class ApiClient(Generic[T]):
         reservation = await self._costs.reserve(request)
         cost = 0.0
         try:
-            whole = await _inline_files(request) if request.files else request
+            whole = await inline_files(request) if request.files else request
             admission = await http.wait_for_turn(load)
             cost = reservation.worst  # until the bill is known, since a cancelled call may be billed
-            cap = search.current
-            body = whole.body if cap == api.max_tokens else api.with_max_tokens(whole, cap)
+            body = self._body_with_cap(whole, search.current)
             response = await http.exchange(HttpCall(api.path, body, accept=is_answer), admission)
             reply = self._store.parse(response.text)
             assert reply is not None  # `is_answer` accepted it
@@ -354,6 +366,6 @@ class ApiClient(Generic[T]):
         return self._http
 
 
-async def _inline_files(request: Request) -> Request:
+async def inline_files(request: Request) -> Request:
     """Put a request's files into its body, on another thread so that other calls' latency is not inflated."""
     return await asyncio.wrap_future(run_in_thread(request.with_files_inlined))

@@ -34,6 +34,9 @@ class Caller:
         share_cache_with: Another run whose cache this run uses, as the two sides of a comparison do.
     """
 
+    # False for an application's classifier, where nothing may be kept from one input for the next.
+    keeps_replies = True
+
     def __init__(
         self,
         settings: RunSettings,

@@ -2,30 +2,19 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import lru_cache
 from time import monotonic
-from typing import NamedTuple
 
 from evalrun.calls.context import CallContext
 from evalrun.calls.endpoint import Endpoint
-from evalrun.calls.faults import RateLimited, TransientError, classify
-from evalrun.calls.proxy import basic_authorization
+from evalrun.calls.faults import RateLimited, TransientError
 from evalrun.calls.rate_limits.quotas import Admission, Quotas
-from evalrun.calls.request import ONE_REQUEST, HttpCall, RateLimitLoad
+from evalrun.calls.request import ONE_REQUEST, HttpCall, HttpReply, RateLimitLoad
 from evalrun.calls.retries import RetryPolicy
-from evalrun.calls.transport import ConnectionFailed, RawResponse, Transport
-from evalrun.core.errors import ExampleError, StopRun
-from evalrun.core.secrets import redact_reply
+from evalrun.calls.sender import Sender, read_answer
+from evalrun.calls.transport import RawResponse
+from evalrun.core.errors import ExampleError
 
-MIN_BILLABLE_SECONDS = 1  # a call that fails sooner is assumed to have been turned away unprocessed
 NOTICEABLE_WAIT = 1  # seconds; the user is told of a wait for a rate limit that is at least this long
-
-
-class HttpReply(NamedTuple):
-    """The body of a successful call, with any credentials in it masked."""
-
-    text: str
-    latency: float  # seconds for the try that succeeded, without earlier tries or any waiting
 
 
 class HttpClient:
@@ -41,12 +30,10 @@ class HttpClient:
         self._context = context
         self._limiter = context.rate_limiter(endpoint.public_url)
         self.retries = RetryPolicy(context, self._limiter)
-        self._headers = _request_headers(endpoint)
-        self._url = lru_cache(maxsize=16)(endpoint.url)
-        self._transport = Transport(endpoint.base_url)
+        self._sender = Sender(endpoint)
 
     async def close(self) -> None:
-        await self._transport.close()
+        await self._sender.close()
 
     async def send(self, call: HttpCall) -> HttpReply:
         """Send a call, retrying transient failures.
@@ -101,45 +88,20 @@ class HttpClient:
         return HttpReply(text, latency)
 
     async def _receive(self, call: HttpCall, sent: float, timeout: float) -> RawResponse:
-        headers = self._headers
-        if call.content_type:
-            headers = {**headers, "content-type": call.content_type}
         self._context.calls_in_flight += 1
         try:
-            async with asyncio.timeout(timeout):
-                return await self._transport.send(self._url(call.path), headers, call.content, call.max_bytes)
-        except ConnectionFailed as error:
-            raise self._connection_error(error, sent) from None
-        except TimeoutError:
-            message = f"no complete reply within run.timeout, {timeout:g} s"
-            raise TransientError("timeout", message, may_be_billed=True) from None
+            return await self._sender.send(call, sent, timeout)
         finally:
             self._context.calls_in_flight -= 1
 
-    def _connection_error(self, error: ConnectionFailed, sent: float) -> Exception:
-        if "certificate" in error.cause.lower():
-            message = "the server's certificate is not trusted. For a private CA, set SSL_CERT_FILE."
-            return StopRun("tls", message, error.cause)
-        may_be_billed = error.may_have_been_sent and monotonic() - sent >= MIN_BILLABLE_SECONDS
-        message = f"no reply from {self.endpoint.public_url}: {error.cause}"
-        return TransientError("connection", message, may_be_billed=may_be_billed)
-
     def _read(self, call: HttpCall, response: RawResponse, admission: Admission) -> str:
-        """Return the body of a response that holds an answer, or raise the error that it stands for."""
-        status, headers, body = response
-        is_quota_spent = self.quotas.update(headers, admission)
-        text = redact_reply(body.decode("utf-8-sig", "replace"))
-        is_success = 200 <= status < 300
-        if is_success and (call.accept is None or call.accept(text)):
-            return text
-        error = classify(status, text, headers)
-        if isinstance(error, RateLimited):
+        """Update the rate limits from a response's headers, and return its answer or raise its error."""
+        is_quota_spent = self.quotas.update(response.headers, admission)
+        try:
+            return read_answer(call, response, admission.sent)
+        except RateLimited as error:
             error.explained_by_headers = is_quota_spent
-        elif isinstance(error, ExampleError):
-            # A content filter may block a reply after the model has written it.
-            was_processed = is_success or error.kind == "refusal"
-            error.may_be_billed = was_processed and monotonic() - admission.sent >= MIN_BILLABLE_SECONDS
-        raise error
+            raise
 
     def _report_failure(self, error: ExampleError, sent: float) -> None:
         if isinstance(error, RateLimited):
@@ -147,10 +109,3 @@ class HttpClient:
             self._limiter.record_rate_limit(sent, error)
         elif isinstance(error, TransientError) and error.kind != "timeout":
             self._limiter.outages.record_failure(sent)
-
-
-def _request_headers(endpoint: Endpoint) -> dict[str, str]:
-    headers = {"user-agent": "evalrun", "content-type": "application/json", **endpoint.headers}
-    if login := basic_authorization(endpoint.base_url):  # a login in the URL wins over an API key
-        headers["authorization"] = login
-    return headers

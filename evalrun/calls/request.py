@@ -61,3 +61,10 @@ class HttpCall(NamedTuple):
     timeout: float | None = None  # `run.timeout` by default
     max_bytes: int = MAX_REPLY_BYTES
     accept: Callable[[str], bool] | None = None  # whether the body of a 2xx reply is an answer
+
+
+class HttpReply(NamedTuple):
+    """The body of a successful call, with any credentials in it masked."""
+
+    text: str
+    latency: float  # seconds for the try that succeeded, without earlier tries or any waiting

@@ -15,6 +15,33 @@ MAX_DOUBLINGS = 5
 MAX_TIMEOUTS = 2  # a request that timed out may have been billed, so it gets one more try at most
 # A server that has never answered is taken for dead once this many requests have used up their retries.
 DEAD_AFTER = 8
+MAX_BRIEF_WAIT = 30  # seconds that `retry_briefly` spends between the tries of one request, in all
+
+
+def _backoff(error: TransientError, earlier_failures: int) -> float:
+    """Return the seconds to wait after a failed try: an exponential backoff, or longer if the server asks."""
+    backoff: float = FIRST_BACKOFF * 2 ** min(earlier_failures, MAX_DOUBLINGS)
+    return max(error.wait or 0, backoff * random.uniform(0.5, 1))
+
+
+async def retry_briefly(one_try: Callable[[], Awaitable[T]], retries: int) -> T:
+    """Await `one_try` again after each `TransientError`, for a caller who cannot wait out an outage.
+
+    Unlike `RetryPolicy`, it knows nothing of other requests, and a 429 uses a retry like any other failure.
+    """
+    failures = timeouts = 0
+    waited = 0.0
+    while True:
+        try:
+            return await one_try()
+        except TransientError as error:
+            wait = _backoff(error, failures)
+            failures += 1
+            timeouts += error.kind == "timeout"
+            waited += wait
+            if failures > retries or timeouts >= MAX_TIMEOUTS or waited > MAX_BRIEF_WAIT:
+                raise
+        await asyncio.sleep(wait)
 
 
 class RetryPolicy:
@@ -72,8 +99,7 @@ class _RequestTries:
             return None if self._policy.limiter.has_given_up else 0
         if not self._failures and not error.could_be_the_input:
             self._answers_before = self._outages.answers
-        backoff: float = FIRST_BACKOFF * 2 ** min(self._failures, MAX_DOUBLINGS)
-        wait = max(error.wait or 0, backoff * random.uniform(0.5, 1))
+        wait = _backoff(error, self._failures)
         self._failures += 1
         if error.kind == "timeout":
             self._timeouts += 1

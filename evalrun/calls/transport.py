@@ -5,6 +5,7 @@ belong to `http_client`. This is the only module that imports aiohttp, which is 
 imported only when a call is about to be sent.
 """
 
+import asyncio
 import io
 import os
 import socket
@@ -55,7 +56,7 @@ class ConnectionFailed(Exception):
 
 
 class Transport:
-    """A pool of connections to one server. Create it on the event loop that will use it.
+    """A pool of connections to one server.
 
     Raises `StopRun` if the proxy variables or `SSL_CERT_FILE` cannot be used.
     """
@@ -71,15 +72,23 @@ class Transport:
         self._extra_headers = {} if is_https else proxy_login
 
         uses_tls = is_https or (proxy is not None and proxy.url.startswith("https:"))
-        # The session gets no default headers: aiohttp would copy them, API key included, into the CONNECT.
-        self._session = aiohttp.ClientSession(
-            # `run.concurrency` already bounds the connections, and a wait for one would count as latency.
-            connector=aiohttp.TCPConnector(limit=0, ssl=_tls_context() if uses_tls else True),
-            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            max_field_size=MAX_HEADER_BYTES,
-        )
+        self._tls = _tls_context() if uses_tls else None
         self._parse_url = lru_cache(maxsize=16)(_as_written)
+        # By loop, so that a forked child opens connections of its own, and leaves its parent's untouched.
+        self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+
+    def _session(self) -> aiohttp.ClientSession:
+        loop = asyncio.get_running_loop()
+        if loop not in self._sessions:
+            # It gets no default headers: aiohttp would copy them, API key included, into the CONNECT.
+            self._sessions[loop] = aiohttp.ClientSession(
+                # `run.concurrency` already bounds the connections, and a wait for one would count as latency.
+                connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
+                timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                max_field_size=MAX_HEADER_BYTES,
+            )
+        return self._sessions[loop]
 
     async def send(
         self, url: str, headers: dict[str, str], content: bytes | None, max_bytes: int
@@ -90,7 +99,7 @@ class Transport:
         decompresses to more than `max_bytes`.
         """
         try:
-            async with self._session.request(
+            async with self._session().request(
                 "GET" if content is None else "POST",
                 self._parse_url(url),
                 headers=self._extra_headers | headers,
@@ -105,7 +114,9 @@ class Transport:
             raise ConnectionFailed(redact(_describe(error)), may_have_been_sent=was_sent) from None
 
     async def close(self) -> None:
-        await self._session.close()
+        """Close the connections that the running event loop has opened."""
+        if session := self._sessions.pop(asyncio.get_running_loop(), None):
+            await session.close()
 
 
 async def _read_body(response: aiohttp.ClientResponse, max_bytes: int) -> bytearray:

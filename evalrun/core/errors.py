@@ -8,7 +8,8 @@ from difflib import get_close_matches
 class UsageError(Exception):
     """A mistake in the options, the config or the dataset, found before any API call.
 
-    The command line prints it and exits with 2. `evalrun.run()` raises it.
+    The command line prints it and exits with 2. `evalrun.run()` and `evalrun.load()` raise it, and a
+    loaded classifier raises it for an input that cannot be sent.
 
     Attributes:
         problems: One message for each mistake found. Each names its place, such as a file and line, and
@@ -25,6 +26,32 @@ class Rejected(Exception):
 
     The row's answer is then the config's `classifier.reject_label`, and is scored like any other. If the
     config has no reject label, the row is an error. The exception's message is not used.
+    """
+
+
+class CallError(Exception):
+    """A call to a classifier from `evalrun.load` gave no usable answer, even after its retries.
+
+    The classifier can still be used. The error holds no API key, and can be pickled.
+
+    Attributes:
+        kind: The code that `evalrun run` would report, such as "timeout", "rate_limit" or "auth".
+        message: What went wrong.
+    """
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+class UnusableAnswer(CallError):
+    """The model replied, but it refused, was cut off, or did not keep to the schema.
+
+    `kind` is "refusal", "truncated" or "off_schema". A run counts such a row as a wrong answer.
     """
 
 

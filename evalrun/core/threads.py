@@ -29,6 +29,17 @@ def run_in_thread(function: Callable[[], T]) -> Future[T]:
     return future
 
 
+def fork_safe_lock() -> threading.RLock:
+    """Return a reentrant lock that a fork waits for, so that no child inherits it locked.
+
+    The lock is never freed, so make one for a module and not for each object.
+    """
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):  # Windows has no fork.
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
 class LoopThread:
     """An event loop on its own thread, started on first use.
 
@@ -44,8 +55,11 @@ class LoopThread:
     def loop(self) -> asyncio.AbstractEventLoop:
         process = os.getpid()
         if process not in self._loops:
-            loop = self._loops[process] = asyncio.new_event_loop()
-            run_in_thread(lambda: _serve(loop))
+            loop = asyncio.new_event_loop()
+            if self._loops.setdefault(process, loop) is loop:
+                run_in_thread(lambda: _serve(loop))
+            else:  # Another thread has just started one.
+                loop.close()
         return self._loops[process]
 
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:

@@ -186,6 +186,10 @@ class Prediction:
             return self.rejected
         return self.confidence >= min_confidence
 
+    def is_covered(self, min_confidence: float) -> bool:
+        """Whether the first classifier gave this answer, and was confident enough. A fallback's never is."""
+        return not self.first and self.is_confident(min_confidence)
+
     def needs_fallback(self, min_confidence: float) -> bool:
         """Whether a cascade sends this row on to its fallback.
 

@@ -182,15 +182,37 @@ def test_examples_go_between_the_system_turns_and_the_rows_own(project, api, wir
 
 
 @EVERY_WIRE
-@pytest.mark.parametrize("alike", [True, False])
-def test_only_what_all_rows_share_is_marked_for_the_cache(project, api, wire, alike):
+@pytest.mark.parametrize(("own", "is_marked"), [("Own.", False), ("Own." * 800, True)], ids=["short", "long"])
+def test_a_rows_system_turn_is_marked_for_the_cache_only_if_it_is_the_larger_part(
+    project, api, wire, own, is_marked
+):
     api.answer = lambda call: Said('{"label": "a"}')
-    histories = [[system("Own." if alike else f"Own {row}."), user(f"long {row} " * 10)] for row in range(2)]
+    histories = [[system(own), user(f"long {row} " * 10)] for row in range(2)]
     chats(project, wire, *histories, model="gpt-6-luna", system="Shared." * 400).run()
+    assert len(api.calls) == 2
     for call in api.calls:
         parts = call.body.get("system") or call.turns[0]["content"]
-        assert [len(part) > 2 for part in parts] == [not alike, alike]
+        assert [len(part) > 2 for part in parts] == [not is_marked, is_marked]
         assert call.turns[-1] == user(text_of(call.turns[-1]))
+
+
+def test_the_examples_are_cached_only_for_a_row_that_opens_as_they_do(project, api):
+    shot = {"history": [system("Usual."), user("b it")], "label": "b"}
+    histories = [system("Usual."), user("a usual")], [system("Odd."), user("a odd")]
+    chats(project, "anthropic", *histories, system="Shared." * 400, examples=[shot]).run()
+    marked = {call.text: "cache_control" in json.dumps(call.turns) for call in api.calls}
+    assert marked == {"a usual": True, "a odd": False}
+
+
+@EVERY_WIRE
+@pytest.mark.parametrize("prompt", ["Short.", "Long." * 600], ids=["short", "long"])
+def test_a_request_does_not_depend_on_the_other_rows(project, api, wire, prompt):
+    own = [system("Own."), user("a mine")]
+    for other in ("Own.", "Another."):
+        keys = {"model": "gpt-6-luna", "system": prompt, "show_schema": True}
+        chats(project, wire, own, [system(other), user("a theirs")], **keys).run("--no-cache")
+    first, second = (call.body for call in api.calls if call.text == "a mine")
+    assert first == second
 
 
 def test_a_function_gets_the_turns_and_a_report_shows_the_last_ones(project):

@@ -132,7 +132,7 @@ def make_plan(
         classifier.check_credentials(config, caller, problems)
     if provider:
         classifier.check_inputs(provider, problems)
-    checks.check_rows(config, rows, None, scorer, problems)
+    checks.check_expected(config, rows, scorer, problems)
     checks.check_judges(config, rows, models, problems)
     for stage, examples in zip(provider.stages if provider else (), few_shot, strict=False):
         checks.check_few_shot_examples(stage, examples, options.split, problems)

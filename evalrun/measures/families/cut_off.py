@@ -25,8 +25,7 @@ NEEDS_FALLBACK = Prerequisite("classifier.fallback", lambda facts: facts.task.ca
 
 def _is_covered(task: Task, example: Example, attempt: Attempt) -> bool:
     """Return whether the first model's answer is usable and reaches the cut-off."""
-    prediction = attempt.prediction
-    return not attempt.error and not prediction.first and prediction.is_confident(task.min_confidence or 0)
+    return not attempt.error and attempt.prediction.is_covered(task.min_confidence or 0)
 
 
 def right_if_covered(task: Task, example: Example, attempt: Attempt) -> bool | None:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
 from evalrun.calls.api import Api, Bill, PromptTokenBound
@@ -35,12 +35,19 @@ class ChatModel(Api[Reply]):
     """One configured chat model: it builds requests, validates the replies and prices them.
 
     `shared` holds the messages that go before every input, namely the system prompt and any few-shot turns.
-    `role` says what the model is for, such as "judge", unless it is the classifier. The methods take a row's
-    own messages as `row_messages`.
+    `role` says what the model is for, such as "judge", unless it is the classifier. `typical_opening` has
+    the system turns that a row is likely to open with. The methods take a row's own messages as
+    `row_messages`.
     """
 
     def __init__(
-        self, wire: Wire, shared: list[Message], output: OutputSpec, caller: Caller, role: str | None = None
+        self,
+        wire: Wire,
+        shared: list[Message],
+        output: OutputSpec,
+        caller: Caller,
+        role: str | None = None,
+        typical_opening: Sequence[Message] = (),
     ) -> None:
         self.wire = wire
         self.name = wire.options.model
@@ -57,14 +64,14 @@ class ChatModel(Api[Reply]):
         self._latest_usage: Usage | None = None
         self._output = output
         # Validating is slow, and most replies repeat a few answers.
-        self._accept = lru_cache(maxsize=4096)(self._accept_uncached)
-        self._cost_of = lru_cache(maxsize=4096)(self._look_up_cost)
+        self._accept = lru_cache(maxsize=4096 if caller.keeps_replies else 0)(self._accept_uncached)
+        self._cost_of = lru_cache(maxsize=4096 if caller.keeps_replies else 0)(self._look_up_cost)
 
         server = resolve_endpoint(wire)
         wire.check_params()
         self._prices = ModelPrices(wire, server.public_url)
         self.price_is_certain = wire.is_vendor_server or self._prices.configured is not None
-        empty_request = wire.encode(self._preamble.prepend_to([Message("user", "")]))
+        empty_request = wire.encode(self._preamble.prepend_to([*typical_opening, Message("user", "")]))
         fills_a_cache = (
             wire.cache_breakpoint_bytes is not None and wire.cache_breakpoint_bytes in empty_request
         )

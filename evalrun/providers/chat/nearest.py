@@ -1,6 +1,5 @@
 """Retrieval of the few-shot examples most similar to each row, for `classifier.nearest`."""
 
-import threading
 from typing import Any
 
 from evalrun.core.errors import UsageError
@@ -25,7 +24,6 @@ class NearestExamples:
         self._count = count
         self._duplicates = duplicates
         self._chosen: dict[int, list[int]] = {}  # cached by row, since repeats and batches ask again
-        self._lock = threading.Lock()
 
     def identity(self) -> Json:
         return {"nearest": self._count, "nearest_by": embedding.DEFAULT_MODEL}
@@ -50,7 +48,9 @@ class NearestExamples:
 
         Examples that would leak the row's answer are skipped. This method is thread-safe.
         """
-        with self._lock:
+        with embedding.IN_USE:
+            if not self._context.caller.keeps_replies:
+                return self._choose(example)
             if example.row not in self._chosen:
                 self._chosen[example.row] = self._choose(example)
             return self._chosen[example.row]

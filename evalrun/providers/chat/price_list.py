@@ -16,6 +16,7 @@ _KINDS = ("input", "output", "cache_read", "cache_write")
 USUAL_SERVICE_TIERS = {"flex": 0.5, "priority": 2.0, "fast": 2.0, "ultrafast": 3.0}
 # A server could name a different model in every reply. Names beyond this many get no price.
 MAX_LOOKUPS = 20
+MAX_REMEMBERED = 1000
 
 
 class ModelPrices:
@@ -38,9 +39,12 @@ class ModelPrices:
 
         Pass None for the price of the requested model, which also applies to a reply that names no model.
         """
-        if model not in self._prices:
-            self._prices[model] = self.configured or self._look_up(model)
-        return self._prices[model]
+        if model in self._prices:
+            return self._prices[model]
+        price = self.configured or self._look_up(model)
+        if len(self._prices) < MAX_REMEMBERED:
+            self._prices[model] = price
+        return price
 
     def _look_up(self, model: str | None) -> Price | None:
         names = self._names_for(model)

@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 
 from evalrun.config.load import Config
 from evalrun.config.output import fold_text
@@ -14,6 +14,7 @@ from evalrun.core.jsontext import dumps
 from evalrun.data.cells.conversations import parse_messages
 from evalrun.providers.chat import truncation
 from evalrun.providers.chat.answer_forms import ANSWER_TOOL
+from evalrun.providers.wires.turns import MIN_CACHEABLE_LENGTH
 from evalrun.providers.wires.wire import Wire
 from evalrun.records import Json
 from evalrun.records.attachments import files_in
@@ -96,12 +97,9 @@ class PromptBuilder:
     def _conversation_of(self, row_input: Json) -> list[Message]:
         return parse_messages(row_input[self._conversation]) if self._conversation else []
 
-    def common_system_turns(self, rows: Iterable[Json]) -> list[Message]:
-        """Return the system turns that open every row's conversation, or none if the rows differ in them."""
-        if not self._conversation:
-            return []
-        openings = {tuple(split_leading_system(self._conversation_of(row_input))[0]) for row_input in rows}
-        return list(openings.pop()) if len(openings) == 1 else []
+    def opening(self, row_input: Json) -> list[Message]:
+        """Return the system turns that open a row's conversation."""
+        return split_leading_system(self._conversation_of(row_input))[0]
 
 
 def _shows_whole(template: str | None, columns: list[str]) -> bool:
@@ -116,13 +114,50 @@ def _shows_whole(template: str | None, columns: list[str]) -> bool:
     )
 
 
+class SharedOpenings:
+    """Decides whether the system turns that open a row's conversation join the prefix that requests share.
+
+    A vendor can cache that prefix. If the turns are the same in every row, it pays to include them, and the
+    few-shot examples after them. If they differ, including them stops even the config's system prompt from
+    being cached. The other rows cannot be consulted, since an application must send the request that was
+    tested, and it has no other rows. So the config and the row decide:
+
+    - If the examples open with system turns, a row's are shared if every example has the same ones.
+    - Otherwise they are shared, unless the config's system prompt can be cached alone and is the larger part.
+
+    `shared` holds the config's system prompt and fixed examples, and `example_openings` each example's turns.
+    """
+
+    def __init__(self, shared: list[Message], example_openings: list[list[Message]]) -> None:
+        self._system_length, self._examples_length = map(_length, split_leading_system(shared))
+        self._known = {tuple(opening) for opening in example_openings if opening}
+
+    def mark(self, row_turns: list[Message]) -> list[Message]:
+        """Return a row's turns, with the opening system turns marked if they join the shared prefix."""
+        opening, rest = split_leading_system(row_turns)
+        return [*_mark_shared(opening), *rest] if opening and self._is_shared(opening) else row_turns
+
+    def _is_shared(self, opening: list[Message]) -> bool:
+        if self._known:
+            return self._known == {tuple(opening)}
+        return self._system_length < max(MIN_CACHEABLE_LENGTH, _length(opening) + self._examples_length)
+
+
+def _length(messages: list[Message]) -> int:
+    return sum(len(message.text) for message in messages)
+
+
 class Preamble:
     """The messages that begin every request: the system prompt, added instructions and few-shot turns."""
 
     def __init__(self, wire: Wire, messages: list[Message]) -> None:
         self._wire = wire
         self._adds_schema = _must_add_schema(wire)
+        self._instructions = [_SCHEMA_INTRODUCTION + dumps(wire.answer.schema)] if self._adds_schema else []
+        if wire.answer.kind == "tool":
+            self._instructions.append(_ASK_FOR_THE_CALL)
         system, examples = split_leading_system(messages)
+        self._configured_system = system
         self._system = _mark_shared(self._with_instructions(system))
         self._examples = _mark_shared(examples)
         self.word_count = sum(
@@ -131,22 +166,21 @@ class Preamble:
 
     def _with_instructions(self, system: list[Message]) -> list[Message]:
         """Append the schema, or the request to call the answer tool, to the system message where needed."""
-        answer = self._wire.answer
-        added = [_SCHEMA_INTRODUCTION + dumps(answer.schema)] if self._adds_schema else []
-        if answer.kind == "tool":
-            added.append(_ASK_FOR_THE_CALL)
-        if not added:
+        if not self._instructions:
             return system
-        text = "\n\n".join([*(message.text for message in system), *added])
+        text = "\n\n".join([*(message.text for message in system), *self._instructions])
         return [Message(system[0].role if system else "system", text)]
 
     def prepend_to(self, row_messages: list[Message]) -> list[Message]:
         """Return the full list of messages for a row.
 
         The row's own system turns go before the examples, since some servers accept system turns only at the
-        start.
+        start. If `SharedOpenings` has marked them, they are treated as part of the config's system prompt.
         """
         system, rest = split_leading_system(row_messages)
+        if system and system[0].is_shared_prefix:
+            whole = self._with_instructions([*self._configured_system, *system])
+            return [*_mark_shared(whole), *self._examples, *rest]
         return [*self._system, *system, *self._examples, *rest]
 
     def notes(self) -> Iterator[str]:

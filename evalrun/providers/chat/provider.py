@@ -18,7 +18,7 @@ from evalrun.providers.chat.credentials import endpoint_config
 from evalrun.providers.chat.model import BYTES_PER_TOKEN, ESTIMATED_OUTPUT_TOKENS, ChatModel
 from evalrun.providers.chat.nearest import NearestExamples
 from evalrun.providers.chat.options import ChatOptions, LogprobOptions
-from evalrun.providers.chat.prompting import Preamble, PromptBuilder
+from evalrun.providers.chat.prompting import Preamble, PromptBuilder, SharedOpenings
 from evalrun.providers.few_shot_strategies import FewShotStrategy, half_of_each_label
 from evalrun.providers.folds import Folds
 from evalrun.providers.provider import Capabilities, Forecast, PlannedAttempts, Provider
@@ -40,7 +40,7 @@ class Chat(Provider[ChatOptions]):
     # Set by `prepare`, unless it finds a problem.
     _prompt_builder: PromptBuilder | None = None
     _model: ChatModel
-    _common_turn_count = 0  # system turns that open every conversation, and so move to the preamble
+    _shared_openings: SharedOpenings
     _examples: list[list[Message]]  # the turns of each few-shot example
     _preambles: dict[Withheld, Preamble]  # for each fold, the preamble without that fold's examples
 
@@ -167,11 +167,14 @@ class Chat(Provider[ChatOptions]):
         """
         wire = self.wire.wire_for(self.options)(self.options, self._answer_format())
         self._examples = []
+        example_openings = []
         if builder:
-            system = [*system, *self._common_system_turns(builder)]
             self._examples = [self._example_turns(shot, builder, wire.answer) for shot in self.context.shots]
+            example_openings = [builder.opening(shot.input) for shot in self.context.shots]
         shared = system if self._nearest else [*system, *self._examples_without(frozenset())]
-        self._model = ChatModel(wire, shared, self.output, self.context.caller)
+        self._shared_openings = SharedOpenings(shared, example_openings)
+        opening = self._typical_opening(builder)
+        self._model = ChatModel(wire, shared, self.output, self.context.caller, typical_opening=opening)
         wire.check_messages(shared)
         self._prompt_builder = builder
         folds = self._folds.all if self._folds else []
@@ -197,11 +200,13 @@ class Chat(Provider[ChatOptions]):
             raise UsageError("a tool call has no logprobs. Remove `confidence`.")
         return form
 
-    def _common_system_turns(self, builder: PromptBuilder) -> list[Message]:
-        """Return the system turns that open every row's conversation, and record how many there are."""
-        shared = builder.common_system_turns(example.input for example in self.context.dataset.examples)
-        self._common_turn_count = len(shared)
-        return shared
+    def _typical_opening(self, builder: PromptBuilder | None) -> list[Message]:
+        """Return the first row's opening system turns, to judge whether requests will fill a prompt cache.
+
+        They affect only how the first calls are paced, and never a request.
+        """
+        rows = self.context.dataset.examples
+        return self._shared_openings.mark(builder.opening(rows[0].input)) if builder and rows else []
 
     def _examples_without(self, withheld: Withheld) -> list[Message]:
         """Return the few-shot examples as chat messages, except those at the positions in `withheld`."""
@@ -214,21 +219,20 @@ class Chat(Provider[ChatOptions]):
         return [*turns, *answer_forms.example_turns(shot.expected, form, self.output)]
 
     def _own_turns(self, example: Example) -> list[Message]:
-        """Return a row's turns, without the system turns that all rows share."""
+        """Return a row's turns, with any opening system turns marked if they belong to the shared prefix."""
         assert self._prompt_builder is not None
-        return self._prompt_builder.turns(example.input)[self._common_turn_count :]
+        return self._shared_openings.mark(self._prompt_builder.turns(example.input))
 
-    def _turns(self, example: Example) -> list[Message]:
+    def _turns(self, example: Example, chosen: list[int]) -> list[Message]:
         """Return the messages that differ from row to row: the row's own, and its `nearest` examples.
 
-        They follow the messages that all rows share, and are never marked for the vendor's prompt cache.
+        They follow the messages that all rows share. `chosen` has the positions of those examples.
         """
         row_turns = self._own_turns(example)
         if self._nearest is None:
             return row_turns
         system, rest = split_leading_system(row_turns)
-        chosen = (self._examples[position] for position in self._nearest.choose(example))
-        return [*system, *chain.from_iterable(chosen), *rest]
+        return [*system, *chain.from_iterable(self._examples[position] for position in chosen), *rest]
 
     def _preamble(self, example: Example) -> Preamble | None:
         """Return the opening messages for a row that must not see some of the few-shot examples.
@@ -239,7 +243,8 @@ class Chat(Provider[ChatOptions]):
         return self._preambles.get(self._folds.withheld_from(example)) if self._folds else None
 
     def _request(self, example: Example, repeat: int) -> Request:
-        return self._model.request(self._turns(example), repeat, self._preamble(example))
+        chosen = self._nearest.choose(example) if self._nearest else []
+        return self._model.request(self._turns(example, chosen), repeat, self._preamble(example))
 
     def _check_system(self, system: str) -> None:
         """Refuse a system prompt that refers to an input column, since it is not a template."""
@@ -255,10 +260,9 @@ class Chat(Provider[ChatOptions]):
             self._own_turns(example)  # A plain input can fail only in rendering the template.
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
-        if self._nearest:
-            # On the event loop, embedding this row would count as the latency of the calls in flight.
-            await asyncio.to_thread(self._nearest.choose, example)
-        return await self._model.ask(self._turns(example), repeat, self._preamble(example))
+        # On the event loop, embedding this row would count as the latency of the calls in flight.
+        chosen = await asyncio.to_thread(self._nearest.choose, example) if self._nearest else []
+        return await self._model.ask(self._turns(example, chosen), repeat, self._preamble(example))
 
     @property
     def price(self) -> Price | None:

@@ -3,12 +3,16 @@
 import hashlib
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from evalrun.core.errors import UsageError, clip
+from evalrun.core.quiet import without_logging
+from evalrun.core.threads import fork_safe_lock
+from evalrun.core.user_code.guest import is_guest
 from evalrun.providers.local import embedding_checks
 from evalrun.records import Digests
 
@@ -20,14 +24,30 @@ _SHOWN_LENGTH = 160
 _TOKENIZER = "tokenizer.json"
 _WEIGHTS = "onnx/model_quantized.onnx"
 _WEIGHTS_IN_A_FOLDER = (_WEIGHTS, "model_quantized.onnx", "onnx/model.onnx", "model.onnx")  # best first
+_TELEMETRY_SWITCHES = ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY")
+
+# Held while an input is embedded and compared. A child that was forked meanwhile could inherit a lock inside
+# onnxruntime or BLAS, which no thread of its own would ever release.
+IN_USE = fork_safe_lock()
 
 
+@contextmanager
+def _without_telemetry() -> Iterator[None]:
+    """Set the variables that turn telemetry off, for a block in which the libraries may first read them."""
+    added = [name for name in _TELEMETRY_SWITCHES if name not in os.environ]
+    os.environ.update(dict.fromkeys(added, "1"))
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+@_without_telemetry()
 def require_extra() -> None:
     """Import the `local` extra's libraries with telemetry off, or raise an error on how to install them."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        import huggingface_hub  # noqa: F401
+        import huggingface_hub.constants  # noqa: F401
         import onnxruntime  # noqa: F401
         import tokenizers  # noqa: F401
     except ImportError:
@@ -52,6 +72,7 @@ def load(model: str | None, folder: Path) -> "Embedder":
 
 
 @cache
+@_without_telemetry()
 def _load(name: str, folder: Path) -> "Embedder":
     try:
         if folder.is_dir():
@@ -135,12 +156,21 @@ def _in_repository(repository: str, file: str) -> Path | None:
 def _download(repository: str, file: str) -> str:
     """Return the local path of a repository's file, downloading it only if it is not already cached."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.utils.tqdm import tqdm
 
     # Never refresh a cached file: an update on the hub could otherwise change a gate's verdict.
     cached = try_to_load_from_cache(repository, file)
     if isinstance(cached, str):
         return cached
-    return hf_hub_download(repository, file)
+    if not is_guest():
+        return hf_hub_download(repository, file)
+
+    class NoProgressBar(tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **{**kwargs, "disable": True})  # type: ignore[no-untyped-call]
+
+    with without_logging("huggingface_hub"):
+        return hf_hub_download(repository, file, tqdm_class=NoProgressBar)
 
 
 class Embedder:

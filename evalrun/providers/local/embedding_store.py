@@ -154,13 +154,14 @@ _MEMORY = _MemoryCache()
 class CachedEmbedder:
     """An embedding model that looks in memory, and then in the SQLite file, before it computes a vector.
 
-    The constructor downloads the model if necessary.
+    The constructor downloads the model if necessary. Under `evalrun.load`, no vector is kept or looked up.
     """
 
     def __init__(self, model: str | None, context: ProviderContext) -> None:
         caller = context.caller
         self._embedder = embedding.load(model, context.config.source.folder)
         self._notify = caller.notify
+        self._keeps_vectors = caller.keeps_replies
         self._store = EmbeddingStore(caller.notify) if caller.uses_cache else None
 
     def embed(self, text: str) -> Embedding:
@@ -184,6 +185,8 @@ class CachedEmbedder:
         return hashlib.sha256(self._embedder.fingerprint + text.encode(errors="replace")).digest()
 
     def _cached(self, text: str) -> Embedding | None:
+        if not self._keeps_vectors:
+            return None
         key = self._key(text)
         found = _MEMORY.get(key)
         if found is None and self._store:
@@ -193,13 +196,14 @@ class CachedEmbedder:
         return found
 
     def _compute(self, text: str) -> Embedding:
-        key = self._key(text)
         started = monotonic()
         vector = self._embedder.embed(text)
         computed = Embedding(vector, monotonic() - started)
-        _MEMORY.put(key, computed)
-        if self._store:
-            self._store.put(key, computed)
+        if self._keeps_vectors:
+            key = self._key(text)
+            _MEMORY.put(key, computed)
+            if self._store:
+                self._store.put(key, computed)
         return computed
 
 

@@ -179,10 +179,10 @@ class Local(Provider[LocalOptions]):
         self._folds = Folds(self.duplicates, shots, self.output.label_field)
         # Centroids are quick, so compute them all now. If rows waited for them, later rows would start in
         # the meantime, and a run that stops early would classify more rows than it needs.
+        # A classifier that withholds nothing has only one model, and its first caller must not wait for it.
+        is_lazy = self._uses_regression and self.context.withholds
         self._models = (
-            {}
-            if self._uses_regression
-            else {fold: self._train(fold) for fold in (frozenset(), *self._folds.all)}
+            {} if is_lazy else {fold: self._train(fold) for fold in (frozenset(), *self._folds.all)}
         )
         self._training_lock = asyncio.Lock()
 
@@ -216,9 +216,10 @@ class Local(Provider[LocalOptions]):
     async def predict(self, example: Example, repeat: int) -> Prediction:
         model = await self._model_for(example)
         self.context.caller.count_local_call()
-        embedded = self._embedder.embed(input_text(example.input))
-        started = monotonic()
-        prediction = self._answer(model, embedded.vector)
+        with embedding.IN_USE:
+            embedded = self._embedder.embed(input_text(example.input))
+            started = monotonic()
+            prediction = self._answer(model, embedded.vector)
         # A cached embedding counts for its original time. Otherwise a rerun could pass a latency threshold
         # that the first run failed.
         return replace(prediction, latency=embedded.seconds + monotonic() - started, cost=0.0)

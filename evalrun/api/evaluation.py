@@ -1,4 +1,4 @@
-"""The public Python API: `evalrun.run()` and the `Run` that it returns."""
+"""`evalrun.run()`, and the `Run` that it returns."""
 
 import os
 from collections.abc import Callable, Mapping

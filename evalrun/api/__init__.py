@@ -1,0 +1,1 @@
+"""The public Python API. `evalrun.run()` tests a classifier, and `evalrun.load()` ships it."""
