@@ -215,7 +215,7 @@ class Http(Provider[HttpOptions]):
         for name in secrets.VARIABLE.findall(options.url):
             value = os.environ.get(name, "").strip()
             secrets.remember(value, credential=len(value) >= MIN_KEY_LENGTH)
-        return with_version(server, options.version)
+        return with_version(server, options.version) if self.context.caller.keeps_replies else server
 
     def check_input(self, example: Example) -> None:
         if self._render_body:

@@ -134,7 +134,7 @@ class Python(Provider[PythonOptions]):
                     f"is called with the keywords {listing(self._keywords)}, but: {fault}. "
                     "Rename its parameters."
                 )
-            if self.options.version:
+            if self.options.version and self.context.caller.keeps_replies:
                 self._set_up_the_cache()
 
     def _set_up_the_cache(self) -> None:
