@@ -28,7 +28,6 @@ __all__ = [
     "Run",
     "UnusableAnswer",
     "UsageError",
-   
     "run",
 ]
 

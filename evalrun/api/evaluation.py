@@ -2,25 +2,31 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from typing import Any, Literal
 
 from evalrun.config.overrides import Assignment
 from evalrun.config.source import ConfigSource
+from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import dumps
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
+from evalrun.engine.planning.identity import input_files
+from evalrun.engine.planning.plan import Plan
 from evalrun.providers.python import function_overrides
+from evalrun.reports import outputs
 from evalrun.reports.formats.spreadsheet import example_rows
 from evalrun.reports.run_report import run_report
 from evalrun.reports.sections.examples import ViewOptions
-from evalrun.store import saved
+from evalrun.store import saved, writing
 from evalrun.verdict import run as run_record
 
 FRAME_HEIGHT = 720  # pixels
 
 
+@dataclass(frozen=True, repr=False)
 class Run(run_record.Run):
     """A finished evaluation, as `evalrun.run()` returns it.
 
@@ -47,6 +53,33 @@ class Run(run_record.Run):
                 print(example.input, example.expected, example.output)
         ```
     """
+
+    _inputs: tuple[Path, ...] = field(default=(), compare=False)  # the files that `save` must not replace
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the run to a run file, as `evalrun run --json` does.
+
+        `against` reads that file, and so do `evalrun show`, `compare` and `rescore`. It holds no text of a
+        holdout row, unless the run was made with `reveal=True`.
+
+        Args:
+            path: Where to write. It may replace an earlier run file, unless this run was compared with it.
+
+        Raises:
+            UsageError: The path cannot be written, or holds an input of this run or some other file of yours.
+            OSError: Writing failed, as on a full disk. Any earlier file is left as it was.
+
+        Example:
+            ```python
+            evalrun.run("evalrun.yaml").save("reference.json")
+            evalrun.run("evalrun.yaml", against="reference.json").assert_passed()
+            ```
+        """
+        file = Path(path)
+        if problems := outputs.check([{"json": file}], lambda: self._inputs).problems:
+            raise UsageError(*(problem.removeprefix("--json ") for problem in problems))
+        for problem in outputs.write_one("json", file, writing.encode(self)):
+            raise OSError(problem.removeprefix("--json "))
 
     def rows(self) -> list[dict[str, Any]]:
         """Return the examples as flat records, ready for a dataframe.
@@ -170,11 +203,20 @@ def run(
         no_file = [("dataset.path", None), ("dataset.url", None)]
         options = options._replace(overrides=[*options.overrides, *no_file])
     experiment = Experiment(source, options)
-    finished = experiment.run(experiment.plan())
+    plan = experiment.plan()
+    finished = experiment.run(plan)
     stop = finished.decision.stop
     if stop and stop.kind == "interrupted":
         raise KeyboardInterrupt  # re-raised only now that the finished rows are saved
-    return Run(**vars(finished))
+    return Run(**vars(finished), _inputs=_files_read(plan))
+
+
+def _files_read(plan: Plan) -> tuple[Path, ...]:
+    """Return the absolute paths of the config, the files that it names, and the reference's run file."""
+    files = [path for stage in plan.provider.stages for path in input_files(stage.config)]
+    if isinstance(plan.options.against, str):
+        files.append(Path(plan.options.against))
+    return tuple(path.absolute() for path in files)
 
 
 def _assignments(
