@@ -29,13 +29,14 @@ DecimalMarks = dict[str, set[str]]  # the decimal marks, `.` or `,`, that each c
 class InputReader:
     """Converts the cells that `dataset.input` names to the input that the classifier is given."""
 
-    def __init__(self, config: Config, marks: DecimalMarks) -> None:
+    def __init__(self, config: Config, marks: DecimalMarks, *, remember_files: bool = True) -> None:
         self._columns = config.dataset.input
         self._marks = marks
         self._shape = Shape(config.input_schema) if config.input_schema else None
         self._file_columns = config.file_columns
         self._conversation_columns = config.conversation_columns
-        self._attachments = AttachmentReader(config.source.folder / (config.dataset.files or ""))
+        folder = config.source.folder / (config.dataset.files or "")
+        self._attachments = AttachmentReader(folder, remember=remember_files)
 
     def number_columns(self) -> list[str]:
         """Return the input columns that are numbers in `classifier.input_schema`."""

@@ -2,12 +2,13 @@
 
 import hashlib
 import io
-import logging
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from evalrun.core.errors import UsageError
 from evalrun.core.files import display_path, read_bytes
+from evalrun.core.quiet import without_logging
 from evalrun.data.cells import images
 from evalrun.data.cells.values import BadCell, is_blank, looks_like_structure, parse_structure
 from evalrun.records.attachments import MAX_FILE_BYTES, PDF, AttachedFile, Attachment
@@ -45,11 +46,15 @@ def locate_file(folder: Path, name: str) -> Path:
 
 
 class AttachmentReader:
-    """Turns the paths in cells into attachments. Each file is read and checked only once."""
+    """Turns the paths in cells into attachments.
 
-    def __init__(self, folder: Path) -> None:
+    With `remember`, each file is read and checked only once. That is wrong for an application, whose files
+    come and go.
+    """
+
+    def __init__(self, folder: Path, *, remember: bool = True) -> None:
         self._folder = folder.resolve()
-        self._cache: dict[Path, AttachedFile] = {}
+        self._examine = cache(_examine) if remember else _examine
 
     def read(self, cell: Any) -> Attachment | list[Attachment] | None:
         """Return the attachment or attachments that a cell names, or None if it names no file."""
@@ -62,12 +67,10 @@ class AttachmentReader:
         if not isinstance(name, str):
             raise BadCell("{} is not a path. Write a path, or a list of paths.", name)
         path = locate_file(self._folder, name)
-        if path not in self._cache:
-            try:
-                self._cache[path] = _examine(path)
-            except BadCell as error:
-                raise BadCell(f"{{}} {error.message}", name) from None
-        return Attachment(name.strip(), self._cache[path])
+        try:
+            return Attachment(name.strip(), self._examine(path))
+        except BadCell as error:
+            raise BadCell(f"{{}} {error.message}", name) from None
 
 
 def _examine(path: Path) -> AttachedFile:
@@ -106,9 +109,9 @@ def _pages(data: bytes) -> int | None:
     """
     from pypdf import PdfReader, errors
 
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings would quote the file on stderr
     try:
-        pages = len(PdfReader(io.BytesIO(data)).pages)
+        with without_logging("pypdf"):  # its warnings would quote the file on stderr
+            pages = len(PdfReader(io.BytesIO(data)).pages)
     except (errors.FileNotDecryptedError, errors.DependencyError):
         return None
     except Exception:  # pypdf raises many different errors for a damaged file

@@ -4,12 +4,12 @@ import ast
 import json
 import math
 import re
-import warnings
 from typing import Any
 
 from evalrun.core import jsontext
 from evalrun.core.errors import clip, suggest
 from evalrun.core.jsontext import as_text
+from evalrun.core.quiet import without_warnings
 from evalrun.core.yamltext import UnquotedScalar, is_null, to_plain_data
 
 _PYTHON_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -154,5 +154,5 @@ def _python_literal(text: str) -> Any:
     separated = _PYTHON_STRING.sub(lambda found: found["string"] + ("," if found["next"] else ""), text)
     if _SPACED_NUMBERS.fullmatch(text.strip()):
         separated = "[" + ",".join(text.strip()[1:-1].split()) + "]"
-    with warnings.catch_warnings(action="ignore"):  # Python warns about invalid escape sequences
+    with without_warnings():  # Python warns about invalid escape sequences
         return ast.literal_eval(separated.strip())

@@ -14,6 +14,7 @@ from typing import Any
 
 from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.jsontext import MAX_DEPTH
+from evalrun.data.cells.values import BadCell
 from evalrun.data.readers import class_names
 from evalrun.data.readers.nested_rows import read_records
 from evalrun.data.table import DataFile, NumberedRow, ReadOptions
@@ -39,6 +40,14 @@ def read_frame(data: Any, wanted: ReadOptions, problems: Problems) -> DataFile:
     file = read_records(enumerate(rows, 1), NAME, f"{NAME}, row ", wanted, problems)
     file.rows = _json_rows_only(file.rows, file, problems)
     return file
+
+
+def json_row(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert one row's values to JSON data. Raises BadCell for a value that has no JSON form."""
+    converted: dict[str, Any] = _to_json(row, MAX_DEPTH)
+    for fault in _non_json_faults(converted):
+        raise BadCell(fault)
+    return converted
 
 
 def _rows_of(data: Any, wanted: ReadOptions) -> Iterable[Any]:
@@ -124,13 +133,16 @@ def _find_non_json(value: Any) -> _NonJsonValue | None:
 def _json_rows_only(rows: Iterator[NumberedRow], file: DataFile, problems: Problems) -> Iterator[NumberedRow]:
     """Yield the rows that hold only JSON data, and add the others to `problems`."""
     for number, row in rows:
-        faults = [
-            (column, bad_value) for column, value in row.items() if (bad_value := _find_non_json(value))
-        ]
-        for column, bad_value in faults:
-            problems.append(
-                f"{file.where(number)}: '{column}' holds {bad_value.kind}, which is not JSON data. "
-                "Convert it."
-            )
+        faults = _non_json_faults(row)
+        problems.extend(f"{file.where(number)}: {fault}" for fault in faults)
         if not faults:
             yield number, row
+
+
+def _non_json_faults(row: dict[str, Any]) -> list[str]:
+    """Return a message for each column of a converted row that holds a value with no JSON form."""
+    return [
+        f"'{column}' holds {bad_value.kind}, which is not JSON data. Convert it."
+        for column, value in row.items()
+        if (bad_value := _find_non_json(value))
+    ]

@@ -188,7 +188,8 @@ class _RowReader:
         found = {column: find_names(column, header.names) for column in wanted.optional_columns}
         self.optional = {column: header.names.index(names[0]) for column, names in found.items() if names}
         self.keep_whole_row = wanted.keep_whole_row
-        self.names = _distinct_names(header.names) if wanted.keep_whole_row else []
+        self.headings = [name.strip() for name in header.names]
+        self.names = _distinct_names(self.headings) if wanted.keep_whole_row else []
         # An unnamed first column is a data frame's index. Text in a later one may be overflow.
         named = [bool(name.strip()) for name in header.names]
         self.unnamed = (
@@ -202,6 +203,11 @@ class _RowReader:
         for column, index in self.optional.items():
             row[column] = cells[index] if index < len(cells) else ""
         return row
+
+    def whole_row_of(self, cells: list[str]) -> dict[str, str]:
+        """Return every cell of a line by its column's name, except the empty ones that have no heading."""
+        columns = zip_longest(self.names, self.headings, cells[: self.width], fillvalue="")
+        return {name: cell for name, heading, cell in columns if heading or cell}
 
     def read(self, lines: Iterator[Line]) -> Iterator[NumberedRow]:
         numbers_by_size: dict[int, list[int]] = defaultdict(list)
@@ -219,7 +225,7 @@ class _RowReader:
                 self.file.unheaded_rows.append(number)
             numbers_by_size[len(cells)].append(number)
             if self.keep_whole_row:
-                self.keep_whole_row(dict(zip_longest(self.names, cells[: self.width], fillvalue="")))
+                self.keep_whole_row(self.whole_row_of(cells))
             yield number, row
         self.report_shifted(numbers_by_size)
         if self.file.unheaded_rows:

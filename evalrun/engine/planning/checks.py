@@ -36,22 +36,6 @@ def check_expected(config: Config, dataset: Dataset, scorer: Scorer, problems: P
             problems.extend(f"{dataset.where(example)}: {fault}" for fault in faults)
 
 
-def check_rows(
-    config: Config, dataset: Dataset, provider: AnyProvider | None, scorer: Scorer, problems: Problems
-) -> None:
-    """Add a problem for each row that the classifier cannot be asked, or that cannot be scored."""
-    for example in dataset.examples:
-        if provider and example.row not in provider.context.rejected_rows:
-            try:
-                provider.check_input(example)
-            except UsageError as error:
-                problems.append(f"{dataset.where(example)}: {error}")
-    if config.settings.evaluators:
-        for example in dataset.examples:
-            faults = scorer.rules.check_expected(example.expected)
-            problems.extend(f"{dataset.where(example)}: {fault}" for fault in faults)
-
-
 def check_features(provider: AnyProvider, problems: Problems) -> None:
     """Add a problem for each feature that the config uses and its provider does not support."""
     for stage in provider.stages:
