@@ -16,9 +16,7 @@ from evalrun.reports import console, outputs
 
 
 def predict(
-    files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Files of rows, in any format that a dataset may have.")
-    ],
+    files: Annotated[list[Path], Argument(help="Files of rows, in any format that a dataset may have.")],
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="Where to write the answers: a .csv or a .jsonl.")
     ],
