@@ -9,7 +9,7 @@ from evalrun.reports.blocks import (
     PerFormat,
 )
 from evalrun.reports.report import Section
-from evalrun.verdict.compare.accept_entries import format_accept_entry
+from evalrun.verdict.compare.accept_entries import AcceptEntries, format_accept_entry
 from evalrun.verdict.outcomes import Comparison
 from evalrun.verdict.run import Run
 from evalrun.verdict.wording import describe_accept_entries
@@ -54,16 +54,22 @@ def accept_section(comparison: Comparison, run: Run) -> Section:
     if not comparison.to_accept:
         return Section("accept", "", [])
     config = run.setup.config
+    lines = lines_to_paste(comparison.to_accept, config.accept or {}, config.file)
+    return Section("accept", "Accept", [lines, *_still_blocking(run)])
+
+
+def lines_to_paste(to_accept: AcceptEntries, existing: AcceptEntries, file: str) -> PerFormat:
+    """Show the whole `accept` section that the config `file` needs: its `existing` entries and the new ones."""
     # Keep the config's existing entries, since they may still apply against an older commit.
-    entries = [format_accept_entry(*one) for one in ((config.accept or {}) | comparison.to_accept).items()]
-    how = "replace `accept` in" if config.accept else "add these lines to"
-    title = f"To accept this change, {how} {config.file}:"
+    entries = [format_accept_entry(*one) for one in {**existing, **to_accept}.items()]
+    how = "replace `accept` in" if existing else "add these lines to"
+    title = f"To accept this change, {how} {file}:"
     whole = Code(title, "\n  ".join(["accept:", *entries]), folded=False)
     packed = _in_flow_style(entries)
     brief: Block = whole._replace(text="\n".join(packed))
     if len(packed) > _MAX_BRIEF_LINES:
         brief = Paragraph("To accept this change, paste the `accept` lines that --all prints.", gap=True)
-    return Section("accept", "Accept", [PerFormat.with_brief([whole], brief=[brief]), *_still_blocking(run)])
+    return PerFormat.with_brief([whole], brief=[brief])
 
 
 def _still_blocking(run: Run) -> list[Paragraph]:

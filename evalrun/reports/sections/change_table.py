@@ -1,11 +1,11 @@
-"""A comparison's table for the HTML page, which also draws each change with its confidence interval."""
+"""Tables for the HTML page that also draw each row's change or rate, with its confidence interval."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from evalrun.measures import catalog
-from evalrun.measures.values import Change
+from evalrun.measures.values import Change, Measure
 from evalrun.reports.blocks import Table, Tone
 
 _REACHES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1)  # round values for the ends of the scale
@@ -33,3 +33,16 @@ class ChangeTable(NamedTuple):
         ends = [end for change in self.changes if change for end in (change.value, change.low, change.high)]
         furthest = max((abs(end) for end in ends if end is not None), default=0)
         return next((reach for reach in _REACHES if reach >= furthest), math.ceil(furthest))
+
+
+class RateTable(NamedTuple):
+    """A table of measures that lie between 0 and 1, with each row's measure for the page to plot."""
+
+    table: Table
+    rates: Sequence[Measure]
+    marks: Sequence[float | None]  # each row's threshold, if it has one
+    macro: str = "rate_table"
+
+    @property
+    def tones(self) -> Sequence[Tone]:
+        return self.table.tones

@@ -1,13 +1,14 @@
 """The section that shows each threshold's outcome."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from evalrun.reports.blocks import FEW_ROWS, PerFormat, Table, Tone
 from evalrun.reports.sections.filters import link_to_rows_of
 from evalrun.verdict.outcomes import ThresholdOutcome
 from evalrun.verdict.run import Run
 
-_TitledOutcomes = list[tuple[str, ThresholdOutcome]]  # each row's title, and the outcome that it shows
+TitledOutcomes = list[tuple[str, ThresholdOutcome]]  # each row's title, and the outcome that it shows
 MAX_BRIEF_MISSES = 3  # a brief report sums up a line of `thresholds` that has more misses
 _RESULTS = {True: "pass", False: "FAIL", None: "no verdict"}
 _TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: ""}
@@ -15,17 +16,26 @@ _TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: ""}
 
 def threshold_blocks(run: Run) -> list[PerFormat]:
     """Return the table of thresholds, or nothing if the run has none."""
-    by_line: dict[str, list[ThresholdOutcome]] = defaultdict(list)
-    for outcome in run.decision.thresholds:
-        by_line[outcome.threshold.line].append(outcome)
-    if not by_line:
+    if not run.decision.thresholds:
         return []
+    whole, brief = (
+        threshold_table(rows)._replace(links=[link_to_rows_of(run.task, one.metric) for _, one in rows])
+        for rows in whole_and_brief_rows(run.decision.thresholds)
+    )
+    return [PerFormat.with_brief([whole], brief=[brief])]
+
+
+def whole_and_brief_rows(outcomes: Iterable[ThresholdOutcome]) -> tuple[TitledOutcomes, TitledOutcomes]:
+    """Return the rows of the table of thresholds for a full report, and for a brief one. Misses come first."""
+    by_line: dict[str, list[ThresholdOutcome]] = defaultdict(list)
+    for outcome in outcomes:
+        by_line[outcome.threshold.line].append(outcome)
     whole = [row for line, group in by_line.items() for row in _rows_for_line(line, group)]
     brief = [row for line, group in by_line.items() for row in _brief_rows_for_line(line, group)]
-    return [PerFormat.with_brief([_table(run, whole)], brief=[_table(run, brief)])]
+    return _misses_first(whole), _misses_first(brief)
 
 
-def _rows_for_line(line: str, group: list[ThresholdOutcome]) -> _TitledOutcomes:
+def _rows_for_line(line: str, group: list[ThresholdOutcome]) -> TitledOutcomes:
     """Return the table rows for one line of the config's `thresholds`.
 
     Each measure gets a row, unless the line covers many, such as every label's recall.
@@ -35,7 +45,7 @@ def _rows_for_line(line: str, group: list[ThresholdOutcome]) -> _TitledOutcomes:
     return _misses_and_the_rest(line, group)
 
 
-def _brief_rows_for_line(line: str, group: list[ThresholdOutcome]) -> _TitledOutcomes:
+def _brief_rows_for_line(line: str, group: list[ThresholdOutcome]) -> TitledOutcomes:
     """Return a few rows for one line of the config's `thresholds`, however many measures it covers."""
     missed = sum(outcome.passed is False for outcome in group)
     if missed <= MAX_BRIEF_MISSES:
@@ -43,7 +53,7 @@ def _brief_rows_for_line(line: str, group: list[ThresholdOutcome]) -> _TitledOut
     return [(f"{line} (worst of {len(group)}; {missed} missed)", min(group, key=_worst_first))]
 
 
-def _misses_and_the_rest(line: str, group: list[ThresholdOutcome]) -> _TitledOutcomes:
+def _misses_and_the_rest(line: str, group: list[ThresholdOutcome]) -> TitledOutcomes:
     """Return the table rows that sum up one line of `thresholds` that covers several measures.
 
     Each measure that missed gets a row. The undecided measures share one row and those that passed share
@@ -65,9 +75,13 @@ def _worst_first(outcome: ThresholdOutcome) -> tuple[int, float]:
     return [False, None, True].index(outcome.passed), outcome.threshold.margin(outcome.value)
 
 
-def _table(run: Run, listed: _TitledOutcomes) -> Table:
+def _misses_first(listed: TitledOutcomes) -> TitledOutcomes:
     misses = sorted((row for row in listed if row[1].passed is False), key=lambda row: _worst_first(row[1]))
-    listed = misses + [row for passed in (None, True) for row in listed if row[1].passed is passed]
+    return misses + [row for passed in (None, True) for row in listed if row[1].passed is passed]
+
+
+def threshold_table(listed: TitledOutcomes) -> Table:
+    """Build the table with each threshold's value, requirement and result."""
     return Table(
         title="",
         header=["threshold", "value", "needs", "result"],
@@ -77,7 +91,6 @@ def _table(run: Run, listed: _TitledOutcomes) -> Table:
         ],
         tones=[_TONES[outcome.passed] for _, outcome in listed],
         text_columns=(0, 2, 3),
-        links=[link_to_rows_of(run.task, outcome.metric) for _, outcome in listed],
         min_rows=FEW_ROWS,
         essential=True,
     )
