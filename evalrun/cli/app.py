@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "run",
     "sweep": "sweep",
     "improve": "improve",
+    "predict": "predict",
     "runs": "history",
     "show": "history",
     "compare": "history",
