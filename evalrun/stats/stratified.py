@@ -186,23 +186,18 @@ def _root(function: Callable[[float], float], guess: float) -> float:
         low, below = high, above
         high *= 4
         above = function(high)
-    moved = ""
+    rose = None
     for _ in range(_MAX_STEPS):
-        if high - low <= _TOLERANCE * high:
-            break
-        # Where the function is flat at nearly 0, interpolating would barely move.
+        # Interpolating would barely move from where the function is flat, just under zero.
         is_flat = below == -_TOLERANCE
         middle = (low + high) / 2 if is_flat else (low * above - high * below) / (above - below)
         value = function(middle)
-        if value == 0:
-            return middle
+        if value == 0 or high - low <= _TOLERANCE * high:
+            break
+        # Halving the value at an end that stays put twice makes both ends close in.
         if value > 0:
-            high, above, below, moved = (
-                middle,
-                value,
-                below / 2 if moved == "high" and not is_flat else below,
-                "high",
-            )
+            high, above, below = middle, value, below / 2 if rose and not is_flat else below
         else:
-            low, below, above, moved = middle, value, above / 2 if moved == "low" else above, "low"
-    return high
+            low, below, above = middle, value, above / 2 if rose is False else above
+        rose = value > 0
+    return middle

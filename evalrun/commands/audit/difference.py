@@ -4,22 +4,23 @@ from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
-from evalrun.commands.audit.estimates import Estimate, MeanMeasure, estimate_of, is_right
+from evalrun.commands.audit import row_values
+from evalrun.commands.audit.estimates import Estimate, MeanMeasure, PoolRate, estimate_of
 from evalrun.commands.audit.evidence import (
     HIGH,
     LOW,
-    AuditedRow,
     AuditEvidence,
     RowMeasure,
     all_hold,
     check_both,
 )
 from evalrun.commands.audit.strata import lost_answers
-from evalrun.stats.basic import Z, at_least, critical_z, wilson
+from evalrun.stats.basic import at_least, critical_z, wilson
 from evalrun.stats.paired import tarone_level
 from evalrun.stats.stratified import StratumValues, score_lower_bound, score_upper_bound, stratified_mean
 from evalrun.verdict.compare.requirements import HEADLINE_ALPHA, RISE_ALPHA, margin_of
 
+_DISAGREEMENT = PoolRate(row_values.disagreement)
 _SIGN_CHANGE = 2  # the step from a loss to a gain, for the continuity correction of McNemar's test
 _GUARD_ALPHA = 0.025  # shared by the tests that a label lost right answers
 # A label that lost half its answers is unharmed only if its net loss of right answers is shown to be under
@@ -41,30 +42,21 @@ class LabelLoss(NamedTuple):
 
 def difference(evidence: AuditEvidence) -> Estimate:
     """Estimate the accuracy of the config's classifier less that of the other."""
-    return estimate_of(evidence, _DIFFERENCE)
+    value, low, high, rows = estimate_of(evidence, _gains(evidence))
+    scale = 1 / _in_scope(evidence)
+    low, high = max(-1.0, low * scale), min(1.0, high * scale)
+    return Estimate(None if value is None else min(high, max(low, value * scale)), low, high, rows)
 
 
-def disagreement(evidence: AuditEvidence, z: float = Z) -> Estimate:
+def disagreement(evidence: AuditEvidence) -> Estimate:
     """Estimate the share of rows on which the two disagree. A failed call raises only the upper end."""
-    differing = failed = 0.0
-    for part in evidence.parts:
-        for row, count in part.pool.counts.items():
-            if row.failed or row.earlier_failed:
-                failed += count
-            elif row.answer != row.earlier:
-                differing += count
-    rows = evidence.rows
-    if rows == failed:
-        return Estimate(None, 0.0, 1.0, 0)
-    low, _ = wilson(differing / rows, rows, z)
-    _, high = wilson((differing + failed) / rows, rows, z)
-    return Estimate(differing / (rows - failed), low, high, round(rows - failed))
+    return estimate_of(evidence, _DISAGREEMENT)
 
 
 def needs_no_labels(evidence: AuditEvidence, margin: float) -> bool:
     """Whether the upper bound on disagreement is under `margin`, overall and for each earlier label."""
     z = evidence.z(HEADLINE_ALPHA)
-    if any(disagreement(variant, z).high >= margin for variant in evidence.variants):
+    if any(_DISAGREEMENT.bound(one, HIGH, z) >= margin * _in_scope(one) for one in evidence.variants):
         return False
     losses = lost_answers(evidence.sample.counts).values()
     return all(wilson(lost / earlier, earlier, z)[HIGH] < margin for lost, earlier in losses)
@@ -102,10 +94,10 @@ def _check_gain(evidence: AuditEvidence, *, must_rise: bool) -> bool | None:
     """Pass on a significant rise. Fail on a significant drop, or with `must_rise` on no rise at all."""
     if not evidence.parts:
         return None
-    worst, design_effect = evidence.observe(_DIFFERENCE.rows, LOW)
+    worst, design_effect = evidence.observe(_gains(evidence).rows, LOW)
     if score_lower_bound(worst, evidence.z(RISE_ALPHA), -1, design_effect, _SIGN_CHANGE) > 0:
         return True
-    best, design_effect = evidence.observe(_DIFFERENCE.rows, HIGH)
+    best, design_effect = evidence.observe(_gains(evidence).rows, HIGH)
     if must_rise:
         return False if at_least(0, stratified_mean(best)) else None
     highest = score_upper_bound(best, evidence.z(HEADLINE_ALPHA), 1, design_effect, _SIGN_CHANGE)
@@ -116,9 +108,10 @@ def _check_margin(evidence: AuditEvidence, margin: float) -> bool | None:
     """Pass if the confidence interval rules out a loss over the margin. Fail if the loss is over it."""
     if not evidence.parts:
         return None
-    if at_least(_DIFFERENCE.bound(evidence, LOW, evidence.z(HEADLINE_ALPHA)), -margin):
+    margin *= _in_scope(evidence)
+    if at_least(_gains(evidence).bound(evidence, LOW, evidence.z(HEADLINE_ALPHA)), -margin):
         return True
-    best, _ = evidence.observe(_DIFFERENCE.rows, HIGH)
+    best, _ = evidence.observe(_gains(evidence).rows, HIGH)
     return None if at_least(stratified_mean(best), -margin) else False
 
 
@@ -145,7 +138,7 @@ def label_losses(evidence: AuditEvidence, require: str) -> list[LabelLoss]:
 
 def _changed_draws(evidence: AuditEvidence, label: str) -> float:
     """Count the observed rows on which the label may have gained or lost a right answer."""
-    measure = _right_answers(label)
+    measure = RowMeasure.of_label(row_values.label_gain, label)
     rows = (one for part in evidence.parts + evidence.examples for one in part.observed.seen_by(measure))
     return sum(count for row, count in rows if any(measure.values(row)))
 
@@ -154,7 +147,7 @@ def _is_harmless(evidence: AuditEvidence, loss: LabelLoss, margin: float, level:
     """Return whether a label kept enough of its right answers, or None if that depends on unseen labels."""
     if not evidence.parts:
         return None
-    measure = _right_answers(loss.label)
+    measure = RowMeasure.of_label(row_values.label_gain, loss.label)
     worst = evidence.observe(measure, LOW)
     for end, outcome in ((HIGH, False), (LOW, None)):
         strata, design_effect = worst if end == LOW else evidence.observe(measure, end)
@@ -180,25 +173,18 @@ def _recall_halves(strata: list[StratumValues], kept: int) -> bool:
     return lost > 0 and 2 * (unchanged + gained) <= unchanged + lost
 
 
-def _gain(row: AuditedRow) -> tuple[int, int]:
-    """Return 1 if only the later answer is right and -1 if only the earlier is, as (lowest, highest)."""
-    if row.answer == row.earlier and not (row.failed or row.earlier_failed):
-        return 0, 0
-    later = is_right(row.answer, row.gold, failed=row.failed)
-    earlier = is_right(row.earlier, row.gold, failed=row.earlier_failed)
-    return later[LOW] - earlier[HIGH], later[HIGH] - earlier[LOW]
+def _gains(evidence: AuditEvidence) -> MeanMeasure:
+    """Return the measure of the right answers gained less those lost, as a share of all the rows."""
+    return MeanMeasure(RowMeasure(partial(row_values.gain, evidence.sample.task.reject_label)), lowest=-1.0)
 
 
-def _right_answers(label: str) -> RowMeasure:
-    """Return the measure of the right answers that a label gained, less those that it lost."""
+def _in_scope(evidence: AuditEvidence) -> float:
+    """Estimate the share of the rows that count in accuracy, which leaves out those that expect a rejection.
 
-    def values(row: AuditedRow) -> tuple[int, int]:
-        if row.gold not in (label, None):
-            return 0, 0
-        lowest, highest = _gain(row._replace(gold=label))
-        return (min(lowest, 0), max(highest, 0)) if row.gold is None else (lowest, highest)
-
-    return RowMeasure(values, label)
-
-
-_DIFFERENCE = MeanMeasure(RowMeasure(_gain), lowest=-1.0)
+    An unknown row is taken to be out of scope, since that makes a loss larger.
+    """
+    reject_label = evidence.sample.task.reject_label
+    if reject_label is None or not evidence.parts:
+        return 1.0
+    strata, _ = evidence.observe(RowMeasure(partial(row_values.out_of_scope, reject_label)), HIGH)
+    return max(1 - stratified_mean(strata), 1 / evidence.rows)

@@ -2,31 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from statistics import fmean
+from typing import NamedTuple, Protocol
 
-from evalrun.commands.audit.evidence import (
-    HIGH,
-    LOW,
-    AuditedRow,
-    AuditEvidence,
-    End,
-    RowMeasure,
-    check_both,
-)
+from evalrun.commands.audit import row_values
+from evalrun.commands.audit.evidence import HIGH, LOW, AuditedRow, AuditEvidence, End, RowMeasure, check_both
+from evalrun.commands.audit.row_values import HIT, MISS, Range
 from evalrun.measures.values import MeasureBounds
-from evalrun.records import MeasureKey
+from evalrun.records import MeasureKey, Task
 from evalrun.records.setup import Threshold
-from evalrun.stats.basic import Interval, Z, ratio
+from evalrun.stats.basic import Interval, Z, ratio, wilson
 from evalrun.stats.sample_intervals import rescaled_wilson_lower_bound
 from evalrun.stats.stratified import score_lower_bound, score_upper_bound
 from evalrun.verdict.bounds import holds_throughout
 from evalrun.verdict.gate import SAMPLE_ALPHA
-
-# In a proportion, a row is a hit or a miss, or else 0 if it does not count.
-_HIT = 1
-_MISS = -1
 
 
 class Estimate(NamedTuple):
@@ -39,30 +30,64 @@ class Estimate(NamedTuple):
     value: float | None
     low: float
     high: float
-    rows: int  # how many labelled rows count toward it
+    rows: int  # how many rows it was measured on
+
+
+class AuditMeasure(Protocol):
+    """A measure that a labelled sample can estimate."""
+
+    def value(self, evidence: AuditEvidence) -> float | None:
+        """Return the estimate from the rows that are not unknown, or None if they do not define it."""
+
+    def measured_on(self, evidence: AuditEvidence) -> int:
+        """Return the number of rows that the estimate comes from."""
+
+    def bound(self, evidence: AuditEvidence, end: End, z: float) -> float:
+        """Return the one-sided confidence bound at this end, with the unknown rows at the same end."""
 
 
 class MeanMeasure(NamedTuple):
-    """A measure that is the mean of a value over all the rows."""
+    """A measure that is the mean of a value over all the rows, such as accuracy."""
 
     rows: RowMeasure
     lowest: float = 0.0
 
     def value(self, evidence: AuditEvidence) -> float | None:
-        totals = evidence.known_totals(self.rows)
+        totals = evidence.split_by_answer(self.rows.label).known_totals(self.rows)
         return ratio(math.fsum(value * rows for value, rows in totals.items()), math.fsum(totals.values()))
 
-    def labelled(self, evidence: AuditEvidence) -> int:
+    def measured_on(self, evidence: AuditEvidence) -> int:
         return evidence.labelled_values(self.rows).total()
 
     def bound(self, evidence: AuditEvidence, end: End, z: float) -> float:
-        """Return the one-sided confidence bound at this end, with the unknown rows at the same end."""
-        strata, design_effect = evidence.observe(self.rows, end)
+        strata, design_effect = evidence.split_by_answer(self.rows.label).observe(self.rows, end)
         if not strata:
             return (self.lowest, 1.0)[end]
         if end == LOW:
             return score_lower_bound(strata, z, self.lowest, design_effect)
         return score_upper_bound(strata, z, 1.0, design_effect)
+
+
+class PoolRate(NamedTuple):
+    """A share of all the rows that needs no gold label, and so is counted on the whole pool."""
+
+    values: Callable[[AuditedRow], Range]
+
+    def value(self, evidence: AuditEvidence) -> float | None:
+        return ratio(self._count(evidence, (1, 1)), self.measured_on(evidence))
+
+    def measured_on(self, evidence: AuditEvidence) -> int:
+        return round(evidence.rows - self._count(evidence, (0, 1)))
+
+    def bound(self, evidence: AuditEvidence, end: End, z: float) -> float:
+        if not evidence.rows:
+            return end
+        hits = self._count(evidence, (1, 1)) + (self._count(evidence, (0, 1)) if end == HIGH else 0)
+        return wilson(hits / evidence.rows, evidence.rows, z)[end]
+
+    def _count(self, evidence: AuditEvidence, values: Range) -> float:
+        counts = (one for part in evidence.parts for one in part.pool.counts.items())
+        return sum(rows for row, rows in counts if self.values(row) == values)
 
 
 class _Proportion(NamedTuple):
@@ -73,19 +98,18 @@ class _Proportion(NamedTuple):
 
     def value(self, evidence: AuditEvidence) -> float | None:
         totals = evidence.known_totals(self.rows)
-        hits = totals.get(_HIT, 0.0)
-        share = ratio(hits, hits + totals.get(_MISS, 0.0))
+        hits = totals.get(HIT, 0.0)
+        share = ratio(hits, hits + totals.get(MISS, 0.0))
         return None if share is None else self._scaled(share)
 
-    def labelled(self, evidence: AuditEvidence) -> int:
+    def measured_on(self, evidence: AuditEvidence) -> int:
         counts = evidence.labelled_values(self.rows)
-        return counts[_HIT] + counts[_MISS]
+        return counts[HIT] + counts[MISS]
 
     def bound(self, evidence: AuditEvidence, end: End, z: float) -> float:
-        """Return the one-sided confidence bound at this end, with the unknown rows at the same end.
+        """The lower bound allows for one unseen miss, as heavy as the heaviest row that could be one.
 
-        The lower bound allows for one unseen miss, as heavy as the heaviest row that could be one. The upper
-        bound does the same for a hit.
+        The upper bound is the same with the hits and the misses exchanged.
         """
         strata, design_effect = evidence.observe(self.rows, end)
         hits: dict[float, float] = defaultdict(float)
@@ -93,9 +117,9 @@ class _Proportion(NamedTuple):
         unseen_miss = 1.0
         for one in strata:
             stratum, counts = one if end == LOW else one.negated()
-            hits[stratum.weight] += counts.get(_HIT, 0)
-            misses[stratum.weight] += counts.get(_MISS, 0)
-            if stratum.lowest == _MISS:
+            hits[stratum.weight] += counts.get(HIT, 0)
+            misses[stratum.weight] += counts.get(MISS, 0)
+            if stratum.lowest == MISS:
                 unseen_miss = max(unseen_miss, stratum.weight)
         bound = rescaled_wilson_lower_bound(hits, misses, unseen_miss, design_effect, z)
         return self._scaled(bound if end == LOW else 1 - bound)
@@ -104,27 +128,49 @@ class _Proportion(NamedTuple):
         return 2 * share / (1 + share) if self.hits_count_twice else share
 
 
-def estimate(evidence: AuditEvidence, name: str) -> Estimate | None:
-    """Estimate a measure by its name, or return None if a sample of a pool cannot estimate it.
+class _MacroAverage(NamedTuple):
+    """The mean of a measure over the labels.
 
-    The measures are `accuracy`, `covered_accuracy`, and each label's `precision`, `recall`, `f1` and `share`.
+    Its bounds are the means of the labels' bounds. That holds however the labels' errors are correlated, and
+    leaves room for a label that the sample has no rows for.
     """
-    measure = _measure(name)
-    return estimate_of(evidence, measure) if measure else None
+
+    members: dict[str, AuditMeasure]  # by label
+
+    def value(self, evidence: AuditEvidence) -> float | None:
+        """It is undefined if the measure is undefined for a label that has rows, as precision can be."""
+        values = {label: one.value(evidence) for label, one in self.members.items()}
+        undefined = (label for label, value in values.items() if value is None)
+        defined = [value for value in values.values() if value is not None]
+        if not defined or any(_BY_LABEL["recall"](label).measured_on(evidence) for label in undefined):
+            return None
+        return fmean(defined)
+
+    def measured_on(self, evidence: AuditEvidence) -> int:
+        return evidence.labelled_values(RowMeasure(row_values.accuracy)).total()
+
+    def bound(self, evidence: AuditEvidence, end: End, z: float) -> float:
+        return fmean(one.bound(evidence, end, z) for one in self.members.values())
 
 
-def estimate_of(evidence: AuditEvidence, measure: MeanMeasure | _Proportion) -> Estimate:
+def estimate(evidence: AuditEvidence, name: str) -> Estimate | None:
+    """Estimate a measure by its name, or return None if a sample of a pool cannot estimate it."""
+    measure = _measure(evidence.sample.task, name)
+    return None if measure is None else estimate_of(evidence, measure)
+
+
+def estimate_of(evidence: AuditEvidence, measure: AuditMeasure) -> Estimate:
     """Return a measure's value with its 95% confidence interval."""
     value = measure.value(evidence)
     low, high = _interval(evidence, measure, Z)
     if value is not None:
-        low, high = min(low, value), max(high, value)  # only rounding error could put it outside
-    return Estimate(value, low, high, measure.labelled(evidence))
+        low, high = min(low, value), max(high, value)
+    return Estimate(value, low, high, measure.measured_on(evidence))
 
 
 def estimate_all(evidence: AuditEvidence, labels: Iterable[str]) -> dict[str, Estimate]:
     """Estimate the accuracy, and the precision, recall, F1 and true share of each label, by name."""
-    names = ["accuracy", *(MeasureKey(family, label).name for label in labels for family in _FAMILIES)]
+    names = ["accuracy", *(MeasureKey(family, label).name for label in labels for family in _BY_LABEL)]
     return {name: found for name in names if (found := estimate(evidence, name))}
 
 
@@ -133,7 +179,7 @@ def check_threshold(evidence: AuditEvidence, threshold: Threshold, threshold_cou
 
     Any one of the `threshold_count` thresholds can fail an audit, so failing takes a Bonferroni correction.
     """
-    measure = _measure(threshold.metric)
+    measure = _measure(evidence.sample.task, threshold.metric)
     if measure is None:
         return None
 
@@ -143,69 +189,47 @@ def check_threshold(evidence: AuditEvidence, threshold: Threshold, threshold_cou
 
         holds = holds_at(SAMPLE_ALPHA)
         if holds is False and threshold_count > 1:
-            return holds_at(SAMPLE_ALPHA / threshold_count)
+            return None if holds_at(SAMPLE_ALPHA / threshold_count) is None else False
         return None if holds and measure.value(variant) is None else holds
 
     return check_both(evidence, check)
 
 
-def _interval(evidence: AuditEvidence, measure: MeanMeasure | _Proportion, z: float) -> Interval:
+def _interval(evidence: AuditEvidence, measure: AuditMeasure, z: float) -> Interval:
     return measure.bound(evidence, LOW, z), measure.bound(evidence, HIGH, z)
 
 
-def _measure(name: str) -> MeanMeasure | _Proportion | None:
-    family, label = MeasureKey.parse(name)
-    if label is None:
-        return _OVERALL.get(family)
-    if family not in _FAMILIES:
-        return None
-    rows = RowMeasure(partial(_FAMILIES[family], label), label)
-    return MeanMeasure(rows) if family == "share" else _Proportion(rows, hits_count_twice=family == "f1")
-
-
-# Each function below returns the lowest and the highest value that a row could have.
-
-
-def is_right(answer: str | None, gold: str | None, *, failed: bool) -> tuple[int, int]:
-    """Return 1 for a right answer and 0 for a wrong one, such as a refusal, as a (lowest, highest) pair."""
-    if failed or (gold is None and answer is not None):
-        return 0, 1
-    return (1, 1) if answer is not None and answer == gold else (0, 0)
-
-
-def _accuracy(row: AuditedRow) -> tuple[int, int]:
-    return is_right(row.answer, row.gold, failed=row.failed)
-
-
-def _hit_or_miss(row: AuditedRow) -> tuple[int, int]:
-    lowest, highest = _accuracy(row)
-    return (_HIT if lowest else _MISS), (_HIT if highest else _MISS)
-
-
-def _covered_accuracy(row: AuditedRow) -> tuple[int, int]:
-    return _hit_or_miss(row) if row.failed or row.covered else (0, 0)
-
-
-def _precision(label: str, row: AuditedRow) -> tuple[int, int]:
-    return _hit_or_miss(row) if row.failed or row.answer == label else (0, 0)
-
-
-def _recall(label: str, row: AuditedRow) -> tuple[int, int]:
-    if row.gold is None and not row.failed:
-        return (0, _HIT) if row.answer == label else (_MISS, 0)
-    return _hit_or_miss(row) if row.gold in (label, None) else (0, 0)
-
-
-def _f1(label: str, row: AuditedRow) -> tuple[int, int]:
-    return _precision(label, row) if row.failed or row.answer == label else _recall(label, row)
-
-
-def _share(label: str, row: AuditedRow) -> tuple[int, int]:
-    return (0, 1) if row.gold is None else (1, 1) if row.gold == label else (0, 0)
-
-
-_OVERALL: dict[str, MeanMeasure | _Proportion] = {
-    "accuracy": MeanMeasure(RowMeasure(_accuracy)),
-    "covered_accuracy": _Proportion(RowMeasure(_covered_accuracy)),
+_BY_LABEL: dict[str, Callable[[str], AuditMeasure]] = {
+    "precision": lambda label: _Proportion(RowMeasure.of_label(row_values.precision, label)),
+    "recall": lambda label: _Proportion(RowMeasure.of_label(row_values.recall, label)),
+    "f1": lambda label: _Proportion(RowMeasure.of_label(row_values.jaccard, label), hits_count_twice=True),
+    "share": lambda label: MeanMeasure(RowMeasure.of_label(row_values.share, label)),
 }
-_FAMILIES = {"precision": _precision, "recall": _recall, "f1": _f1, "share": _share}
+_MACRO_AVERAGES = {"macro_precision": "precision", "macro_recall": "recall", "macro_f1": "f1"}
+
+
+def _measure(task: Task, name: str) -> AuditMeasure | None:
+    family, label = MeasureKey.parse(name)
+    if label is not None:
+        return _BY_LABEL[family](label) if family in _BY_LABEL else None
+    if name in _MACRO_AVERAGES:
+        return _MacroAverage({label: _BY_LABEL[_MACRO_AVERAGES[name]](label) for label in task.labels})
+    return _overall_measures(task).get(name)
+
+
+def _overall_measures(task: Task) -> dict[str, AuditMeasure]:
+    measures: dict[str, AuditMeasure] = {
+        "accuracy": MeanMeasure(RowMeasure(row_values.accuracy)),
+        "error_rate": PoolRate(row_values.error),
+    }
+    # In a cascade these two describe the first model's answers, and the sample has only the final ones.
+    if task.min_confidence is not None and not task.cascade:
+        measures["coverage"] = PoolRate(row_values.coverage)
+        measures["covered_accuracy"] = _Proportion(RowMeasure(row_values.covered_accuracy))
+    if (reject := task.reject_label) is not None:
+        measures["accuracy"] = _Proportion(RowMeasure(partial(row_values.accuracy_in_scope, reject)))
+        measures["rejection_recall"] = _BY_LABEL["recall"](reject)
+        measures["false_rejection_rate"] = _Proportion(
+            RowMeasure.of_label(row_values.false_rejection, reject)
+        )
+    return measures

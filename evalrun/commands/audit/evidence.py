@@ -7,7 +7,7 @@ a highest possible value, and a confidence interval takes the one for its low en
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 from evalrun.records.pool_sample import AnswerCount, PoolSample, PoolStratum, RowAnswers
@@ -18,6 +18,8 @@ from evalrun.stats.stratified import StratumValues
 End = Literal[0, 1]  # a position in a (lowest, highest) pair
 LOW: End = 0
 HIGH: End = 1
+OTHER_LABEL = "\0"  # stands for any label but the one that is being measured
+_MIN_DRAWS_TO_SPLIT = 4
 
 
 class AuditedRow(NamedTuple):
@@ -54,6 +56,10 @@ class RowMeasure(NamedTuple):
     # If set, rows that name this label nowhere must be valued alike, which lets them be counted together.
     label: str | None = None
 
+    @classmethod
+    def of_label(cls, values: Callable[[str, AuditedRow], tuple[int, int]], label: str) -> "RowMeasure":
+        return cls(partial(values, label), label)
+
 
 class RowCounts:
     """How many rows there are of each kind, indexed so that a label's measure need not visit them all."""
@@ -64,13 +70,16 @@ class RowCounts:
             self.counts[row] += count
         self.total = sum(self.counts.values())
 
+    def naming(self, label: str) -> list[tuple[AuditedRow, float]]:
+        """Return the counts of the rows that have this label as an answer or as their gold label."""
+        return self._index[0].get(label, [])
+
     def seen_by(self, measure: RowMeasure) -> Iterable[tuple[AuditedRow, float]]:
         """Return the counts, with the rows that the measure cannot tell apart merged into a few."""
         if measure.label is None:
             return self.counts.items()
-        by_label, anonymous = self._index
-        rest = dict(anonymous)
-        named = by_label.get(measure.label, [])
+        rest = dict(self._index[1])
+        named = self.naming(measure.label)
         for row, count in named:
             rest[_anonymous(row)] -= count
         return [*named, *((row, count) for row, count in rest.items() if count > self.total * 1e-12)]
@@ -89,8 +98,8 @@ class RowCounts:
 
 def _anonymous(row: AuditedRow) -> AuditedRow:
     """Return a row with the same gaps as this one, whose labels are none of the task's."""
-    other = "\0"
-    return AuditedRow(other, other, None if row.gold is None else other, row.failed, row.earlier_failed)
+    gold = None if row.gold is None else OTHER_LABEL
+    return AuditedRow(OTHER_LABEL, OTHER_LABEL, gold, row.failed, row.earlier_failed)
 
 
 @dataclass(frozen=True)
@@ -100,8 +109,7 @@ class PoolPart:
     pool: RowCounts  # every row. In a stratum, none has a gold label.
     observed: RowCounts
     is_drawn: bool = False
-    # With `dataset.group`, the draws that have a group, each with its group's number.
-    grouped: Sequence[tuple[AuditedRow, int]] = ()
+    grouped: Sequence[tuple[AuditedRow, int | None]] = ()  # with `dataset.group`, each draw and its group
 
     @classmethod
     def whole(cls, counts: Iterable[AnswerCount]) -> "PoolPart":
@@ -117,13 +125,29 @@ class PoolPart:
         rows = [(AuditedRow.of(draw.answers, labels.get(draw.key, ())), draw.group) for draw in stratum.draws]
         if not rows:
             return cls(pool, pool)
-        grouped = [(row, group) for row, group in rows if group is not None]
+        grouped = rows if any(group is not None for _, group in rows) else []
         return cls(pool, RowCounts((row, 1) for row, _ in rows), True, grouped)
 
     @property
     def weight(self) -> float:
         """The number of the pool's rows that each observed row stands for."""
         return self.pool.total / self.observed.total
+
+    def split_by_answer(self, label: str) -> list["PoolPart"]:
+        """Separate the rows that were given this label from the rest, if both sides have enough draws."""
+        draws = sum(count for row, count in self.observed.naming(label) if row.answer == label)
+        if not self.is_drawn or min(draws, self.observed.total - draws) < _MIN_DRAWS_TO_SPLIT:
+            return [self]
+
+        def side(has_label: bool) -> PoolPart:
+            pool, observed = (
+                RowCounts((row, n) for row, n in rows.counts.items() if (row.answer == label) == has_label)
+                for rows in (self.pool, self.observed)
+            )
+            grouped = [(row, group) for row, group in self.grouped if (row.answer == label) == has_label]
+            return PoolPart(pool, observed, True, grouped)
+
+        return [side(True), side(False)]
 
 
 class Observations(NamedTuple):
@@ -186,6 +210,15 @@ class AuditEvidence:
         """Return the evidence of a pool that lacks the rows whose calls failed."""
         return AuditEvidence.of(replace(self.sample, failed=()), self.labels)
 
+    def split_by_answer(self, label: str | None) -> "AuditEvidence":
+        """Post-stratify by whether a row was given this label, which is known for every row of the pool.
+
+        The label's true share is then uncertain only as far as the classifier makes mistakes.
+        """
+        if label is None:
+            return self
+        return replace(self, parts=tuple(side for part in self.parts for side in part.split_by_answer(label)))
+
     def level(self, alpha: float) -> float:
         """Return the level of a test at the k-th draw on the pool: `alpha` divided by k(k+1)/2."""
         return alpha / (self.number * (self.number + 1) / 2)
@@ -205,7 +238,7 @@ class AuditEvidence:
             if part.is_drawn:
                 possible += [value for row, _ in part.pool.seen_by(measure) for value in measure.values(row)]
             strata.append(StratumValues(Stratum(part.weight, min(possible), max(possible)), counts))
-        return Observations(strata, self._design_effect(measure, end, strata))
+        return Observations(strata, self._design_effect(measure, end))
 
     def known_totals(self, measure: RowMeasure) -> dict[float, float]:
         """Estimate how many of the pool's rows have each value, from only the rows that are not unknown.
@@ -240,28 +273,21 @@ class AuditEvidence:
     def _value(self, measure: RowMeasure, part: PoolPart, row: AuditedRow, end: End) -> int:
         return measure.values(row)[end if self.blanks_at is None or not part.is_drawn else self.blanks_at]
 
-    def _design_effect(self, measure: RowMeasure, end: End, strata: list[StratumValues]) -> float:
+    def _design_effect(self, measure: RowMeasure, end: End) -> float:
         """Return the design effect of the draws that share a `dataset.group`."""
-        if not any(part.grouped for part in self.parts):
-            return 1.0
-        groups: dict[int, list[Observation]] = defaultdict(list)
-        alone: Counter[Observation] = Counter()
-        for part, (stratum, _) in zip(self.parts, strata, strict=True):
+        clusters: dict[object, list[Observation]] = defaultdict(list)
+        for part in self.parts:
             for row, group in part.grouped:
-                groups[group].append(_observation(self._value(measure, part, row, end), stratum))
-        for part, (stratum, counts) in zip(self.parts, strata, strict=True):
-            if part.is_drawn:
-                alone.update({_observation(v, stratum): round(n / self.growth) for v, n in counts.items()})
-        alone.subtract(one for group in groups.values() for one in group)
-        clusters = [(group, 1) for group in groups.values()] + [([one], n) for one, n in (+alone).items()]
-        sample = ClusteredSample(clusters)
+                value = self._value(measure, part, row, end)
+                clusters[object() if group is None else group].append(
+                    Observation(value, Stratum(part.weight, 0, 1))
+                )
+        if not clusters:
+            return 1.0
+        sample = ClusteredSample((cluster, 1) for cluster in clusters.values())
         values, draws = sample.totals_by_weight()
         effect = sample.weighted_design_effect({weight: values[weight] / draws[weight] for weight in draws})
         return 1 + (effect - 1) * self.growth  # more draws put proportionally more in each group
-
-
-def _observation(value: float, stratum: Stratum) -> Observation:
-    return Observation(value, Stratum(stratum.weight, 0.0, 1.0))
 
 
 def _known_values(part: PoolPart, measure: RowMeasure) -> Iterator[tuple[float, float]]:

@@ -6,7 +6,15 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from evalrun.commands.audit.evidence import HIGH, LOW, AuditedRow, AuditEvidence, PoolPart, RowCounts
+from evalrun.commands.audit.evidence import (
+    HIGH,
+    LOW,
+    OTHER_LABEL,
+    AuditedRow,
+    AuditEvidence,
+    PoolPart,
+    RowCounts,
+)
 from evalrun.commands.audit.strata import allocate, focus_labels, split_strata
 from evalrun.records.pool_sample import AnswerCount, PoolSample
 from evalrun.stats.basic import critical_z
@@ -96,7 +104,7 @@ def _grown(part: PoolPart, draws: int, assumed_right: set[str], *, compares: boo
     seen = {row: count for row, count in part.observed.counts.items() if row.gold is not None}
     unseen = assumed_right - {label_of(row) for row in seen}
     shares = [
-        (row._replace(gold=row.answer or "\0"), rows / part.pool.total)
+        (row._replace(gold=row.answer or OTHER_LABEL), rows / part.pool.total)
         for row, rows in part.pool.counts.items()
         if not seen or label_of(row) in unseen
     ]
