@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from evalrun.core.errors import CallError, Rejected, UnusableAnswer, UsageError
 
 if TYPE_CHECKING:
+    from evalrun.api.classifier import Classifier, load
     from evalrun.api.evaluation import Run, run
     from evalrun.measures.values import Measure
     from evalrun.records import Example, Prediction, Result
@@ -20,6 +21,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Answer",
     "CallError",
+    "Classifier",
     "Example",
     "Measure",
     "Prediction",
@@ -28,6 +30,7 @@ __all__ = [
     "Run",
     "UnusableAnswer",
     "UsageError",
+    "load",
     "run",
 ]
 
@@ -41,6 +44,8 @@ _LAZY_MODULES = {
     "Measure": "measures.values",
     "Run": "api.evaluation",
     "run": "api.evaluation",
+    "Classifier": "api.classifier",
+    "load": "api.classifier",
 }
 
 
