@@ -21,6 +21,7 @@ COMMANDS = {
     "compare": "history",
     "route": "route",
     "review": "review",
+    "audit": "audit",
     "rescore": "rescore",
     "merge": "merge",
     "init": "init",

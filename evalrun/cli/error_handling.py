@@ -109,7 +109,8 @@ def withdraw_after_parse_error(command: str, options: set[str], arguments: list[
             others.append(word)
     configs = [Path(word) for word in others if word.endswith((".yaml", ".yml"))]
     groups = [*outputs.per_config(files, configs), files] if len(configs) > 1 else [files]
-    inputs = InputFiles([DEFAULT_CONFIG, *map(Path, others)], others, ["last", *others])
+    paths = list(map(Path, others))
+    inputs = InputFiles([DEFAULT_CONFIG, *paths], others, ["last", *others], queues=paths)
     allowed = outputs.check(groups, inputs.files).allowed
     withdraw_stale_reports(
         allowed, ["The command line is not valid."], makes_a_run=command in _COMMANDS_THAT_SAVE_A_RUN

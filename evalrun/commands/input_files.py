@@ -14,7 +14,7 @@ from evalrun.config.overrides import Assignment
 from evalrun.core import yamltext
 from evalrun.core.errors import UsageError
 from evalrun.core.files import MAX_CONFIG_BYTES, decode, read_bytes
-from evalrun.store import reading, saved
+from evalrun.store import reading, sample_file, saved
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _BETWEEN_VALUES = re.compile(r"""['",\[\]{}\n]|:\s|\s- """)
@@ -28,14 +28,22 @@ class InputFiles(NamedTuple):
     runs: Sequence[str | None] = ()  # names for `saved.locate`; None for an option that was not given
     every_saved_run: bool = False
     data_files: Sequence[Path] = ()  # files that are read and name no others, such as those of `predict`
+    queues: Sequence[Path] = ()  # from `sample`; the file beside each names a config and a pool
 
     def files(self) -> Iterator[Path]:
         """Yield every path that the command might read. Many of these paths will not exist."""
         yield from self.data_files
         assigned = [override.partition("=")[2] for override in self.overrides if isinstance(override, str)]
+        configs = list(self.configs)
+        for queue in self.queues:
+            yield from (queue, sample_file.path_beside(queue))
+            with suppress(UsageError):  # the command reports a missing or damaged file itself
+                command = sample_file.read(sample_file.path_beside(queue)).command
+                yield from (queue.parent / name for name in command.files)
+                configs.append(queue.parent / command.config)
+                assigned += [override.partition("=")[2] for override in command.overrides]
         named = {
-            config: {text for value in assigned for text in _strings_in_yaml(value)}
-            for config in self.configs
+            config: {text for value in assigned for text in _strings_in_yaml(value)} for config in configs
         }
         for run in self._run_files():
             yield run

@@ -59,7 +59,7 @@ def accept_section(comparison: Comparison, run: Run) -> Section:
 
 
 def lines_to_paste(to_accept: AcceptEntries, existing: AcceptEntries, file: str) -> PerFormat:
-    """Show the whole `accept` section that the config `file` needs: its `existing` entries and the new ones."""
+    """Show the whole `accept` section that the config `file` needs: its `existing` entries, and new ones."""
     # Keep the config's existing entries, since they may still apply against an older commit.
     entries = [format_accept_entry(*one) for one in {**existing, **to_accept}.items()]
     how = "replace `accept` in" if existing else "add these lines to"

@@ -26,7 +26,7 @@ def threshold_blocks(run: Run) -> list[PerFormat]:
 
 
 def whole_and_brief_rows(outcomes: Iterable[ThresholdOutcome]) -> tuple[TitledOutcomes, TitledOutcomes]:
-    """Return the rows of the table of thresholds for a full report, and for a brief one. Misses come first."""
+    """Return the rows of the table of thresholds for a full report and for a brief one, misses first."""
     by_line: dict[str, list[ThresholdOutcome]] = defaultdict(list)
     for outcome in outcomes:
         by_line[outcome.threshold.line].append(outcome)

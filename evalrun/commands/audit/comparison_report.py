@@ -1,0 +1,164 @@
+"""The report of an audit of two classifiers: the difference in accuracy, and the labels that lose answers."""
+
+from collections import Counter
+from dataclasses import asdict
+
+from evalrun.commands.audit.config_today import ConfigToday
+from evalrun.commands.audit.decisions import FilledQueue
+from evalrun.commands.audit.difference import LabelLoss
+from evalrun.commands.audit.next_step import NextStep, next_step
+from evalrun.commands.audit.report import AuditFindings
+from evalrun.commands.audit.verdicts import STATUSES, ComparisonAudit
+from evalrun.core.errors import listing
+from evalrun.measures.values import Change
+from evalrun.records import MeasureKey
+from evalrun.reports.blocks import (
+    INTERVAL_HEADING,
+    JunitCase,
+    Paragraph,
+    PerFormat,
+    Table,
+    Tone,
+    format_interval,
+    format_number,
+)
+from evalrun.reports.report import Section
+from evalrun.reports.sections.allowances import lines_to_paste
+from evalrun.reports.sections.change_table import ChangeTable
+from evalrun.reports.sections.filters import NO_LABEL
+from evalrun.reports.sections.measures import Figure, KeyFigures
+from evalrun.verdict.compare.requirements import DEFAULT, margin_of
+
+_WORDS = {True: "PASSED", False: "FAILED", None: "NO VERDICT"}
+_HARM = {True: "no harm", False: "harm", None: "not shown"}
+_TONES: dict[bool | None, Tone] = {True: "", False: "bad", None: "warn"}
+
+
+def comparison_findings(audit: ComparisonAudit, queue: FilledQueue, today: ConfigToday) -> AuditFindings:
+    """Describe the audit of two classifiers, for `audit_report`."""
+    sample = queue.sample
+    assert sample.earlier is not None  # The command calls this only for a sample that has two.
+    step = next_step(audit.obstacle, queue) if audit.obstacle else None
+    reason = _reason(audit, step)
+    scope = "" if audit.require == DEFAULT else f" ({audit.require})"
+    verdict = f"{_WORDS[audit.passed]}{scope}: {reason}"
+    check = JunitCase(
+        sample.classifier.name, f"{audit.require} against {sample.earlier.name}", "error", verdict
+    )
+    if audit.passed is not None:
+        check = check._replace(state="passed" if audit.passed else "failure")
+    sections = [
+        _headline(audit, queue, sample.earlier.name),
+        Section("comparison", "Labels that lose answers", _losses(audit)),
+        Section("breakdown", "Disagreements", _disagreements(queue)),
+        _accept(audit, today),
+    ]
+    data = {
+        "against": sample.earlier.name,
+        "require": audit.require,
+        "headline": "accuracy",
+        "delta": {"accuracy": asdict(audit.change)},
+        "disagreement": asdict(audit.disagreement),
+        "losses": [loss._asdict() for loss in audit.losses],
+        "accepted": audit.accepted,
+        "to_accept": audit.to_accept,
+    }
+    return AuditFindings(STATUSES[audit.passed], verdict, True, sections, [check], data, step)
+
+
+def _describe_change(change: Change) -> str:
+    if change.value is None:
+        return f"the change in accuracy is {format_interval(change)}"
+    return f"accuracy {format_number(change.value, signed=True)} (95%: {format_interval(change)})"
+
+
+def _labels_named(keys: dict[str, float | str]) -> list[str]:
+    return [MeasureKey.parse(key).member or "" for key in keys]
+
+
+def _reason(audit: ComparisonAudit, step: NextStep | None) -> str:
+    """Return the last line without its first word: the figure, what it shows, and any next step."""
+    has_margin = margin_of(audit.require) is not None
+    if audit.headline_passed:
+        finding = "any loss is under the margin" if has_margin else "a gain beyond noise"
+    elif audit.headline_passed is None:
+        finding = "the loss could be over the margin" if has_margin else "no gain is shown"
+    elif has_margin:
+        finding = "a drop of more than the margin"
+    else:
+        finding = "no gain" if audit.require == "better" else "a drop beyond noise"
+    figure = _describe_change(audit.change)
+    if audit.needs_no_labels:
+        figure = f"they disagree on at most {audit.disagreement.high:.2%} of rows"
+    clauses = [f"{figure}, {finding}"]
+    if blocking := _labels_named(audit.to_accept):
+        verb = "loses" if len(blocking) == 1 else "lose"
+        harm = "and the labels do not rule out harm" if step else "and only `accept` can excuse the harm"
+        clauses.append(f"{listing(blocking, 2)} {verb} earlier answers, {harm}")
+    if audit.accepted:
+        clauses.append(f"accepted: {listing(audit.accepted, 3)}")
+    return "; ".join([*clauses, *([step.clause] if step else [])])
+
+
+def _headline(audit: ComparisonAudit, queue: FilledQueue, earlier: str) -> Section:
+    change, disagreement = audit.change, audit.disagreement
+    value = format_number(change.value, signed=True)
+    figures = [
+        Figure("change in accuracy", value, f"95%: {format_interval(change)}"),
+        Figure("disagreement", format_number(disagreement.value), f"95%: {format_interval(disagreement)}"),
+        Figure("labelled", f"{len(queue.labels):,}", f"of {len(queue.sample.lines):,} in the queue"),
+    ]
+    title = f"{queue.sample.classifier.name}, less {earlier}"
+    table = Table(
+        title, ["measure", "change", INTERVAL_HEADING], [["accuracy", value, format_interval(change)]]
+    )
+    text = [
+        Paragraph(f"{title}: {_describe_change(change)}", "strong", gap=True),
+        Paragraph(
+            f"They disagree on {format_number(disagreement.value)} of rows "
+            f"(95%: {format_interval(disagreement)}). No other row can change the difference."
+        ),
+    ]
+    return Section("overview", "", [PerFormat([KeyFigures(figures), ChangeTable(table, [change])], text)])
+
+
+def _losses(audit: ComparisonAudit) -> list[Table]:
+    """Return a table of the labels that the guard has caught, or no table if there are none."""
+    accepted = _labels_named(audit.accepted)
+
+    def row(loss: LabelLoss) -> list[str]:
+        result = "accepted" if loss.label in accepted else _HARM[loss.harmless]
+        return [loss.label, f"{loss.earlier:,}", f"{loss.lost:,}", result]
+
+    losses = sorted(
+        audit.losses, key=lambda loss: (bool(loss.harmless) or loss.label in accepted, -loss.lost)
+    )
+    header = ["label", "earlier answers", "lost", "labels show"]
+    tones: list[Tone] = ["" if loss.label in accepted else _TONES[loss.harmless] for loss in losses]
+    return [Table("", header, list(map(row, losses)), tones, (0, 3), essential=True)] if losses else []
+
+
+def _disagreements(queue: FilledQueue) -> list[Table]:
+    """Return a table of the pairs of answers that differ, with how often the labels bear out each side."""
+    sample = queue.sample
+    rows: Counter[tuple[str | None, str | None]] = Counter()
+    for one in (one for stratum in sample.strata for one in stratum.counts):
+        rows[one.answers.earlier, one.answers.answer] += one.rows
+    labelled: dict[tuple[str | None, str | None], Counter[str | None]] = {pair: Counter() for pair in rows}
+    for draw in (draw for draw in sample.draws if draw.key in queue.labels):
+        labelled[draw.answers.earlier, draw.answers.answer][queue.labels[draw.key]] += 1
+    cells = []
+    for (was, now), number in rows.most_common():
+        golds = labelled[was, now]
+        figures = [number, golds.total(), golds[now], golds[was]]
+        cells.append([was or NO_LABEL, now or NO_LABEL, *(f"{figure:,}" for figure in figures)])
+    header = ["was", "now", "rows", "labelled", "fixed", "broken"]
+    return [Table("", header, cells, text_columns=(0, 1))] if cells else []
+
+
+def _accept(audit: ComparisonAudit, today: ConfigToday) -> Section:
+    if not audit.to_accept:
+        return Section("accept", "Accept", [])
+    lines = lines_to_paste(audit.to_accept, today.accept, today.file)
+    warning = Paragraph("That is not enough to pass: the accuracy must also be settled.", "warn")
+    return Section("accept", "Accept", [lines] if audit.headline_passed else [lines, warning])

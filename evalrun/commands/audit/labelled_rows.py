@@ -1,0 +1,93 @@
+"""`audit --dataset`: writes the labelled rows of a queue as a dataset that `evalrun run` can read.
+
+People go on to edit a dataset, and it may be the only copy of their labels. So each write leaves a receipt in
+evalrun's private folder, and a later write replaces the file only if it is unedited and from the same sample.
+"""
+
+import csv
+import hashlib
+import io
+from pathlib import Path
+
+from evalrun.commands.audit.decisions import FilledQueue
+from evalrun.config.load import Config, columns_of
+from evalrun.core.errors import UsageError, count
+from evalrun.core.files import MAX_DATASET_BYTES, display_path, home, home_file, read_bytes, write_atomic
+from evalrun.core.jsontext import as_text, dumps
+from evalrun.data.cells.answers import column_label
+from evalrun.data.escaping import escape
+from evalrun.records import Json
+from evalrun.records.pool_sample import PoolSample, QueueLine
+
+_RECEIPTS = "datasets"
+
+
+def write_labelled_rows(path: Path, queue: FilledQueue, config: Config | None) -> str:
+    """Write a row for each labelled line of the queue, and return a note on it for the report.
+
+    `config` is the sample's config as it is today, or None if it was not found. Raises `UsageError` if there
+    is nothing to write, or if the file cannot be written without losing what it holds.
+    """
+    place = f"--dataset {display_path(path)}"
+    sample = queue.sample
+    if path.suffix.lower() not in (".csv", ".jsonl"):
+        raise UsageError(f"{place}: must end in .csv or .jsonl. Choose another name.")
+    lines = [line for line in sample.lines if line.key in queue.labels]
+    if not lines:
+        raise UsageError(f"{place}: no row has a label yet. Fill in the queue's `decision` column first.")
+    rows = [_row(line, queue.labels[line.key], sample, config) for line in lines]
+    text = _as_csv(rows) if path.suffix.lower() == ".csv" else "".join(f"{dumps(row)}\n" for row in rows)
+    content = text.encode(errors="backslashreplace")
+    existing = read_bytes(path, MAX_DATASET_BYTES) if path.is_file() else b""
+    if existing not in (b"", content) and not (home() / _RECEIPTS / _receipt(sample, existing)).exists():
+        raise UsageError(
+            f"{place}: exists, and has been edited or is not from this queue. Choose another path."
+        )
+    try:
+        home_file(_RECEIPTS, _receipt(sample, content)).touch()
+        write_atomic(path, [text])
+    except OSError as error:
+        raise UsageError(f"{place}: cannot be written ({error.strerror}). Choose another path.") from None
+    note = (
+        f"Wrote {count(len(rows), 'labelled row')} to {display_path(path)}. Hard rows are over-represented "
+        "in it, so a score on it is not an estimate for production."
+    )
+    cells = (cell for row in rows for cell in row.values() if isinstance(cell, str))
+    if path.suffix.lower() == ".csv" and any(escape(cell) != cell for cell in cells):
+        note += " A spreadsheet would run some of its cells as formulas, so import them as text."
+    return note
+
+
+def _receipt(sample: PoolSample, content: bytes) -> str:
+    """Return the name of the empty file which records that this sample gave a dataset of this content."""
+    return hashlib.sha256(sample.id.encode() + content).hexdigest()
+
+
+def _row(line: QueueLine, label: str, sample: PoolSample, config: Config | None) -> Json:
+    """Build one row of the dataset, with every column that the config reads."""
+    columns = sample.columns
+    row = {columns.id: line.id} if columns.id else {}
+    row |= line.input
+    row |= {name: cell for name, cell in line.cells.items() if name not in row}
+    if config is None:
+        return row | {columns.label: label}
+    dataset = config.dataset
+    # The pool's own cells in these columns, if it has any, are not what people decided.
+    row |= dict.fromkeys([*columns_of(dataset.gold_columns), *columns_of(dataset.also_accept)], "")
+    if dataset.split_column:
+        row[dataset.split_column] = "dev"
+    gold = dataset.annotators[0] if dataset.annotators else dataset.expected
+    if isinstance(gold, dict):
+        gold = gold.get(sample.task.label_field or "", columns.label)
+    if isinstance(gold, str):
+        return row | {gold: label}
+    return row | {name: int(as_text(column_label(name, sample.options)) == label) for name in gold}
+
+
+def _as_csv(rows: list[Json]) -> str:
+    """Return the rows as CSV. No cell is escaped for a spreadsheet, since that would change the inputs."""
+    header = list(dict.fromkeys(name for row in rows for name in row))
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(header)
+    writer.writerows(["" if row.get(name) is None else as_text(row[name]) for name in header] for row in rows)
+    return f"\ufeff{text.getvalue()}"

@@ -1,0 +1,152 @@
+"""Decides an audit: whether one classifier meets its thresholds, or one of two meets `--require`."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import NamedTuple
+
+from evalrun.commands.audit import difference, estimates
+from evalrun.commands.audit.decisions import FilledQueue
+from evalrun.commands.audit.difference import LabelLoss
+from evalrun.commands.audit.evidence import AuditEvidence, all_hold
+from evalrun.commands.audit.labels_needed import LabelsNeeded, SampleCheck, labels_needed
+from evalrun.config.accept import ANSWERS
+from evalrun.core.jsontext import digest
+from evalrun.measures.values import UNDEFINED, Change, Measure
+from evalrun.records import MeasureKey, Threshold
+from evalrun.records.pool_sample import PoolSample
+from evalrun.verdict.compare.accept_entries import AcceptEntries
+from evalrun.verdict.compare.requirements import margin_of
+from evalrun.verdict.outcomes import Status, ThresholdOutcome
+
+STATUSES: dict[bool | None, Status] = {True: "passed", False: "failed", None: "incomplete"}
+_ID_DIGITS = 8
+
+
+class Obstacle(NamedTuple):
+    """What keeps an audit from a verdict."""
+
+    needed: LabelsNeeded
+    by_examples: bool  # There would be one without the rows that equal few-shot examples.
+
+
+class ClassifierAudit(NamedTuple):
+    """The estimates for one classifier, and how they compare with its thresholds."""
+
+    metrics: dict[str, Measure]
+    outcomes: list[ThresholdOutcome]
+    inestimable: list[str]  # the gated measures that no number of labels would estimate
+    obstacle: Obstacle | None  # None unless some other threshold is undecided, and none has failed
+
+
+class ComparisonAudit(NamedTuple):
+    """The estimated difference between two classifiers, and whether it meets the requirement."""
+
+    require: str
+    passed: bool | None
+    headline_passed: bool | None  # by the difference in accuracy alone, without the guard on each label
+    change: Change  # in accuracy
+    disagreement: Measure
+    needs_no_labels: bool  # They disagree too seldom for any loss to reach the margin.
+    losses: list[LabelLoss]
+    accepted: dict[str, float | str]  # the `accept` entries that excuse a loss
+    to_accept: dict[str, float | str]  # an entry for each loss that is neither excused nor harmless
+    obstacle: Obstacle | None  # None if there is a verdict, or if only `accept` could give one
+
+
+def audit_classifier(queue: FilledQueue, thresholds: Sequence[Threshold]) -> ClassifierAudit:
+    """Estimate one classifier's measures from the queue's labels, and check each threshold."""
+    evidence = _evidence(queue.sample, queue)
+    found = estimates.estimate_all(evidence, queue.sample.task.all_labels)
+    for name in (one.metric for one in thresholds if one.metric not in found):
+        if (estimate := estimates.estimate(evidence, name)) is not None:
+            found[name] = estimate
+    metrics = {name: Measure(*estimate) for name, estimate in found.items()}
+
+    def check(one: AuditEvidence, threshold: Threshold) -> bool | None:
+        return estimates.check_threshold(one, threshold, len(thresholds))
+
+    outcomes = [
+        ThresholdOutcome(
+            threshold,
+            metrics.get(threshold.metric, UNDEFINED).value,
+            check(evidence, threshold) if threshold.metric in metrics else None,
+        )
+        for threshold in thresholds
+    ]
+    inestimable = [one.metric for one in thresholds if one.metric not in metrics]
+    undecided = [one.threshold for one in outcomes if one.passed is None and one.metric in metrics]
+    if not undecided or any(one.passed is False for one in outcomes):
+        return ClassifierAudit(metrics, outcomes, inestimable, None)
+
+    def check_all(one: AuditEvidence) -> bool | None:
+        return all_hold(check(one, threshold) for threshold in undecided)
+
+    labels = [label for one in undecided if (label := MeasureKey.parse(one.metric).member)]
+    return ClassifierAudit(metrics, outcomes, inestimable, _obstacle(queue, check_all, labels))
+
+
+def audit_comparison(queue: FilledQueue, require: str, accept: AcceptEntries) -> ComparisonAudit:
+    """Estimate the difference between two classifiers from the queue's labels, and apply `require`."""
+    evidence = _evidence(queue.sample, queue)
+    losses = difference.label_losses(evidence, require)
+    change_id = _change_id(queue.sample)
+    doubtful = {ANSWERS.with_member(one.label).name: one for one in losses if not one.harmless}
+    # An entry may go on to give the user's reason.
+    accepted = {key: accept[key] for key in doubtful if re.match(rf"{change_id}\b", str(accept.get(key)))}
+    blocking = {key: loss for key, loss in doubtful.items() if key not in accepted}
+
+    def check(one: AuditEvidence) -> bool | None:
+        return difference.check_comparison(one, require, [doubtful[key].label for key in accepted])
+
+    passed = check(evidence)
+    may_be_settled = passed is None and all(loss.harmless is None for loss in blocking.values())
+    value, low, high, rows = difference.difference(evidence)
+    margin = margin_of(require)
+    return ComparisonAudit(
+        require=require,
+        passed=passed,
+        headline_passed=difference.check_difference(evidence, require),
+        change=Change(None, None, value, low, high, rows),
+        disagreement=Measure(*difference.disagreement(evidence)),
+        needs_no_labels=margin is not None and difference.needs_no_labels(evidence, margin),
+        losses=losses,
+        accepted=accepted,
+        to_accept={} if passed is False else dict.fromkeys(blocking, change_id),
+        obstacle=_obstacle(queue, check, [one.label for one in blocking.values()])
+        if may_be_settled
+        else None,
+    )
+
+
+def _evidence(sample: PoolSample, queue: FilledQueue) -> AuditEvidence:
+    return AuditEvidence.of(sample, {key: (label,) for key, label in queue.labels.items()})
+
+
+def _obstacle(queue: FilledQueue, check: SampleCheck, labels: Sequence[str]) -> Obstacle:
+    """Find what it would take for an undecided `check`, which is about these labels, to be decided."""
+    sample = queue.sample
+    by_examples = bool(sample.examples) and check(_evidence(replace(sample, examples=()), queue)) is not None
+    evidence = _evidence(sample, queue)
+    # A call costs far less than a label, so repeating the failed ones comes first if that could be enough.
+    if sample.failed and check(evidence.without_failed_calls()) is not None:
+        return Obstacle(LabelsNeeded("failed_calls"), by_examples)
+    return Obstacle(labels_needed(evidence, check, labels), by_examples)
+
+
+def _change_id(sample: PoolSample) -> str:
+    """Return the text that ties an `accept` entry to this change, such as "change 3fa9c1d2".
+
+    It hashes both classifiers, and their answers too, because recorded answers or a model can change while
+    the config does not. Extending or redrawing the sample leaves it the same.
+    """
+    answers: Counter[str] = Counter()
+    for count in sample.counts:
+        answers[repr((count.answers.earlier, count.answers.answer))] += count.rows
+    classifiers = [
+        [one.classifier, {key: asdict(digests) for key, digests in one.digests.items()}]
+        for one in (sample.earlier, sample.classifier)
+        if one
+    ]
+    return f"change {digest([classifiers, sorted(answers.items())])[:_ID_DIGITS]}"
