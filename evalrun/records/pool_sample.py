@@ -127,7 +127,8 @@ class PoolRecord:
     draws: dict[str, int] = field(default_factory=dict)  # the number of each known draw on it, by its hash
     extensions: tuple[int, ...] = ()  # the N of each `--more N` so far
     last_lines: int = 0  # how many lines the latest draw added to the queue
-    # For each row, in the seed's random order, its place among all the strata's `counts`. It is compressed.
+    # For each row, in the seed's random order, its place among all the strata's `counts`, or -2 if its call
+    # failed, or else -1. It is compressed.
     places: str = ""
 
 

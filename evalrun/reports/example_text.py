@@ -22,14 +22,18 @@ def input_text(result: Result, width: int) -> str:
     """Return an example's input in at most `width` characters. A conversation keeps its last turns."""
     columns = with_file_names(result.input)
     width_each = width // len(columns)
-    texts = {name: _last_turns(turn_lines(cell), width_each) or as_text(cell) for name, cell in columns.items()}
+    texts = {
+        name: _last_turns(turn_lines(cell), width_each) or as_text(cell) for name, cell in columns.items()
+    }
     return clip(_joined(texts, "; "), width)
 
 
 def whole_input(result: Result) -> str:
     """Return an example's full input, with a line for each column and each turn of a conversation."""
     columns = with_file_names(result.input)
-    return _joined({name: "\n".join(turn_lines(cell)) or as_text(cell) for name, cell in columns.items()}, "\n")
+    return _joined(
+        {name: "\n".join(turn_lines(cell)) or as_text(cell) for name, cell in columns.items()}, "\n"
+    )
 
 
 def _joined(texts: dict[str, str], separator: str) -> str:

@@ -26,7 +26,7 @@ from evalrun.reports import recognition
 from evalrun.reports.formats import markdown, spreadsheet
 from evalrun.reports.report import Report
 
-# Output paths by kind. A kind is one of the constants below or a report format, which is named after its option.
+# Output paths by kind. A kind is a constant below or a report format, which is named after its option.
 Outputs = dict[str, Path]
 QUEUE = "queue"  # the queue of `review`
 SAMPLE_QUEUE = "sample queue"

@@ -1,14 +1,14 @@
 """The log of draws: a line for each time that `evalrun sample` drew rows from a pool.
 
-Each draw is another chance to pass by luck, so `audit` tests a later draw more strictly. A line identifies its
-pool by a bottom-k sketch: the smallest hashes of its rows' inputs. That still matches after the pool has been
-reordered, renamed, split or extended.
+Each draw is another chance to pass by luck, so `audit` tests a later draw more strictly. A line identifies
+its pool by a bottom-k sketch: the smallest hashes of its rows' inputs. That still matches after the pool has
+been reordered, renamed, split or extended.
 """
 
 import heapq
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from evalrun.core.errors import UsageError
 from evalrun.core.files import append_to_log, home
@@ -24,19 +24,22 @@ def sketch_of(hashes: Iterable[str]) -> tuple[str, ...]:
     return tuple(heapq.nsmallest(SKETCH_SIZE, set(hashes)))
 
 
-def record_draw(draw: str, hashes: set[str], stored: Iterable[PoolRecord]) -> dict[str, int]:
+def record_draw(
+    draw: str, hashes: set[str], stored: Iterable[PoolRecord], extended: Mapping[str, int]
+) -> dict[str, int]:
     """Log a draw, and return the number of each draw on its pool, counting from 1.
 
     Args:
         draw: A hash of the draw. One that was logged before keeps its number.
         hashes: The hashes of the pool's inputs.
         stored: The pools of any sample files at hand. Their draws count too, since a fresh clone has no log.
+        extended: The draws on the pool that are known to the sample which this draw extends, if any.
 
     Raises:
         UsageError: If the log is damaged or cannot be written.
     """
     own = sketch_of(hashes)
-    known: dict[str, int] = {}
+    known = dict(extended)
     for pool in stored:
         if _is_same_pool(hashes, own, pool.sketch):
             _merge(known, pool.draws)
@@ -56,7 +59,7 @@ def record_draw(draw: str, hashes: set[str], stored: Iterable[PoolRecord]) -> di
 
 
 def _merge(numbers: dict[str, int], others: dict[str, int]) -> None:
-    """Add other draws to `numbers`. Two clones may have numbered a draw differently, and the higher counts."""
+    """Add other draws to `numbers`. If two clones numbered a draw differently, the higher number counts."""
     for draw, number in others.items():
         numbers[draw] = max(number, numbers.get(draw, 0))
 

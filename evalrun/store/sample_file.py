@@ -69,7 +69,14 @@ def read(path: Path) -> PoolSample:
             return sample
     except (ValueError, LookupError, TypeError, RecursionError):  # pydantic's error is a ValueError
         pass
-    raise UsageError(f"{name}: not a whole sample file. Restore the one that `evalrun sample` wrote.")
+    raise damaged(path)
+
+
+def damaged(path: Path) -> UsageError:
+    """Return the error for a sample file that is not as it was written."""
+    return UsageError(
+        f"{display_path(path)}: not a whole sample file. Restore the one that `evalrun sample` wrote."
+    )
 
 
 def read_beside(queue: Path) -> PoolSample:

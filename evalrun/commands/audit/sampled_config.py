@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from evalrun.calls.account import Account
 from evalrun.config.load import Config, load_config
 from evalrun.config.overrides import Assignment, apply_overrides, assigned_values
 from evalrun.config.source import ConfigSource
@@ -13,25 +12,24 @@ from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.inline_secrets import FREE_FORM_SETTINGS, keys_in
 from evalrun.data.examples import Dataset
 from evalrun.data.profile import DatasetProfile, profile_from_schema
-from evalrun.engine.options import RunOptions
-from evalrun.engine.planning import classifier, identity
-from evalrun.engine.planning.plan import build_caller
 from evalrun.engine.planning.requested_measures import resolve_requested_measures
-from evalrun.engine.planning.row_selection import Selection
-from evalrun.providers.provider import AnyProvider
+from evalrun.engine.planning.unprepared import classifier_record
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import ConfigRecord, Task, Threshold
 from evalrun.records.pool_sample import PoolSample, SampledClassifier
 
 # The config keys whose values may hold a credential, or the text of rows.
 _PRIVATE_KEYS = {"url", "base_url", "headers", "api_key_env", "examples", "config", *FREE_FORM_SETTINGS}
-_NO_ROWS = Selection([], [], 0, 0, 0, None, None, None, "", [])
 
 
 def load_with(path: Path, overrides: Sequence[Assignment], variant: str | None) -> Config:
     """Load a config file with a variant and overrides applied. Raises `UsageError`."""
+    return load_source(apply_overrides(ConfigSource.read(path), overrides, variant, PROVIDER_KEYS))
+
+
+def load_source(source: ConfigSource) -> Config:
+    """Load a config that has been read. Raises `UsageError`."""
     problems = Problems()
-    source = apply_overrides(ConfigSource.read(path), overrides, variant, PROVIDER_KEYS)
     config = load_config(source, PROVIDER_KEYS, problems)
     problems.raise_if_any()
     return config
@@ -111,26 +109,11 @@ def _resolve(
     """Resolve some of the config's thresholds, as if its `dataset.slices` were `slices`."""
     dataset = config.dataset.model_copy(update={"slices": slices})
     own = [metric for metric in config.settings.metrics if metric.function]
-    settings = config.settings.model_copy(update={"dataset": dataset, "thresholds": thresholds, "metrics": own})
+    settings = config.settings.model_copy(
+        update={"dataset": dataset, "thresholds": thresholds, "metrics": own}
+    )
     part = config._replace(settings=settings)
     return resolve_requested_measures(part, variant, Dataset.empty(), profile, True, problems).thresholds
-
-
-def unprepared_classifier(
-    config: Config, variant: str | None, read_rows: classifier.ReadRows | None = None
-) -> AnyProvider:
-    """Build the config's classifier only to ask what it is, or which rows it cannot tell apart."""
-    problems = Problems()
-    caller = build_caller(config, RunOptions(cache=False), Account(None))
-    provider = classifier.build_classifier(config, caller, problems, read_rows, variant=variant).provider
-    problems.raise_if_any()
-    assert provider is not None  # It is None only if a key is missing, and then the config does not load.
-    return provider
-
-
-def classifier_record(config: Config, variant: str | None = None) -> ConfigRecord:
-    """Return the record that identifies the config's classifier, whatever rows it is asked about."""
-    return identity.config_record(config, unprepared_classifier(config, variant), _NO_ROWS, [])
 
 
 def as_sampled(record: ConfigRecord, name: str) -> SampledClassifier:

@@ -7,9 +7,11 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evalrun.calls.account import Account
 from evalrun.commands import DEFAULT_CONFIG
 from evalrun.commands.init.answers import AnswerProposal
 from evalrun.commands.init.roles import ColumnFlags, ColumnGuess, guess_columns
+from evalrun.config.overrides import apply_overrides
 from evalrun.config.prompt import variable_name
 from evalrun.config.settings import DatasetSettings
 from evalrun.config.source import ConfigSource
@@ -17,10 +19,13 @@ from evalrun.config.validate import validate
 from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.files import display_path
 from evalrun.core.yamlwriting import block, inline, quoted
+from evalrun.data.unlabelled import fetch_files
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
+from evalrun.engine.unlabelled import plan_unlabelled
 from evalrun.providers import starters
 from evalrun.providers.python import function_overrides
+from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.providers.starters import Starter
 from evalrun.records import Json
 from evalrun.reports import console, outputs
@@ -62,6 +67,8 @@ def write_config(dataset: Path | None, target: Path, options: InitOptions) -> li
         raise UsageError("--labels: name the file of unlabelled rows too, as in `evalrun init logs.csv`.")
     if options.labels and options.columns.labels:
         raise UsageError("--labels is for a file with no labels, and --label names their column. Drop one.")
+    if options.labels and options.where:
+        raise UsageError("--where: a file with no labels is always read whole. Filter it first.")
     starter = starters.choose_starter(options.provider, options.model, own_dataset=dataset is not None)
     project = [] if dataset else [target.with_name(name) for name in (STARTER_DATASET, *starter.files)]
     outputs.check({outputs.CONFIG: path} for path in (target, *project)).problems.raise_if_any()
@@ -112,7 +119,10 @@ def _try_config(source: ConfigSource, unlabelled: Path | None) -> list[str]:
     It uses a stub classifier, which needs no key or extra package.
     """
     trial = RunOptions(overrides=function_overrides(lambda **_: None))
-    return Experiment(source, trial).plan("preview").notes
+    if unlabelled is None:
+        return Experiment(source, trial).plan("preview").notes
+    source = apply_overrides(source, trial.overrides, None, PROVIDER_KEYS)
+    return plan_unlabelled(source, fetch_files([unlabelled]), trial, Account(None), preview=True).notes
 
 
 def _why_prompt_is_needed(guess: ColumnGuess) -> str | None:
@@ -157,7 +167,9 @@ def _dataset_lines(reading: Json, guess: ColumnGuess) -> list[str]:
         lines.append(f"  where: {inline(conditions)}  # other rows are left out")
     lines.append(f"  input: {inline(_one_or_list(guess.inputs))}  # all that the classifier sees")
     if guess.answer.expected is None:
-        lines.append("  # path: labelled.csv  # for `evalrun run`, once `evalrun audit --dataset` has written it")
+        lines.append(
+            "  # path: labelled.csv  # for `evalrun run`, once `evalrun audit --dataset` has written it"
+        )
     else:
         lines.append(f"  expected: {inline(guess.answer.expected)}")
     if guess.id:

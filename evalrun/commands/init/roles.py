@@ -43,7 +43,9 @@ class ColumnGuess(NamedTuple):
     special: special_inputs.SpecialInputs
 
 
-def guess_columns(settings: DatasetSettings, flagged: ColumnFlags, label_names: Sequence[str] = ()) -> ColumnGuess:
+def guess_columns(
+    settings: DatasetSettings, flagged: ColumnFlags, label_names: Sequence[str] = ()
+) -> ColumnGuess:
     """Read the dataset, and choose a role for each column that the user's flags leave open.
 
     With `label_names`, from `--labels`, no column holds the label. Wherever the file has more than one
