@@ -9,7 +9,6 @@ from evalrun.cli import flags
 from evalrun.cli.error_handling import guard_outputs
 from evalrun.commands.audit.command import AuditOptions, audit_queue
 from evalrun.commands.input_files import InputFiles
-from evalrun.reports.outputs import DATASET
 
 
 def audit(
@@ -52,6 +51,6 @@ def audit(
     files = flags.outputs(json=json, html=html, markdown=markdown, junit=junit, csv=csv)
     options = AuditOptions(config, assignments or [], require, dataset, everything)
     inputs = InputFiles([config] if config else [], options.overrides, queues=[queue])
-    with guard_outputs(files, inputs, extra_outputs=[{DATASET: dataset} if dataset else {}]):
+    with guard_outputs(files, inputs):
         code = audit_queue(queue, options, files)
     raise Exit(code)

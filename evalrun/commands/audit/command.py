@@ -44,6 +44,6 @@ def audit_queue(path: Path, options: AuditOptions, files: Outputs) -> int:
         findings = comparison_findings(audit_comparison(queue, require, today.accept), queue, today)
     else:
         findings = classifier_findings(audit_classifier(queue, today.thresholds), queue)
-    written = [write_labelled_rows(options.dataset, queue, today.config)] if options.dataset else []
+    written = [write_labelled_rows(options.dataset, queue, today.config, files)] if options.dataset else []
     report = audit_report(findings, queue, today, written)
     return console.publish(report._replace(brief=not options.everything), files)

@@ -18,18 +18,25 @@ from evalrun.data.cells.answers import column_label
 from evalrun.data.escaping import escape
 from evalrun.records import Json
 from evalrun.records.pool_sample import PoolSample, QueueLine
+from evalrun.reports import outputs
+from evalrun.reports.outputs import Outputs
+from evalrun.store import sample_file
 
 _RECEIPTS = "datasets"
 
 
-def write_labelled_rows(path: Path, queue: FilledQueue, config: Config | None) -> str:
+def write_labelled_rows(path: Path, queue: FilledQueue, config: Config | None, reports: Outputs) -> str:
     """Write a row for each labelled line of the queue, and return a note on it for the report.
 
-    `config` is the sample's config as it is today, or None if it was not found. Raises `UsageError` if there
-    is nothing to write, or if the file cannot be written without losing what it holds.
+    `config` is the sample's config as it is today, or None if it was not found. `reports` are the command's
+    other outputs. Raises `UsageError` if there is nothing to write, or if writing would lose a file's content.
     """
     place = f"--dataset {display_path(path)}"
     sample = queue.sample
+    # The config may name this very file as its dataset, so only the sample's own files count as inputs.
+    beside = [sample_file.path_beside(queue.path).name, sample.command.config, *sample.command.files]
+    inputs = [queue.path, *(queue.path.parent / name for name in beside)]
+    outputs.check([reports, {outputs.DATASET: path}], lambda: inputs).problems.raise_if_any()
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise UsageError(f"{place}: must end in .csv or .jsonl. Choose another name.")
     lines = [line for line in sample.lines if line.key in queue.labels]
