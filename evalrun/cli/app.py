@@ -21,6 +21,7 @@ COMMANDS = {
     "compare": "history",
     "route": "route",
     "review": "review",
+    "sample": "sample",
     "audit": "audit",
     "rescore": "rescore",
     "merge": "merge",
