@@ -107,6 +107,15 @@ def project(request, tmp_path, api, forks):
 
 
 @pytest.fixture
+def application(project, monkeypatch):
+    """The project, with this process's environment pointing at its fake API as a command's does."""
+    for name, value in project.env.items():
+        if name.startswith(("ANTHROPIC_", "OPENAI_")):
+            monkeypatch.setenv(name, value)
+    return project
+
+
+@pytest.fixture
 def public_data():
     need(SHARED.is_dir(), "the public datasets")
 
