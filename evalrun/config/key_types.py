@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from evalrun.config.models import CLASS, DESCRIPTIONS, is_long_form
 from evalrun.core.jsontext import as_text, dumps
 from evalrun.core.schemas import from_yaml
 from evalrun.core.yamltext import is_null, to_plain_data
@@ -115,11 +116,21 @@ def _json(value: Any) -> Any:
 
 
 def _schema(value: Any) -> Any:
-    """Check that a value is an inline JSON Schema or a path. The file at a path is read later."""
+    """Check that a value is an inline JSON Schema, a path or a Pydantic model. Files are read later."""
     if isinstance(value, str):
         return str(value)
+    if isinstance(value, type):
+        return value
+    if is_long_form(value):
+        texts = value.get(DESCRIPTIONS, {})
+        if not isinstance(texts, dict) or not all(isinstance(text, str) for text in texts.values()):
+            raise ValueError("write the descriptions as {field: text}")
+        named = _code(value[CLASS])
+        return {CLASS: named, DESCRIPTIONS: {path: str(text) for path, text in texts.items()}}
     if not isinstance(value, dict):
-        raise ValueError("write a JSON Schema, or the path of a file that holds one")
+        raise ValueError(
+            "write a JSON Schema, the path of a file that holds one, or a Pydantic model as file.py:Name"
+        )
     return _json(from_yaml(value))
 
 

@@ -1,12 +1,14 @@
 """Loads a config into a `Config`, with every check that needs neither the dataset nor a running provider."""
 
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from evalrun.config import output
 from evalrun.config.accept import read_accept
 from evalrun.config.key_types import AnswerColumns, as_list
+from evalrun.config.models import UserModel
 from evalrun.config.output import OutputSpec, fold_text
+from evalrun.config.output_settings import read_output_schema, read_schema, read_tools, resolve_output
 from evalrun.config.overrides import BASE
 from evalrun.config.provider_keys import ProviderKeys
 from evalrun.config.settings import (
@@ -16,13 +18,12 @@ from evalrun.config.settings import (
     RunSettings,
     Settings,
 )
-from evalrun.config.source import ConfigSource, Key
+from evalrun.config.source import ConfigSource
 from evalrun.config.stakes import read_costs, read_mix
-from evalrun.config.tools import Tool, make_tool
 from evalrun.config.validate import validate
-from evalrun.core import jsontext, schemas, secrets, yamltext
+from evalrun.core import schemas, secrets, yamltext
 from evalrun.core.errors import Problems, UsageError, suggest
-from evalrun.core.files import display_path, read_text
+from evalrun.core.files import display_path
 from evalrun.core.inline_secrets import remember_keys
 from evalrun.core.jsontext import dumps
 from evalrun.core.schemas import Schema
@@ -40,6 +41,7 @@ class Config(NamedTuple):
     mix: dict[str, float]  # each listed label's share in production
     costs: Costs | None
     accept: dict[str, float | str]
+    input_model: UserModel | None  # the Pydantic model that `input_schema` comes from
 
     @property
     def name(self) -> str:
@@ -74,6 +76,19 @@ class Config(NamedTuple):
     def conversation_columns(self) -> list[str]:
         """The input columns that hold chat conversations."""
         return self._columns_named_by("messages")
+
+    @property
+    def models(self) -> dict[str, UserModel]:
+        """The Pydantic models that the classifier uses, by the key under `classifier` that names each."""
+        tools = {f"tools.{tool.name}.schema": tool.model for tool in self.output.tools}
+        named = {"schema": self.output.model, **tools, "input_schema": self.input_model}
+        return {key: model for key, model in named.items() if model}
+
+    def input_validator(self) -> Callable[[Any], str | None]:
+        """Return a function that says why `input_schema` rejects an input, or gives None if it does not."""
+        if self.input_model:
+            return self.input_model.fault_in
+        return schemas.validator(self.input_schema) if self.input_schema else lambda row: None
 
     def check_names_a_dataset(self) -> None:
         """Raise UsageError if the config names no labelled rows, which only some commands can do without."""
@@ -139,12 +154,11 @@ def load_config(source: ConfigSource, providers: ProviderKeys, problems: Problem
 
     blocking = Problems()
     _check_dataset(settings.dataset, source, blocking)
-    schema = _read_output_schema(settings.classifier, source, blocking)
-    tools = _read_tools(settings.classifier, source, blocking)
-    input_schema = _read_schema(settings.classifier.input_schema, ["input_schema"], source, blocking)
-    output_spec = (
-        None if blocking else output.resolve_output(settings.classifier, schema, tools, source, blocking)
-    )
+    classifier = settings.classifier
+    schema, model = read_output_schema(classifier, source, blocking)
+    tools = read_tools(classifier, source, blocking)
+    input_schema, input_model = read_schema(classifier.input_schema, ["input_schema"], source, blocking)
+    output_spec = None if blocking else resolve_output(classifier, schema, model, tools, source, blocking)
     if input_schema:
         _check_input_schema(input_schema, settings.dataset, source, problems)
     if output_spec is not None:
@@ -154,9 +168,8 @@ def load_config(source: ConfigSource, providers: ProviderKeys, problems: Problem
         mix = read_mix(settings.dataset.mix, output_spec, source, problems)
         costs = read_costs(settings.costs, output_spec, source, problems)
         accept = read_accept(settings.accept, source, problems)
-        config = Config(
-            source, settings, settings.run or RunSettings(), output_spec, input_schema, mix, costs, accept
-        )
+        run = settings.run or RunSettings()
+        config = Config(source, settings, run, output_spec, input_schema, mix, costs, accept, input_model)
         _check_special_columns(config, blocking)
         _check_files(config, blocking)
         _check_has_a_label(config, blocking)
@@ -299,61 +312,3 @@ def _check_files(config: Config, problems: Problems) -> None:
         problems.append(
             f"{place}: {display_path(config.source.folder / files)} is not a folder. Check the path."
         )
-
-
-def _read_output_schema(
-    classifier: ClassifierSettings, source: ConfigSource, problems: Problems
-) -> Schema | None:
-    """Return the schema in `classifier.schema`, or None if it is absent or invalid.
-
-    This also checks that exactly one of `labels`, `schema` and `tools` is set.
-    """
-    ways = (classifier.labels, classifier.output_schema, classifier.tools)
-    if sum(way is not None for way in ways) != 1:
-        problems.append(
-            f"{source.where('classifier')}: needs exactly one of `labels: [a, b]`, `schema:` and `tools:`."
-        )
-    return _read_schema(classifier.output_schema, ["schema"], source, problems)
-
-
-def _read_tools(classifier: ClassifierSettings, source: ConfigSource, problems: Problems) -> list[Tool]:
-    """Return the tools in `classifier.tools`, and add their mistakes to `problems`."""
-    tools: list[Tool] = []
-    for index, written in enumerate(classifier.tools or ()):
-        schema = _read_schema(written.parameters, ["tools", index, "schema"], source, problems)
-        with problems.collect(source.where("classifier", "tools", index)):
-            tools.append(make_tool(written.name, written.description, schema, tools))
-    return tools
-
-
-def _read_schema(
-    written: Schema | str | None, keys: list[Key], source: ConfigSource, problems: Problems
-) -> Schema | None:
-    """Return a validated JSON Schema that is given inline or as a path.
-
-    `keys` is its place beneath `classifier`, for messages. Returns None if there is no schema, or if it is
-    invalid, which is added to `problems`.
-    """
-    if written is None:
-        return None
-    with problems.collect(source.where("classifier", *keys)):
-        schema = _schema_file(written, source) if isinstance(written, str) else written
-        schemas.check(schema)
-        return dict(schema)
-    return None
-
-
-def _schema_file(name: str, source: ConfigSource) -> Schema:
-    """Read a JSON Schema from a JSON or YAML file whose path is relative to the config."""
-    path = source.folder / name
-    text = read_text(path)
-    try:
-        if path.suffix.lower() == ".json":
-            schema = jsontext.loads(text)
-        else:
-            schema = schemas.from_yaml(yamltext.parse(text, display_path(path)))
-    except ValueError as error:
-        raise UsageError(f"{display_path(path)}: not valid JSON: {error}.") from None
-    if not isinstance(schema, dict):
-        raise UsageError(f"{display_path(path)}: must hold one JSON Schema object.")
-    return schema

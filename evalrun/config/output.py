@@ -1,5 +1,6 @@
 """What a classifier's answer must look like, and how a value is matched to one of the allowed labels."""
 
+import copy
 import json
 import unicodedata
 from collections.abc import Callable
@@ -7,16 +8,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from evalrun.config.settings import ClassifierSettings
-from evalrun.config.source import ConfigSource
+from evalrun.config.models import TypedOutput, UserModel, unlisted_value_in, with_schema_names
 from evalrun.config.tools import ARGUMENTS, NO_TOOL, TOOL, Tool, answer_schema
 from evalrun.core import schemas
-from evalrun.core.errors import ExampleError, Problems, suggest
+from evalrun.core.errors import ExampleError
 from evalrun.core.jsontext import as_text, is_number, json_equal
 from evalrun.core.schemas import Schema, Shape
 from evalrun.records import Json, Prediction
 
-_ReportProblem = Callable[[str, str], None]  # takes a key under `classifier`, and a message
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
@@ -107,15 +106,35 @@ class OutputSpec:
     reject_label: str | None = None
     meanings: dict[str, str] = field(default_factory=dict)  # each label's description, from `labels:`
     tools: tuple[Tool, ...] = ()  # set only if the answer is a choice of tool
+    # The Pydantic model that validates the answer. If `tool` is set, it validates that tool's arguments.
+    model: UserModel | None = None
+    tool: Tool | None = None  # the one tool that this spec allows, if it comes from `for_label`
+
+    @cached_property
+    def models(self) -> list[UserModel]:
+        """The Pydantic models of the answer, or of the tools' arguments."""
+        return [model for model in (self.model, *(tool.model for tool in self.tools)) if model]
+
+    @property
+    def keeps_instances(self) -> bool:
+        """Whether a prediction holds the instance of its Pydantic model, for `typed_output`."""
+        return any(model.keeps_instances for model in self.models)
 
     @cached_property
     def shape(self) -> Shape:
-        return Shape(self.schema)
+        """What the values of an accepted answer may be, and so how expected answers are read."""
+        if not self.models:
+            return Shape(self.schema)
+        schema = {"type": "object", **self.models[0].value_schema}
+        if tools := [self.tool] if self.tool else self.tools:
+            held = [tool._replace(schema=tool.model.value_schema) if tool.model else tool for tool in tools]
+            schema = answer_schema(held, self.tool.name if self.tool else None)
+        return Shape(schema, spellings=[group for model in self.models for group in model.spellings])
 
     @cached_property
     def options(self) -> list[Any]:
         """The values that the label field may take, including the reject label."""
-        options = _options_of(self.shape, self.label_field)
+        options = options_of(self.shape, self.label_field)
         if self.reject_label is None or self.reject_label in map(as_text, options):
             return options
         return [*options, self.reject_label]
@@ -149,8 +168,11 @@ class OutputSpec:
     @cached_property
     def _specs_by_tool(self) -> "dict[str, OutputSpec]":
         tools = list(self.tools)
-        names = [*(tool.name for tool in tools), NO_TOOL]
-        return {name: replace(self, schema=answer_schema(tools, name), tools=()) for name in names}
+        specs = {NO_TOOL: replace(self, schema=answer_schema(tools, NO_TOOL), tools=())}
+        for tool in tools:
+            schema = answer_schema(tools, tool.name)
+            specs[tool.name] = replace(self, schema=schema, tools=(), model=tool.model, tool=tool)
+        return specs
 
     def for_label(self, label: Any) -> "OutputSpec":
         """Return the `OutputSpec` against which to check an answer that has this label.
@@ -176,10 +198,13 @@ class OutputSpec:
             return {self.shape.names[0]: value}
         return value
 
-    def accept(self, value: Any, *, loose: bool = False) -> Prediction:
+    def accept(self, value: Any, *, loose: bool = False, validated: bool = False) -> Prediction:
         """Validate an answer and return it as a `Prediction`.
 
-        Raises ExampleError if the answer does not fit the schema. `loose` is as for `match_option`.
+        With a Pydantic model, the prediction holds the instance's values, after defaults and validators, so
+        that what is scored is what an application gets. `validated` says that `value` is already such, from
+        `values_held_by`. `loose` is as for `match_option`, and also allows a field's name for its alias.
+        Raises ExampleError if the answer does not fit the schema.
         """
         if self.tools and isinstance(value, dict):
             narrower = self.for_label(value.get(TOOL))
@@ -187,32 +212,77 @@ class OutputSpec:
             if value.get(ARGUMENTS, {}) is None:
                 value = {**value, ARGUMENTS: {}}
             if narrower is not self:
-                return narrower.accept(value, loose=loose)
+                return narrower.accept(value, loose=loose, validated=validated)
+        if self.model and not (self.tool and ARGUMENTS not in value):
+            return self._accept_with_model(self.model, value, loose=loose, validated=validated)
         output: Json = normalise(value, self.shape, loose=loose)
-        rejected = self.reject_label is not None and self._recognise_rejection(output, loose)
-
+        rejected = self._recognise_rejection(output, loose)
         # A rejection is exempt from the schema, since it need not fill in the other fields.
-        if not rejected and not self._has_listed_label(output):
-            fault = self._schema_error(output)
-            if fault:
-                message = f"the answer does not fit the schema: {fault}"
-                # The message already quotes a lone value, such as a label that is not in the list.
-                is_whole = isinstance(value, dict) and len(value) == len(self.shape.names) == 1
-                said = json.dumps(value, ensure_ascii=False, default=str)
-                raise ExampleError("off_schema", message, answer=None if is_whole else said)
+        if not rejected and not self._has_listed_label(output) and (fault := self._schema_error(output)):
+            raise self._off_schema(fault, value)
+        return Prediction(output, rejected=rejected, confidence=self._confidence_in(output))
 
-        confidence = output.get(self.confidence_field) if self.confidence_field else None
-        if confidence is not None:
-            confidence = self._as_probability(confidence)
+    def _accept_with_model(self, model: UserModel, value: Any, *, loose: bool, validated: bool) -> Prediction:
+        """Do as `accept` does, with the Pydantic model as the judge of what fits, as in the vendors' SDKs."""
+        given = held = value
+        typed = None
+        if not validated:
+            given = normalise(
+                with_schema_names(value, self.shape) if loose else value, self.shape, loose=loose
+            )
+            rejected = self._recognise_rejection(given, loose)
+            held, fault, is_incomplete, typed = model.validate(given[ARGUMENTS] if self.tool else given)
+            if fault is not None:
+                # A rejection need not fill in the other fields, and the model need not list its label.
+                if rejected and (is_incomplete or self.options != options_of(self.shape, self.label_field)):
+                    return Prediction(given, rejected=True, confidence=self._confidence_in(given))
+                raise self._off_schema(fault, value, quote=True)
+            if self.tool:
+                held, typed = ({TOOL: given[TOOL], ARGUMENTS: one} for one in (held, typed))
+
+        output = with_schema_names(held, self.shape, drop_others=True)
+        if not isinstance(output, dict):
+            raise self._off_schema(f"{model.name} gave no object", value, quote=True)
+        rejected = self._recognise_rejection(output, loose=False)
+        # Validators, or an instance that was built without them, can give a label that does not exist.
+        if not rejected and (fault := unlisted_value_in(output, self.shape)):
+            raise self._off_schema(fault, output, quote=True)
+        # An answer may carry a confidence for which the model has no field.
+        confidence = self._confidence_in(output if self.confidence_field in self.shape.names else given)
+        if model.keeps_instances and not validated:
+            output = TypedOutput(output, typed)
         return Prediction(output, rejected=rejected, confidence=confidence)
 
+    def _off_schema(self, fault: str, value: Any, *, quote: bool = False) -> ExampleError:
+        # A JSON Schema's message already quotes a lone value, such as a label that is not in the list.
+        is_whole = not quote and isinstance(value, dict) and len(value) == len(self.shape.names) == 1
+        said = None if is_whole else json.dumps(value, ensure_ascii=False, default=str)
+        return ExampleError("off_schema", f"the answer does not fit the schema: {fault}", answer=said)
+
+    def values_held_by(self, value: Any) -> Any:
+        """Return a function's result as JSON if it is an instance of the answer's model, and otherwise None.
+
+        With tools, the instance is the result's `arguments`. Raises `ValueError` if it has no JSON form.
+        """
+        if self.tools and isinstance(value, dict):
+            tool = self.for_label(value.get(TOOL)).tool
+            held = tool.model.values_held_by(value.get(ARGUMENTS)) if tool and tool.model else None
+            return None if tool is None or held is None else {**value, TOOL: tool.name, ARGUMENTS: held}
+        return self.model.values_held_by(value) if self.model else None
+
     def typed_output(self, prediction: Prediction) -> Any:
-        """Return a prediction's answer as an application gets it, in `Answer.output`."""
-        return prediction.output
+        """Return a prediction's answer as an application gets it, in `Answer.output`.
+
+        That is the instance if the answer has a Pydantic model, or None for a rejection that has no instance.
+        """
+        if isinstance(prediction.output, TypedOutput):
+            return prediction.output.typed
+        # Equal answers share one output, which the application must not be able to change.
+        return None if self.model and prediction.rejected else copy.deepcopy(prediction.output)
 
     def _recognise_rejection(self, output: Any, loose: bool) -> bool:
         """Return whether the answer's label is the reject label, and if so correct its spelling in place."""
-        if not self.label_field or not isinstance(output, dict):
+        if self.reject_label is None or not self.label_field or not isinstance(output, dict):
             return False
         label = match_option(output.get(self.label_field), self.options, loose=loose)
         if label is None or as_text(label) != self.reject_label:
@@ -230,11 +300,14 @@ class OutputSpec:
         label = output.get("label")
         return isinstance(label, str) and label in self.meanings
 
-    def _as_probability(self, confidence: Any) -> float:
-        """Scale a confidence to the range 0 to 1.
+    def _confidence_in(self, output: Any) -> float | None:
+        """Return an answer's confidence, scaled to the range 0 to 1, or None if it has none.
 
         Raises ExampleError unless it is a number within the scale.
         """
+        confidence = output.get(self.confidence_field) if isinstance(output, dict) else None
+        if confidence is None:
+            return None
         scale = self.confidence_scale
         if not is_number(confidence) or not 0 <= confidence <= scale:
             raise ExampleError(
@@ -244,7 +317,7 @@ class OutputSpec:
         return probability
 
 
-def _options_of(answer: Shape, name: str | None) -> list[Any]:
+def options_of(answer: Shape, name: str | None) -> list[Any]:
     """Return the values that a field of the answer may take, or [] unless it is an enum or a boolean."""
     shape = answer.child(name) if name else None
     if shape is None:
@@ -256,46 +329,7 @@ def _options_of(answer: Shape, name: str | None) -> list[Any]:
     return []
 
 
-def resolve_output(
-    settings: ClassifierSettings,
-    schema: Schema | None,
-    tools: list[Tool],
-    source: ConfigSource,
-    problems: Problems,
-) -> OutputSpec:
-    """Build the `OutputSpec` from the classifier's settings, and add any mistakes to `problems`.
-
-    `schema` is None if the config gives `labels` or `tools` instead.
-    """
-
-    def report(key: str, message: str) -> None:
-        problems.append(f"{source.where('classifier', key)}: {message}")
-
-    meanings = dict(settings.labels or {})
-    if tools:
-        schema = answer_schema(tools)
-    elif schema is None:
-        meanings = _with_reject_label(meanings, settings.reject_label)
-        schema = _label_schema(meanings)
-    schema = {"type": "object", **schema}
-    shape = Shape(schema)
-    if shape.types != {"object"}:
-        report("schema", "the answer must be an object. Put the value in a property of `type: object`.")
-
-    label_field = _resolve_label_field(settings, shape, report)
-    reject_label = _resolve_reject_label(settings, shape, label_field, report)
-    confidence_field = _resolve_confidence_field(settings, shape, report)
-    return OutputSpec(schema, label_field, confidence_field, reject_label, meanings, tuple(tools))
-
-
-def _with_reject_label(meanings: dict[str, str], reject_label: str | None) -> dict[str, str]:
-    """Add the reject label to the labels if it is not listed, so that the model can choose it."""
-    if reject_label is None or match_option(reject_label, list(meanings), loose=True) is not None:
-        return meanings
-    return {**meanings, reject_label: "none of the other labels applies"}
-
-
-def _label_schema(meanings: dict[str, str]) -> Schema:
+def label_schema(meanings: dict[str, str]) -> Schema:
     """Build the JSON Schema for which `labels:` is shorthand."""
     label: Schema = {"type": "string", "enum": list(meanings)}
     explained = [f"{name}: {meaning}" for name, meaning in meanings.items() if meaning]
@@ -323,58 +357,4 @@ def labels_from_schema(schema: Any) -> dict[str, str] | None:
             meanings[name] = line.removeprefix(f"{name}: ")
         elif name is not None:
             meanings[name] += f"\n{line}"
-    return meanings if _label_schema(meanings) == schema else None
-
-
-def _resolve_label_field(settings: ClassifierSettings, shape: Shape, report: _ReportProblem) -> str | None:
-    """Return the label field: the one that the config names, or else the schema's only top-level enum."""
-    enums = [name for name in shape.names if _is_enum(shape.child(name))]
-    name = settings.label_field
-    if not name:
-        return enums[0] if len(enums) == 1 else None
-    if not _options_of(shape, name):
-        report("label_field", f"'{name}' is not an enum in the schema. {suggest(name, enums)}")
-    return name
-
-
-def _is_enum(shape: Shape | None) -> bool:
-    return shape is not None and bool(shape.enum)
-
-
-def _resolve_reject_label(
-    settings: ClassifierSettings, shape: Shape, label_field: str | None, report: _ReportProblem
-) -> str | None:
-    """Return the reject label, in the schema's spelling if the schema lists it."""
-    reject_label: str | None = settings.reject_label
-    if reject_label is None:
-        return None
-    if not label_field:
-        report("reject_label", "rejection needs a label. Give the schema an enum, or set label_field.")
-        return reject_label
-
-    options = _options_of(shape, label_field)
-    listed = match_option(reject_label, options, loose=True)
-    if listed is not None:
-        reject_label = as_text(listed)
-    if all(as_text(option) == reject_label for option in options):
-        report("reject_label", "is the only label. Add the labels to choose among.")
-    return reject_label
-
-
-def _resolve_confidence_field(
-    settings: ClassifierSettings, shape: Shape, report: _ReportProblem
-) -> str | None:
-    """Return the confidence field: the one that the config names, or else `confidence`.
-
-    Returns None if the schema declares that field with a type other than a number.
-    """
-    name = settings.confidence_field or "confidence"
-    declared = shape.child(name) if name in shape.names else None
-    if declared is not None and declared.is_number:
-        return name
-
-    # A plain `labels:` has nowhere to declare a confidence, yet an answer may still carry one.
-    may_be_undeclared = declared is None and bool(settings.labels)
-    if settings.confidence_field and not may_be_undeclared:
-        report("confidence_field", f"'{name}' is not a number in the schema. Check its name and type.")
-    return name if declared is None else None
+    return meanings if label_schema(meanings) == schema else None

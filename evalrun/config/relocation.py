@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from evalrun.config.models import CLASS, class_reference, is_long_form
 from evalrun.config.provider_keys import ProviderKeys
 from evalrun.core.user_code import loading
 from evalrun.core.yamltext import is_null
@@ -23,12 +24,27 @@ def relocate_paths(tree: Json, old: Path, new: Path, providers: ProviderKeys) ->
     for parent, key in _path_entries(tree, old, providers):
         parent[key] = _relocated(new, old, parent[key])
     for parent, key in _code_entries(tree, providers):
-        module, _, name = parent[key].rpartition(":")
-        file = loading.source_file(parent[key], old)
-        if module.endswith(".py"):
-            parent[key] = f"{_relocated(new, old, module)}:{name}"
-        elif file and file.resolve().parent == old.resolve():  # a module that is found beside the config
-            parent[key] = f"{_relocated(new, old, file.name)}:{name}"
+        parent[key] = _relocated_code(new, old, parent[key], into_packages=False)
+    for parent, key in _class_entries(tree):
+        parent[key] = _relocated_code(new, old, parent[key], into_packages=True)
+
+
+def _relocated_code(new: Path, old: Path, reference: str, *, into_packages: bool) -> str:
+    """Return a reference such as `file.py:name`, which starts from `old`, as one that starts from `new`.
+
+    A module beside the config is named by its path. With `into_packages`, so is a module of a package there.
+    That suits only a Pydantic model, whose file is imported as a part of its package.
+    """
+    module, _, name = reference.rpartition(":")
+    if module.endswith(".py"):
+        return f"{_relocated(new, old, module)}:{name}"
+    file = loading.source_file(reference, old)
+    if file is None:
+        return reference
+    path = Path(os.path.relpath(file.resolve(), old.resolve()))
+    if len(path.parts) == 1 or (into_packages and path.parts[0] == module.partition(".")[0]):
+        return f"{_relocated(new, old, str(path))}:{name}"
+    return reference
 
 
 def _relocated(new: Path, old: Path, path: str) -> str:
@@ -49,9 +65,10 @@ def _path_entries(tree: Json, folder: Path, providers: ProviderKeys) -> Iterator
         yield from ((dataset["corrections"], index) for index in range(len(dataset["corrections"])))
     files = {key for rules in providers.key_rules for key in rules.files}
     for classifier in _classifiers(tree):
-        yield from _text_entries(classifier, "schema", "input_schema", *files)
-        for tool in _sections(classifier.get("tools")):
-            yield from _text_entries(tool, "schema")
+        yield from _text_entries(classifier, *files)
+    for section, key in _schema_entries(tree):
+        if class_reference(section[key]) is None:
+            yield from _text_entries(section, key)
     # A `model` value is treated as a path only if that folder exists.
     for section in (
         *_classifiers(tree),
@@ -71,6 +88,22 @@ def _code_entries(tree: Json, providers: ProviderKeys) -> Iterator[_EntryRef]:
         yield from _text_entries(evaluator, "class")
     for metric in _sections(tree.get("metrics")):
         yield from _text_entries(metric, "function")
+
+
+def _class_entries(tree: Json) -> Iterator[_EntryRef]:
+    """Yield the config's entries that name a Pydantic model."""
+    for section, key in _schema_entries(tree):
+        if is_long_form(section[key]):
+            yield from _text_entries(section[key], CLASS)
+        elif class_reference(section[key]):
+            yield from _text_entries(section, key)
+
+
+def _schema_entries(tree: Json) -> Iterator[tuple[Json, str]]:
+    """Yield the config's entries that give a schema, in any form."""
+    for classifier in _classifiers(tree):
+        for section in (classifier, *_sections(classifier.get("tools"))):
+            yield from ((section, key) for key in ("schema", "input_schema") if key in section)
 
 
 def _text_entries(section: Json, *keys: str) -> list[_EntryRef]:

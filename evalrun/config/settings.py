@@ -137,10 +137,10 @@ class ToolSettings(ConfigSection):
     """A tool that the classifier may choose to call."""
 
     name: str = key(..., "The tool's name: up to 64 letters, digits, `_` and `-`.")
-    description: str = key("", "What the tool is for.")
+    description: str = key("", "What the tool is for. Default: the docstring of its Pydantic model.")
     parameters: SchemaOrPath = key(
         None,
-        "The JSON Schema of the tool's arguments, inline or as a path. Default: no arguments.",
+        "The JSON Schema or Pydantic model of the tool's arguments. Default: no arguments.",
         alias="schema",
     )
 
@@ -157,7 +157,9 @@ class ClassifierSettings(ProviderOptions):
         None, "The labels to choose from, as `[a, b]` or `{a: what it means}`. Set this, `schema` or `tools`."
     )
     output_schema: SchemaOrPath = key(
-        None, "The JSON Schema of the answer, inline or as a path.", alias="schema"
+        None,
+        "The answer's JSON Schema, inline or as a path, or its Pydantic model, as `file.py:Name`.",
+        alias="schema",
     )
     tools: list[ToolSettings] | None = key(
         None, "The tools that the classifier chooses among. Its answer is `{tool, arguments}`.", min_length=1
@@ -178,7 +180,7 @@ class ClassifierSettings(ProviderOptions):
     )
     input_schema: SchemaOrPath = key(
         None,
-        "A JSON Schema for the input. A row that does not fit is rejected without calling the classifier.",
+        "A JSON Schema or Pydantic model for the input. A row that does not fit is rejected with no call.",
     )
     min_confidence: float | None = key(
         None,

@@ -4,6 +4,7 @@ import copy
 import re
 from typing import NamedTuple
 
+from evalrun.config.models import UserModel
 from evalrun.core.errors import UsageError
 from evalrun.core.schemas import Schema, Shape, subschemas
 
@@ -21,9 +22,12 @@ class Tool(NamedTuple):
     name: str
     description: str
     schema: Schema  # of its arguments
+    model: UserModel | None = None  # the Pydantic model that the schema comes from
 
 
-def make_tool(name: str, description: str, schema: Schema | None, earlier: list[Tool]) -> Tool:
+def make_tool(
+    name: str, description: str, schema: Schema | None, model: UserModel | None, earlier: list[Tool]
+) -> Tool:
     """Build a `Tool`. Raises UsageError if its name or schema is invalid, or its name is in `earlier`."""
     if not re.fullmatch(_NAME, name):
         raise UsageError("a tool's name is up to 64 letters, digits, _ and -. Rename it.")
@@ -34,7 +38,7 @@ def make_tool(name: str, description: str, schema: Schema | None, earlier: list[
     schema = {"type": "object", **(schema or _NO_ARGUMENTS)}
     if Shape(schema).types != {"object"}:
         raise UsageError("a tool's schema must be an object, with a property for each argument.")
-    return Tool(name, description, schema)
+    return Tool(name, description or (model.docstring if model else ""), schema, model)
 
 
 def answer_schema(tools: list[Tool], chosen: str | None = None) -> Schema:

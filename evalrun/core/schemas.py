@@ -1,6 +1,6 @@
 """JSON Schema helpers: read a schema from YAML, check it, validate against it, and navigate it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -155,6 +155,13 @@ def validator(schema: Schema) -> Callable[[Any], str | None]:
     return fault
 
 
+def described_fields(schema: Schema) -> Iterator[tuple[str, Schema]]:
+    """Yield the path of each field that holds plain values, with the schema node for its description."""
+    for path, shape in Shape(schema).paths():
+        if shape.parts and not shape.names and not shape.item.names:
+            yield path, next((part for part in shape.parts if "description" in part), shape.parts[0])
+
+
 def _flatten(root: Schema, node: Any) -> Iterator[Schema]:
     """Yield a schema, and every schema that it includes through `$ref`, `allOf`, `anyOf` or `oneOf`."""
     if not isinstance(node, dict):
@@ -196,6 +203,7 @@ class Shape:
     """A summary of what a schema allows for one value, merged over its references and alternatives.
 
     `nodes` are the subschemas of `root` that describe the value. With none, the value is the whole answer.
+    `spellings` holds groups of names that stand for one property, such as a Pydantic field's name and alias.
 
     Attributes:
         parts: Those subschemas, with everything that they include.
@@ -206,10 +214,11 @@ class Shape:
         nullable: Whether null is allowed.
     """
 
-    def __init__(self, root: Schema, *nodes: Any) -> None:
+    def __init__(self, root: Schema, *nodes: Any, spellings: Sequence[Sequence[str]] = ()) -> None:
         if not nodes:
             nodes = (root,)
         self.root = root
+        self.spellings = spellings
         self.parts = [part for node in nodes for part in _flatten(root, node)]
         self.types = {name for part in self.parts for name in _types(part)}
         self.required = {name for part in self.parts for name in part.get("required", ())}
@@ -220,6 +229,16 @@ class Shape:
         self.nullable = allows_anything or "null" in self.types or None in values
         self._children: dict[str, Shape | None] = {}
 
+    def _inner(self, *nodes: Any) -> "Shape":
+        return Shape(self.root, *nodes, spellings=self.spellings)
+
+    def name_for(self, key: str) -> str:
+        """Return the property that `key` is another spelling of, or else `key` itself."""
+        if not self.spellings or key in self.names:
+            return key
+        found = {name for group in self.spellings if key in group for name in group if name in self.names}
+        return found.pop() if len(found) == 1 else key
+
     def child(self, name: str) -> "Shape | None":
         """Return what the schema allows for the property `name`, or None if it leaves no place for one."""
         if name not in self._children:
@@ -229,13 +248,13 @@ class Shape:
     def _find_child(self, name: str) -> "Shape | None":
         listed = [part["properties"][name] for part in self.parts if name in part.get("properties", ())]
         if listed:
-            return Shape(self.root, *listed)
+            return self._inner(*listed)
         additional = [part["additionalProperties"] for part in self.parts if part.get("additionalProperties")]
         if additional:
-            return Shape(self.root, *additional)
+            return self._inner(*additional)
         may_be_object = not self.types or "object" in self.types
         if may_be_object and not self.names and not self.enum:
-            return Shape(self.root, {})  # The empty schema allows anything.
+            return self._inner({})  # The empty schema allows anything.
         return None
 
     @cached_property
@@ -245,7 +264,7 @@ class Shape:
         The result allows anything if the schema does not describe the items.
         """
         nodes = [node for part in self.parts for node in (*tuple_item_schemas(part), part.get("items"))]
-        return Shape(self.root, {}, *nodes)
+        return self._inner({}, *nodes)
 
     @cached_property
     def positions(self) -> list["Shape"]:
@@ -269,7 +288,7 @@ class Shape:
         for part in self.parts:
             listed = tuple_item_schemas(part)
             nodes.append(listed[index] if index < len(listed) else part.get("items"))
-        return Shape(self.root, {}, *nodes)
+        return self._inner({}, *nodes)
 
     def item_at(self, index: int) -> "Shape":
         """Return what the schema allows for the item at `index` in this list or tuple."""

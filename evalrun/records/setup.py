@@ -72,10 +72,14 @@ class SettingsRecord:
     @property
     def user_code(self) -> dict[str, Json]:
         """The name and digest of each of the user's functions and classes, by config key."""
+        fallback = self.classifier.get("fallback", {})
         found = {
             "classifier": self.classifier.get("function"),
-            "classifier.fallback": self.classifier.get("fallback", {}).get("function"),
+            "classifier.fallback": fallback.get("function"),
         }
+        for section, stage in (("classifier", self.classifier), ("classifier.fallback", fallback)):
+            models = {key: code for key, code in stage.items() if key.endswith(".class")}
+            found |= {f"{section}.{key.removesuffix('.class')}": code for key, code in models.items()}
         for path, rule in self.evaluators.items():
             key = path if path == "default" else f"field_overrides.{path}"
             found[f"evaluators.{key}"] = rule.get("class")

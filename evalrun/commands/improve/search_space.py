@@ -7,14 +7,15 @@ the rewriting model cannot alter anything else in the config.
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evalrun.config.load import Config
+from evalrun.config.models import CLASS, DESCRIPTIONS, UserModel
 from evalrun.config.source import ConfigSource, editable_copy
 from evalrun.config.tools import ARGUMENTS
 from evalrun.core.dotted import path_prefixes
 from evalrun.core.errors import UsageError, suggest
-from evalrun.core.schemas import Schema, Shape
+from evalrun.core.schemas import Schema, described_fields
 from evalrun.core.yamltext import YamlMap
 from evalrun.data.example_rows import example_to_row
 from evalrun.engine.planning.plan import Plan
@@ -75,7 +76,20 @@ def with_texts(config: Config, texts: Mapping[PromptPart, str]) -> Json:
     for location in _text_locations(sections):
         if location.part in texts:
             location.parent[location.name] = texts[location.part]
+    if config.output.model:
+        sections["schema"] = _with_its_class(sections["schema"], config.output.model)
+    for written, tool in zip(sections.get("tools", ()), config.output.tools, strict=True):
+        if tool.model:
+            written["schema"] = _with_its_class(written["schema"], tool.model)
     return {part.section: sections[part.section] for part in texts}
+
+
+def _with_its_class(schema: Schema, model: UserModel) -> Any:
+    """Return a setting that keeps a Pydantic model, and gives it the descriptions that `schema` has."""
+    before = {path: node.get(_DESCRIPTION) for path, node in described_fields(model.schema)}
+    after = {path: node.get(_DESCRIPTION) for path, node in described_fields(schema)}
+    descriptions = model.descriptions | {path: text for path, text in after.items() if text != before[path]}
+    return {CLASS: model.written, DESCRIPTIONS: descriptions} if descriptions else model.written
 
 
 def _prose_sections(config: Config, system: str | None) -> Json:
@@ -87,7 +101,10 @@ def _prose_sections(config: Config, system: str | None) -> Json:
     if config.classifier.labels:
         return {SYSTEM: system, "labels": dict(config.classifier.labels)}
     if output.tools:
-        return {SYSTEM: system, "tools": deepcopy([tool._asdict() for tool in output.tools])}
+        tools = [
+            {"name": one.name, _DESCRIPTION: one.description, "schema": one.schema} for one in output.tools
+        ]
+        return {SYSTEM: system, "tools": deepcopy(tools)}
     return {SYSTEM: system, "schema": deepcopy(output.schema)}
 
 
@@ -96,19 +113,12 @@ def _text_locations(sections: Json) -> Iterator[_TextLocation]:
     yield _TextLocation(PromptPart(SYSTEM), sections, SYSTEM)
     for label in sections.get("labels", ()):
         yield _TextLocation(PromptPart("labels", label), sections["labels"], label)
-    for path, node in _leaf_fields(sections.get("schema", {})):
+    for path, node in described_fields(sections.get("schema", {})):
         yield _TextLocation(PromptPart("schema", path=path), node, _DESCRIPTION)
     for tool in sections.get("tools", ()):
         yield _TextLocation(PromptPart("tools", tool["name"]), tool, _DESCRIPTION)
-        for path, node in _leaf_fields(tool["schema"]):
+        for path, node in described_fields(tool["schema"]):
             yield _TextLocation(PromptPart("tools", tool["name"], f"{ARGUMENTS}.{path}"), node, _DESCRIPTION)
-
-
-def _leaf_fields(schema: Schema) -> Iterator[tuple[str, Schema]]:
-    """Yield the path of each field that holds plain values, with the schema node for its description."""
-    for path, shape in Shape(schema).paths():
-        if shape.parts and not shape.names and not shape.item.names:
-            yield path, next((part for part in shape.parts if _DESCRIPTION in part), shape.parts[0])
 
 
 class Candidate(NamedTuple):

@@ -88,16 +88,26 @@ def _recorded(setup: Setup, key: str) -> Any:
         return labels_from_schema(recorded.get("schema"))
     if key == "function":
         return recorded[key]["name"]
+    # A run records a Pydantic model as its schema, and its class apart. The schema alone has no validators.
+    if classes := _classes_under(setup, key):
+        return [recorded.get(key), classes]
     return recorded.get(key.removesuffix("_file"))
+
+
+def _classes_under(setup: Setup, key: str) -> list[Any]:
+    """Return the run's records of the Pydantic models that this classifier key names."""
+    recorded = setup.config.settings.classifier
+    return [code for name, code in recorded.items() if name.startswith(f"{key}.")]
 
 
 def _is_as_written(setup: Setup, key: str) -> bool:
     """Return whether the run recorded this classifier key's value in a form that a config accepts.
 
-    It did not for a value with a secret, a `_file` key, or a key such as `base_url` that runs do not store.
+    It did not for a value with a secret, a `_file` key, a Pydantic model, or a key such as `base_url` that
+    runs do not store.
     """
     holds_a_key = key in FREE_FORM_SETTINGS and keys_in(_recorded(setup, key))
-    return not (holds_a_key or key in _NOT_AS_WRITTEN or key.endswith("_file"))
+    return not (holds_a_key or key in _NOT_AS_WRITTEN or key.endswith("_file") or _classes_under(setup, key))
 
 
 def _may_differ(one: Setup, other: Setup, key: str) -> bool:

@@ -28,6 +28,7 @@ from evalrun.core.threads import run_in_thread
 from evalrun.core.user_code import earlier_imports, installed, loading
 from evalrun.core.user_code.earlier_imports import MISSING_FILE, REFUSED_FILE, SETTINGS_FILE, ImportSettings
 from evalrun.core.user_code.earlier_worker import PROXY_KEY, FunctionHandle
+from evalrun.core.user_code.model_classes import RemoteInstance
 
 _START = """
 import sys
@@ -54,9 +55,9 @@ class EarlierCode:
         self._folder = Path(tempfile.mkdtemp(dir=export.scratch))
 
     def do(self, job: str, reference: loading.CodeReference, folder: Path) -> Any:
-        """Run a function of the `loading` module in the worker process, and return its result.
+        """Run one of evalrun's functions in the worker process, and return its result.
 
-        `job` is the function's name, such as "load", and `reference` and `folder` are its arguments. Raises
+        `job` names the function, as `module:name`, and `reference` and `folder` are its arguments. Raises
         `UsageError` if it fails.
         """
         if self._process is None:
@@ -212,6 +213,8 @@ class _WorkerProcess:
                 return _RemoteFunction(self, FunctionHandle(data["number"]), data["parameters"])
             case "evaluator":
                 return SimpleNamespace(evaluate=data["evaluate"])
+            case "instance":
+                return RemoteInstance(data["dump"], data["held"], data["origins"])
             case "record":
                 return pkgutil.resolve_name(data["class"])(**data["values"])
             case "object":

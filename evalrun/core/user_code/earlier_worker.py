@@ -10,6 +10,7 @@ import inspect
 import json
 import os
 import pickle
+import pkgutil
 import re
 import signal
 import sys
@@ -21,7 +22,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from evalrun.core.errors import ExampleError, Rejected, UsageError
 from evalrun.core.threads import CALL_LOOP
-from evalrun.core.user_code import loading, modules
+from evalrun.core.user_code import loading, model_classes, modules
 from evalrun.core.user_code.calling import UserCall, as_plain_data
 from evalrun.core.user_code.earlier_imports import EarlierImports
 
@@ -50,8 +51,8 @@ class _Worker:
         """Carry out one request from the parent process. `request` is the number to put on the reply.
 
         If `job` is a handle, this starts a call of the user's function that it refers to. Otherwise `job`
-        names a function of the `loading` module. That runs on the main thread, because it may import a module
-        that expects to be imported there.
+        names a function that has `loading.delegate_to_host`. That runs on the main thread, because it may
+        import a module that expects to be imported there.
         """
         if isinstance(job, FunctionHandle):
             CALL_LOOP.start(self._call(request, self._loaded[job.number], args, kwargs))
@@ -59,8 +60,9 @@ class _Worker:
         if ".py:" not in args[0]:
             self._imports.own_packages.add(re.split("[.:]", args[0])[0])
         try:
-            value = getattr(loading, job)(*args)
-            self._reply(request, "value", self._function(value) if job == "load" else value, self._path)
+            value = pkgutil.resolve_name(job)(*args)
+            value = self._function(value) if callable(value) else value
+            self._reply(request, "value", value, self._path_or_function)
         except UsageError as error:
             self._reply(request, "problems", error.problems)
         except Exception as error:
@@ -91,8 +93,8 @@ class _Worker:
             self._replies.write(line)
             self._replies.flush()
 
-    def _path(self, path: Path) -> dict[str, Any]:
-        return {PROXY_KEY: "path", "path": os.path.abspath(path)}
+    def _path_or_function(self, item: Path | Callable[..., Any]) -> dict[str, Any]:
+        return self._function(item) if callable(item) else {PROXY_KEY: "path", "path": os.path.abspath(item)}
 
     def _function(self, function: Callable[..., Any]) -> dict[str, Any]:
         """Keep a loaded function for later calls, and return a JSON description of it for the parent.
@@ -121,7 +123,12 @@ class _Worker:
                 values = {one.name: getattr(item, one.name) for one in dataclasses.fields(kind) if one.init}
                 return {PROXY_KEY: "record", "class": f"{kind.__module__}:{kind.__name__}", "values": values}
         with suppress(TypeError):
-            return as_plain_data(item)
+            data = as_plain_data(item)
+            if isinstance(data, dict) and (origins := model_classes.origins_of(item)):
+                with suppress(ValueError):
+                    held = model_classes.values_of(item)
+                    return {PROXY_KEY: "instance", "dump": data, "held": held, "origins": origins}
+            return data
         number = float(item) if hasattr(item, "__float__") else None
         return {PROXY_KEY: "object", "type": type(item).__name__, "number": number}
 

@@ -29,7 +29,7 @@ from evalrun.core.errors import UsageError, suggest
 from evalrun.core.files import MAX_CONFIG_BYTES, display_path, read_bytes
 from evalrun.core.jsontext import digest
 from evalrun.core.secrets import redact, remember_environment
-from evalrun.core.user_code import notebook
+from evalrun.core.user_code import guest, notebook
 from evalrun.core.user_code.modules import Import, ModuleSearch, find_module, imports_in
 
 CodeReference = str | Callable[..., Any]  # "file.py:name", "package.module:name", or the object itself
@@ -47,9 +47,9 @@ class CodeHost(Protocol):
     """Another process in which the user's code is found, loaded and run."""
 
     def do(self, job: str, reference: CodeReference, folder: Path) -> Any:
-        """Run a function of this module in the other process, and return its result.
+        """Run one of evalrun's functions in the other process, and return its result.
 
-        `job` is the function's name, such as "load", and `reference` and `folder` are its arguments.
+        `job` names the function, as `module:name`, and `reference` and `folder` are its arguments.
         """
 
 
@@ -69,13 +69,14 @@ def loaded_by(host: CodeHost) -> Iterator[None]:
         _host.reset(token)
 
 
-def _delegate_to_host(function: Callable[[CodeReference, Path], T]) -> Callable[[CodeReference, Path], T]:
+def delegate_to_host(function: Callable[[CodeReference, Path], T]) -> Callable[[CodeReference, Path], T]:
     """Decorate a function so that, inside a `loaded_by` block, it runs in that block's other process."""
 
     @functools.wraps(function)
     def dispatch(reference: CodeReference, folder: Path) -> T:
         host = _host.get()
-        found: T = host.do(function.__name__, reference, folder) if host else function(reference, folder)
+        job = f"{function.__module__}:{function.__name__}"
+        found: T = host.do(job, reference, folder) if host else function(reference, folder)
         return found
 
     return dispatch
@@ -89,7 +90,7 @@ def _split(reference: str) -> tuple[str, str]:
     return where, name
 
 
-@_delegate_to_host
+@delegate_to_host
 def source_file(reference: CodeReference, folder: Path) -> Path | None:
     """Return the source file for a reference such as `app.py:classify`, without running the file.
 
@@ -104,7 +105,7 @@ def source_file(reference: CodeReference, folder: Path) -> Path | None:
     return module.file if module else None
 
 
-@_delegate_to_host
+@delegate_to_host
 def describe(reference: CodeReference, folder: Path) -> dict[str, str]:
     """Return the name of a classifier's function and a digest of its source, as a run records them.
 
@@ -118,7 +119,7 @@ def describe(reference: CodeReference, folder: Path) -> dict[str, str]:
     return {"name": reference, "source": _hash_source(read_bytes(path, MAX_CONFIG_BYTES) if path else b"")}
 
 
-@_delegate_to_host
+@delegate_to_host
 def imported_modules(reference: CodeReference, folder: Path) -> dict[str, str]:
     """Return a digest of each of the user's own modules that a classifier imports, by module name.
 
@@ -139,7 +140,7 @@ def imported_modules(reference: CodeReference, folder: Path) -> dict[str, str]:
     return {name: _hash_source(source) for name, (_, source) in sorted(found.items())}
 
 
-@_delegate_to_host
+@delegate_to_host
 def imported_files(reference: CodeReference, folder: Path) -> list[Path]:
     """Return the files of the user's own modules that some code imports, without running that code.
 
@@ -171,7 +172,7 @@ def _find_imports(reference: str, folder: Path) -> dict[str, tuple[Path, bytes]]
     return search.found
 
 
-@_delegate_to_host
+@delegate_to_host
 def describe_loaded(reference: CodeReference, folder: Path) -> dict[str, str]:
     """Load a function or class, and return its name and a digest of its own definition.
 
@@ -184,7 +185,7 @@ def describe_loaded(reference: CodeReference, folder: Path) -> dict[str, str]:
     return {"name": name, "source": digest([variable, _definitions(code), _bound_constants(code)])}
 
 
-@_delegate_to_host
+@delegate_to_host
 def modules_of_loaded(reference: CodeReference, folder: Path) -> dict[str, str]:
     """Load a function or class, and return a digest of each whole module that it could depend on.
 
@@ -246,7 +247,7 @@ def _bound_constants(code: Callable[..., Any]) -> list[str]:
     return [repr(value) for value in values if isinstance(value, str | int | float | Path)]
 
 
-@_delegate_to_host
+@delegate_to_host
 def load(reference: CodeReference, folder: Path) -> Any:
     """Import and return the function or class that a reference such as `app.py:classify` names.
 
@@ -256,8 +257,11 @@ def load(reference: CodeReference, folder: Path) -> Any:
     if not isinstance(reference, str):
         return reference
     where, name = _split(reference)
-    _forget_edited_modules(reference, folder)
-    module = _import(where, folder)
+    if guest.is_guest():
+        module = _import_as_a_guest(reference, folder)
+    else:
+        _forget_edited_modules(reference, folder)
+        module = _import(where, folder)
     found = getattr(module, name, None)
     if not callable(found):
         names = [key for key, value in vars(module).items() if callable(value)]
@@ -265,7 +269,7 @@ def load(reference: CodeReference, folder: Path) -> Any:
     return found
 
 
-@_delegate_to_host
+@delegate_to_host
 def may_differ_from_source(reference: CodeReference, folder: Path) -> bool:
     """Whether code that `load` has returned could behave otherwise than its source files say.
 
@@ -284,6 +288,21 @@ def _importable_modules(reference: str, folder: Path) -> dict[str, tuple[Path, b
     if not where.endswith(".py") and (file := source_file(reference, folder)):
         found[where] = file, read_bytes(file, MAX_CONFIG_BYTES)
     return found
+
+
+def _import_as_a_guest(reference: str, folder: Path) -> types.ModuleType:
+    """Import a reference's module under `evalrun.load`, leaving the application's own imports as they are."""
+    where, _ = _split(reference)
+    own_file = source_file(reference, folder)
+    is_file = where.endswith(".py")
+    module = guest.already_imported(own_file) if own_file else None
+    if module and module not in _modules.values():  # `_run_file` notices an edit to those that it ran
+        return module
+    modules = {name: file for name, (file, _) in _find_imports(reference, folder).items()}
+    if own_file and not is_file:
+        modules[where] = own_file
+    with guest.importing_from((folder / where).parent if is_file else folder, modules):
+        return _import(where, folder)
 
 
 def _forget_edited_modules(reference: str, folder: Path) -> None:
@@ -372,6 +391,9 @@ def _imports_as_itself(path: Path) -> bool:
     If so, the module is registered under that name, so that a `multiprocessing` worker can find it.
     """
     if path.stem in sys.modules or path.stem in sys.stdlib_module_names:
+        return False
+    # In an application, the file must not take the name of a module that is further along the path.
+    if guest.is_guest() and guest.is_shadowing(path):
         return False
     found = importlib.machinery.PathFinder.find_spec(path.stem)
     return found is not None and found.origin == str(path.resolve())

@@ -1,14 +1,15 @@
 """Builds a run's record of its config: the settings without secrets, and the digests that identify it.
 
 This is the one place that says what a classifier is: its provider's `identity()`, the output settings and the
-few-shot examples, together with its provider's `digests()`. Comparisons, `rescore`, `merge` and the holdout
-record all read that from the `ConfigRecord`.
+few-shot examples, together with its provider's `digests()` and the code of its Pydantic models. Comparisons,
+`rescore`, `merge` and the holdout record all read that from the `ConfigRecord`.
 """
 
 import contextlib
 from pathlib import Path
 
 from evalrun.config.load import Config
+from evalrun.config.models import CLASS, class_reference
 from evalrun.config.settings import EvaluatorSettings
 from evalrun.core import secrets
 from evalrun.core.errors import UsageError
@@ -39,6 +40,9 @@ def config_record(
     classifier, *fallback = map(_classifier, provider.stages)
     keys = ("classifier", "classifier.fallback")
     digests = {key: stage.digests() for key, stage in zip(keys, provider.stages, strict=False)}
+    for key, stage in zip(keys, provider.stages, strict=False):
+        models = stage.config.models.items()
+        digests |= {f"{key}.{place}": Digests(files=model.modules()) for place, model in models}
     if classifier in fallback and not digests["classifier"].differ_from(digests["classifier.fallback"]):
         place = config.source.where("classifier", "fallback")
         raise UsageError(
@@ -140,6 +144,7 @@ def _classifier(provider: AnyProvider) -> Json:
             "confidence_field": output.confidence_field,
             "reject_label": output.reject_label,
             "input_schema": config.input_schema,
+            **{f"{place}.{CLASS}": model.identity() for place, model in config.models.items()},
             "examples": [[with_file_hashes(shot.input), shot.expected] for shot in provider.context.shots],
         }
     )
@@ -168,14 +173,11 @@ def input_files(config: Config) -> list[Path]:
     folder = config.source.folder
     classifier = config.classifier
     evaluators = config.evaluators
-    names = [
-        config.dataset.path,
-        *config.dataset.corrections,
-        classifier.output_schema,
-        classifier.input_schema,
-    ]
-    names += [tool.parameters for tool in classifier.tools or ()]
-    code = [metric.function for metric in config.settings.metrics]
+    schemas = [classifier.output_schema, classifier.input_schema]
+    schemas += [tool.parameters for tool in classifier.tools or ()]
+    names = [config.dataset.path, *config.dataset.corrections]
+    names += [schema for schema in schemas if class_reference(schema) is None]
+    code = [*map(class_reference, schemas), *(metric.function for metric in config.settings.metrics)]
     code += [rule.custom for rule in (evaluators.default, *evaluators.field_overrides.values()) if rule]
     for rules in PROVIDER_KEYS.key_rules:
         names += [getattr(classifier, key) for key in rules.files]

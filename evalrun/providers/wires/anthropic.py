@@ -10,7 +10,7 @@ from evalrun.calls.request import RateLimitLoad, file_placeholder
 from evalrun.config.tools import Tool
 from evalrun.core.errors import ExampleError, UsageError
 from evalrun.core.schemas import Schema
-from evalrun.providers.wires import vendor_schema
+from evalrun.providers.wires import sdk_schema, vendor_schema
 from evalrun.providers.wires.anthropic_batch import AnthropicBatches
 from evalrun.providers.wires.model_options import ModelOptions
 from evalrun.providers.wires.turns import TurnsWire
@@ -81,11 +81,23 @@ class AnthropicWire(TurnsWire):
 
     def __init__(self, options: ModelOptions, answer: AnswerFormat) -> None:
         super().__init__(options, answer)
-        self._schema = vendor_schema.for_anthropic(answer.schema) if answer.kind == "schema" else None
+        self._schema = self._output_schema() if answer.kind == "schema" else None
         strict = vendor_schema.for_anthropic_tools([tool.schema for tool in answer.tools])
         self._tools = [
             _tool(tool, strict[index] if strict else None) for index, tool in enumerate(answer.tools)
         ]
+
+    def _output_schema(self) -> Schema | None:
+        """Return the schema for structured output, or None if it is over Anthropic's size limits.
+
+        A Pydantic model's is sent as the SDK does, unless Anthropic could not enforce it.
+        """
+        model = self.answer.model
+        if model is None:
+            return vendor_schema.for_anthropic(self.answer.schema)
+        if self.is_vendor_server and vendor_schema.for_anthropic(self.answer.schema) is None:
+            return None
+        return sdk_schema.for_anthropic(model.schema)
 
     @property
     def sends_schema(self) -> bool:
@@ -219,6 +231,8 @@ def _tool(tool: Tool, strict: Schema | None) -> Json:
     declared: Json = {"name": tool.name}
     if tool.description:
         declared["description"] = tool.description
+    if strict and tool.model:
+        strict = sdk_schema.for_anthropic(tool.model.schema)
     declared["input_schema"] = strict or tool.schema
     if strict:
         declared["strict"] = True

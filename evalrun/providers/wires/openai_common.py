@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from evalrun.calls.request import RateLimitLoad, file_placeholder
+from evalrun.config.models import UserModel
 from evalrun.config.tools import Tool
 from evalrun.core.errors import UsageError
 from evalrun.core.schemas import Schema
-from evalrun.providers.wires import vendor_schema
+from evalrun.providers.wires import sdk_schema, vendor_schema
 from evalrun.providers.wires.turns import TurnsWire
 from evalrun.providers.wires.wire import read_name, token_count
 from evalrun.records import Json, Usage
@@ -61,11 +62,31 @@ class OpenAIBase(TurnsWire):
 
     @cached_property
     def named_schema(self) -> Json:
-        return {"name": "answer", **_strict_if_possible(self.answer.schema, "schema")}
+        model = self.answer.model
+        # The SDK sends the class's name. OpenAI refuses some, such as a generic model's `Page[Ticket]`.
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", model.name)[:64] if model else "answer"
+        return {"name": name, **self._strict_if_possible(self.answer.schema, model, "schema")}
 
     @cached_property
     def functions(self) -> list[Json]:
-        return list(map(_function, self.answer.tools))
+        return list(map(self._function, self.answer.tools))
+
+    def _function(self, tool: Tool) -> Json:
+        described = {"description": tool.description} if tool.description else {}
+        parameters = self._strict_if_possible(tool.schema, tool.model, "parameters")
+        return {"name": tool.name, **described, **parameters}
+
+    def _strict_if_possible(self, schema: Schema, model: UserModel | None, key: str) -> Json:
+        """Return a request's entries for a schema, as `{"strict": ..., key: schema}`.
+
+        If OpenAI's strict mode can express the schema, it is adapted for that mode and `strict` is True.
+        Otherwise it is sent unchanged. A Pydantic model's is sent as the SDK does, unless OpenAI's own server
+        would refuse that.
+        """
+        strict = vendor_schema.for_openai(schema)
+        if model and (strict or not self.is_vendor_server):
+            strict = sdk_schema.for_openai(model.schema) or strict
+        return {"strict": strict is not None, key: strict or schema}
 
     @property
     def tool_choice(self) -> Json:
@@ -158,21 +179,6 @@ class OpenAIBase(TurnsWire):
         output = max(completion, (token_count(used, "total_tokens") or 0) - prompt)
         tier = read_name(body, "service_tier")
         return Usage(max(0, prompt - cached - written), output, cached, written, tier=tier)
-
-
-def _strict_if_possible(schema: Schema, key: str) -> Json:
-    """Return a request's entries for a schema, as `{"strict": ..., key: schema}`.
-
-    If OpenAI's strict mode can express the schema, it is adapted for that mode and `strict` is True.
-    Otherwise it is sent unchanged.
-    """
-    strict = vendor_schema.for_openai(schema)
-    return {"strict": strict is not None, key: strict or schema}
-
-
-def _function(tool: Tool) -> Json:
-    described = {"description": tool.description} if tool.description else {}
-    return {"name": tool.name, **described, **_strict_if_possible(tool.schema, "parameters")}
 
 
 def data_url(file: AttachedFile) -> str:

@@ -17,6 +17,7 @@ MIN_CACHEABLE_LENGTH = 2048  # characters: about the 512 tokens below which no v
 # A cache breakpoint must be attached to some text. This is sent if the requests share only the schema.
 BARE_SYSTEM = Message("system", "Answer in JSON.", is_shared_prefix=True)
 _AFTER_THE_TEXT = b"}]}"
+_MAX_PREFIXES = 64  # Every conversation may open with a system turn of its own.
 
 
 class TurnsWire(Wire):
@@ -72,7 +73,8 @@ class TurnsWire(Wire):
         """
         shared = _shared(messages)
         answer = self.answer
-        first = answer.schema if answer.kind == "schema" else answer.tools
+        tools = [(tool.name, tool.description, tool.schema) for tool in answer.tools]
+        first = answer.schema if answer.kind == "schema" else tools
         turns = ({"role": message.role, "content": message.text} for message in shared)
         return any(message.files for message in shared) or len(dumps([first, *turns])) >= MIN_CACHEABLE_LENGTH
 
@@ -100,6 +102,8 @@ class TurnsWire(Wire):
         opening = tuple(before)  # This varies by fold, when some few-shot examples are withheld.
         encoded = self._encoded_prefixes.get(opening)
         if encoded is None:
+            if len(self._encoded_prefixes) >= _MAX_PREFIXES:
+                self._encoded_prefixes.clear()
             empty = self._encoded([*before, Message("user", "")])
             encoded = self._encoded_prefixes[opening] = empty.removesuffix(b'""' + _AFTER_THE_TEXT)
         return encoded + json.dumps(last.text).encode() + _AFTER_THE_TEXT

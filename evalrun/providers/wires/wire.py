@@ -12,11 +12,12 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from evalrun.calls.batch.protocol import BatchProtocol
 from evalrun.calls.request import ONE_REQUEST, RateLimitLoad
+from evalrun.config.models import UserModel
 from evalrun.config.tools import Tool
 from evalrun.core.errors import ExampleError, UsageError, clip
 from evalrun.core.schemas import Schema
 from evalrun.providers.wires.model_options import WIRE_SPECIFIC_KEYS, ModelOptions
-from evalrun.records import Json, Usage
+from evalrun.records import Json, Prediction, Usage
 from evalrun.records.attachments import AttachedFile
 from evalrun.records.messages import Message, ToolCall
 
@@ -32,6 +33,7 @@ class AnswerFormat(NamedTuple):
     # "tools" is a choice among the user's tools. "text" is free text.
     kind: Literal["schema", "tool", "tools", "text"] = "schema"
     tools: tuple[Tool, ...] = ()
+    model: UserModel | None = None  # the Pydantic model that the schema comes from
 
 
 class Reply(NamedTuple):
@@ -45,6 +47,7 @@ class Reply(NamedTuple):
     calls: tuple[ToolCall, ...] = ()
     # If False, the server may have failed, so the reply counts only if it holds a valid answer.
     has_known_stop_reason: bool = True
+    accepted: Prediction | None = None  # the answer, if it has already been validated for that reason
 
 
 class Wire(ABC):
