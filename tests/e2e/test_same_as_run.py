@@ -183,13 +183,26 @@ def by_load(project, inputs):
     ]
 
 
+def by_predict(project, inputs):
+    (project.folder / "data.jsonl").unlink()
+    project.write("new.jsonl", inputs)
+    assert project.cli("predict", "new.jsonl", "-o", "answers.jsonl").code == 0
+    answers = []
+    for row in map(json.loads, project.read("answers.jsonl").splitlines()):
+        names = {"predicted": "label", "predicted.tool": "tool", "predicted.arguments": "arguments"}
+        output = {field: row[column] for column, field in names.items() if column in row}
+        answers.append({"fields": output, "confidence": row["confidence"]})
+    return answers
+
+
 # Each way returns a dict for each row, with those of `as_answer`'s keys that it can give.
-WAYS = [by_load]
+WAYS = [by_load, by_predict]
 
 
 def as_answer(prediction):
     return {
         "output": prediction.output,
+        "fields": {name: value for name, value in prediction.output.items() if name != "confidence"},
         "confidence": prediction.confidence,
         "cost": 0 if prediction.unasked else prediction.total_cost,
         "escalated": prediction.first is not None,
@@ -227,5 +240,5 @@ def test_it_sends_the_bytes_that_run_sends_and_gives_its_answers(
     answers = way(application, inputs)
     assert sorted(sent) == tested
     for answer, result in zip(answers, run.examples, strict=True):
-        assert answer["output"] == result.output
+        assert answer.keys() & {"output", "fields"}
         assert answer.items() <= as_answer(result.attempts[0].prediction).items()
