@@ -8,7 +8,7 @@ LABELS = ["billing", "shipping", "returns", "account", "bug", "fraud"]
 CLASSIFIER = {"output": {"label": "prediction", "confidence": "confidence"}}
 
 
-def logs(size=2000, labels=LABELS, accuracy=0.9, other_accuracy=0.8, seed=0):
+def logs(size=1000, labels=LABELS, accuracy=0.9, other_accuracy=0.8, seed=0):
     """Return rows with a classifier's `prediction` and `confidence`, and an `old` classifier's answer.
 
     Each label is rarer than the one before. A row's text starts with its true label, which is in no column.

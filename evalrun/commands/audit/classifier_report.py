@@ -1,5 +1,6 @@
 """The report of an audit of one classifier: its accuracy, its thresholds, and the figures for each label."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -9,11 +10,13 @@ from evalrun.commands.audit.next_step import NextStep, next_step
 from evalrun.commands.audit.report import AuditFindings
 from evalrun.commands.audit.verdicts import ClassifierAudit
 from evalrun.core.errors import listing
+from evalrun.core.jsontext import dumps
 from evalrun.measures.values import UNDEFINED, Measure
 from evalrun.records import MeasureKey
 from evalrun.records.pool_sample import PoolSample
 from evalrun.reports.blocks import (
     INTERVAL_HEADING,
+    Code,
     JunitCase,
     Paragraph,
     PerFormat,
@@ -52,6 +55,8 @@ def classifier_findings(audit: ClassifierAudit, queue: FilledQueue) -> AuditFind
     sections = [_headline(accuracy, queue), _thresholds(audit)]
     if queue.labels:
         sections += [_precision_and_recall(audit, sample), _shares(audit, shares)]
+    if audit.inestimable and status == "incomplete":
+        sections.append(Section("accept", "To get a verdict", _without_inestimable(audit)))
     data = {
         "metrics": {name: asdict(measure) for name, measure in audit.metrics.items()},
         "predicted_shares": shares,
@@ -77,12 +82,24 @@ def _why_undecided(audit: ClassifierAudit, step: NextStep | None) -> str | None:
     if audit.inestimable:
         clauses.append(
             f"a sample cannot estimate {listing(audit.inestimable, 2)}, so more labels will not help. "
-            "Gate that with `evalrun run`, and audit with a config that does not"
+            "Gate that with `evalrun run`, and leave it out here"
         )
     if step:
         names = [one.metric for one in audit.outcomes if one.passed is None and one.metric in audit.metrics]
         clauses.append(f"{listing(names, 2)} could go either way: {step.clause}")
     return "; ".join(clauses) or None
+
+
+def _without_inestimable(audit: ClassifierAudit) -> list[Code]:
+    """Return the option that keeps only the thresholds that a sample can estimate, if there are any."""
+    left_out = {one.threshold.line for one in audit.outcomes if one.metric in audit.inestimable}
+    kept = {
+        line: {side: limit for side, limit in (("min", low), ("max", high)) if limit is not None}
+        for _, low, high, line in (one.threshold for one in audit.outcomes)
+        if line not in left_out
+    }
+    option = shlex.join(["--set", f"thresholds={dumps(kept)}"])
+    return [Code("To check only the other thresholds, add:", option, folded=False)] if kept else []
 
 
 def _check(sample: PoolSample, outcome: ThresholdOutcome, audit: ClassifierAudit) -> JunitCase:
@@ -160,9 +177,9 @@ def _precision_and_recall(audit: ClassifierAudit, sample: PoolSample) -> Section
     ]
 
     def worst_first(at: int) -> tuple[bool, float]:
-        # Most labels have few rows, so only the top of an interval shows that one is weak.
-        highs = (measures[at].high for measures in families.values())
-        return labels[at] not in missed, min(1 if high is None else high for high in highs)
+        # A low value on very few rows says little, so the top of its interval counts too.
+        known = [measures[at] for measures in families.values() if measures[at].value is not None]
+        return labels[at] not in missed, min(((one.value or 0) + (one.high or 0) for one in known), default=2)
 
     header = ["label", "precision", INTERVAL_HEADING, "recall", INTERVAL_HEADING]
     table = Table("", header, rows, ["bad" if label in missed else "" for label in labels])

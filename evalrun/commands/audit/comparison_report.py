@@ -30,7 +30,7 @@ from evalrun.reports.sections.measures import Figure, KeyFigures
 from evalrun.verdict.compare.requirements import DEFAULT, margin_of
 
 _WORDS = {True: "PASSED", False: "FAILED", None: "NO VERDICT"}
-_HARM = {True: "no harm", False: "harm", None: "not shown"}
+_HARM = {True: "none", False: "shown", None: "possible"}
 _TONES: dict[bool | None, Tone] = {True: "", False: "bad", None: "warn"}
 
 
@@ -49,7 +49,7 @@ def comparison_findings(audit: ComparisonAudit, queue: FilledQueue, today: Confi
         check = check._replace(state="passed" if audit.passed else "failure")
     sections = [
         _headline(audit, queue, sample.earlier.name),
-        Section("comparison", "Labels that lose answers", _losses(audit)),
+        Section("comparison", "Comparison", _losses(audit)),
         Section("breakdown", "Disagreements", _disagreements(queue)),
         _accept(audit, today),
     ]
@@ -93,8 +93,11 @@ def _reason(audit: ComparisonAudit, step: NextStep | None) -> str:
     clauses = [f"{figure}, {finding}"]
     if blocking := _labels_named(audit.to_accept):
         verb = "loses" if len(blocking) == 1 else "lose"
-        harm = "and the labels do not rule out harm" if step else "and only `accept` can excuse the harm"
-        clauses.append(f"{listing(blocking, 2)} {verb} earlier answers, {harm}")
+        is_harmed = any(loss.harmless is False and loss.label in blocking for loss in audit.losses)
+        harm = "and only `accept` can excuse the harm" if is_harmed else "and harm is not ruled out"
+        # Whatever stands in the way comes first.
+        place = 0 if audit.headline_passed else 1
+        clauses.insert(place, f"{listing(blocking, 2)} {verb} earlier answers, {harm}")
     if audit.accepted:
         clauses.append(f"accepted: {listing(audit.accepted, 3)}")
     return "; ".join([*clauses, *([step.clause] if step else [])])
@@ -105,18 +108,17 @@ def _headline(audit: ComparisonAudit, queue: FilledQueue, earlier: str) -> Secti
     value = format_number(change.value, signed=True)
     figures = [
         Figure("change in accuracy", value, f"95%: {format_interval(change)}"),
-        Figure("disagreement", format_number(disagreement.value), f"95%: {format_interval(disagreement)}"),
+        Figure("disagreement", f"{disagreement.value or 0:.1%}", f"of {queue.sample.rows:,} rows"),
         Figure("labelled", f"{len(queue.labels):,}", f"of {len(queue.sample.lines):,} in the queue"),
     ]
-    title = f"{queue.sample.classifier.name}, less {earlier}"
+    title = f"Against {earlier}"
     table = Table(
         title, ["measure", "change", INTERVAL_HEADING], [["accuracy", value, format_interval(change)]]
     )
     text = [
         Paragraph(f"{title}: {_describe_change(change)}", "strong", gap=True),
         Paragraph(
-            f"They disagree on {format_number(disagreement.value)} of rows "
-            f"(95%: {format_interval(disagreement)}). No other row can change the difference."
+            f"They disagree on {disagreement.value or 0:.1%} of rows. No other row can change the difference."
         ),
     ]
     return Section("overview", "", [PerFormat([KeyFigures(figures), ChangeTable(table, [change])], text)])
@@ -133,9 +135,10 @@ def _losses(audit: ComparisonAudit) -> list[Table]:
     losses = sorted(
         audit.losses, key=lambda loss: (bool(loss.harmless) or loss.label in accepted, -loss.lost)
     )
-    header = ["label", "earlier answers", "lost", "labels show"]
+    header = ["label", "had", "lost", "harm"]
     tones: list[Tone] = ["" if loss.label in accepted else _TONES[loss.harmless] for loss in losses]
-    return [Table("", header, list(map(row, losses)), tones, (0, 3), essential=True)] if losses else []
+    title = "Labels that lose earlier answers"
+    return [Table(title, header, list(map(row, losses)), tones, (0, 3), essential=True)] if losses else []
 
 
 def _disagreements(queue: FilledQueue) -> list[Table]:
@@ -153,12 +156,12 @@ def _disagreements(queue: FilledQueue) -> list[Table]:
         figures = [number, golds.total(), golds[now], golds[was]]
         cells.append([was or NO_LABEL, now or NO_LABEL, *(f"{figure:,}" for figure in figures)])
     header = ["was", "now", "rows", "labelled", "fixed", "broken"]
-    return [Table("", header, cells, text_columns=(0, 1))] if cells else []
+    return [Table("Changed answers", header, cells, text_columns=(0, 1))] if cells else []
 
 
 def _accept(audit: ComparisonAudit, today: ConfigToday) -> Section:
     if not audit.to_accept:
         return Section("accept", "Accept", [])
     lines = lines_to_paste(audit.to_accept, today.accept, today.file)
-    warning = Paragraph("That is not enough to pass: the accuracy must also be settled.", "warn")
+    warning = Paragraph("That is not enough to pass: the accuracy must also be settled.", "warn", gap=True)
     return Section("accept", "Accept", [lines] if audit.headline_passed else [lines, warning])

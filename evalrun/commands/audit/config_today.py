@@ -8,11 +8,15 @@ from typing import NamedTuple
 from evalrun.commands.audit.decisions import FilledQueue
 from evalrun.commands.audit.sampled_config import (
     current_classifier,
+    load_source,
     load_with,
     sample_task,
     sample_thresholds,
 )
+from evalrun.commands.audit.sides import variant_source
 from evalrun.config.load import Config
+from evalrun.config.overrides import BASE
+from evalrun.config.source import ConfigSource
 from evalrun.core.errors import listing
 from evalrun.core.files import display_path
 from evalrun.records import Threshold
@@ -49,7 +53,8 @@ def read_config_today(queue: FilledQueue, given: Path | None, overrides: Sequenc
     set_again = {override.partition("=")[0].strip() for override in overrides}
     if missing := [key for key in command.unstored_overrides if key not in set_again]:
         return today._replace(unchecked=f"the draw's --set {listing(missing, 2)} was not stored")
-    return today._replace(changed=_has_changed(sample, config))
+    changed = _has_changed(sample, config) or _other_has_changed(sample, path, overrides)
+    return today._replace(changed=changed)
 
 
 def _has_changed(sample: PoolSample, config: Config) -> bool:
@@ -60,3 +65,16 @@ def _has_changed(sample: PoolSample, config: Config) -> bool:
         or tuple(config.dataset.input) != sample.columns.inputs
         or not current_classifier(config, sample.command.variant).is_same_as(sample.classifier)
     )
+
+
+def _other_has_changed(sample: PoolSample, path: Path, overrides: Sequence[str]) -> bool:
+    """Return whether the variant that `--against` named has been edited. A commit cannot be.
+
+    A variant that has since been removed does not count, since the config's classifier may have replaced it.
+    """
+    against = sample.command.against or ""
+    original = ConfigSource.read(path)
+    if not sample.earlier or against not in (BASE, *(original.tree.get("variants") or ())):
+        return False
+    other = load_source(variant_source(original, [*sample.command.overrides, *overrides], against))
+    return not current_classifier(other, None if against == BASE else against).is_same_as(sample.earlier)

@@ -29,7 +29,7 @@ def write_labelled_rows(path: Path, queue: FilledQueue, config: Config | None, r
     """Write a row for each labelled line of the queue, and return a note on it for the report.
 
     `config` is the sample's config as it is today, or None if it was not found. `reports` are the command's
-    other outputs. Raises `UsageError` if there is nothing to write, or if writing would lose a file's content.
+    other outputs. Raises `UsageError` if there is nothing to write, or if a file's content would be lost.
     """
     place = f"--dataset {display_path(path)}"
     sample = queue.sample

@@ -14,7 +14,7 @@ from evalrun.reports.blocks import Block, Cases, Code, Paragraph
 SHOWN_LENGTH = 60  # characters of a row's input
 _WHAT_CANNOT_BE_DONE = {
     "small_pool": "the pool has too few rows to settle it. Sample a larger pool",
-    "too_close": "it is too close to the limit for more labels to settle it",
+    "too_close": "the rows are too rare, or too near the limit, for more labels to settle it",
 }
 
 
@@ -36,7 +36,7 @@ def next_step(obstacle: Obstacle, queue: FilledQueue) -> NextStep:
         lines: list[Block] = [_unlabelled_lines(queue)] if queue.labels else []
         return NextStep(clause, lines, {"reason": reason, "labels": blanks})
     if reason == "more":
-        command = _more(queue, rows, "To draw them")
+        command = _more(queue, rows, f"To draw {count(rows, 'more row')}")
         clause = f"about {count(rows, 'more label')} {'is' if rows == 1 else 'are'} needed"
         clause += f", as well as the {blanks:,} still missing" if blanks else ""
         return NextStep(clause, [command], {"reason": reason, "labels": rows, "command": command.text})
@@ -70,7 +70,9 @@ def _unlabelled_lines(queue: FilledQueue) -> Cases:
         place = queue.places.get(line.key, f"deleted; add a line with the key {line.key}")
         dropped = ", dropped" if line.key in queue.dropped else ""
         cases.append([f"{place}{dropped}: {quote_input(line.input)}"])
-    return Cases("Lines to label", cases, min_rows=3, essential=True)
+    return Cases(
+        f"Lines to label: {len(cases):,}", cases, more_hint="--all lists them", min_rows=3, essential=True
+    )
 
 
 def quote_input(row_input: Json) -> str:

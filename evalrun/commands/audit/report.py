@@ -59,7 +59,7 @@ def audit_report(
         "counts": _counts(queue),
         "notes": notes,
     }
-    titles = " against ".join(one.title for one in (sample.classifier, sample.earlier) if one)
+    titles = sample.classifier.title + (f" against {sample.earlier.name}" if sample.earlier else "")
     labelled = f"{len(queue.labels):,} of {count(len(sample.lines), 'line')} labelled"
     return Report(
         title=sample.classifier.name,
@@ -92,7 +92,7 @@ def _for_the_sampled_classifier(findings: AuditFindings, today: ConfigToday, tit
 
 def _config_warnings(today: ConfigToday) -> Iterator[str]:
     if today.changed:
-        yield f"The classifier in {today.file} has changed since the draw. These figures are for the old one."
+        yield f"A classifier in {today.file} has changed since the draw. These figures are from before that."
     elif today.config is None:
         yield f"{today.unchecked}, so the config is taken as it was at the draw. --config names it."
     elif today.unchecked:

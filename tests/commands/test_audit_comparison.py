@@ -1,0 +1,136 @@
+"""Tests of `evalrun audit` for two classifiers: `--require`, the guard on each label, and `accept`."""
+
+import shlex
+
+import pytest
+import yaml
+from support import logs
+from support.logs import draw, fill, set_up, true_label
+
+LABELS = ["a", "b", "c"]
+
+
+def pool(fixed=0, broken=0, lost=0, agreed=2000):
+    """Return rows that the config's classifier fixes, breaks, or gets right along with the `old` one.
+
+    It breaks `lost` further rows, which are all that have the label `c`.
+    """
+    kinds = [("a", "b", "a"), ("b", "a", "b")] * (fixed // 2) + [("a", "a", "b"), ("b", "b", "a")] * (
+        broken // 2
+    )
+    kinds += [("c", "c", "a")] * lost + [("a", "a", "a"), ("b", "b", "b")] * (agreed // 2)
+    return [
+        {"id": f"r{at}", "text": f"{gold} ticket {at}", "old": old, "prediction": new, "confidence": 0.9}
+        for at, (gold, old, new) in enumerate(kinds)
+    ]
+
+
+def compare(project, rows, *options, decide=true_label, name="queue.csv", **sections):
+    set_up(project, rows, LABELS, **sections)
+    return draw(project, "--against", "old", *options, decide=decide, name=name)
+
+
+def codes(project, *rules):
+    return [project.cli("audit", "queue.csv", "--require", rule).code for rule in rules]
+
+
+@pytest.mark.parametrize(
+    ("fixed", "broken", "expected"),
+    [(80, 20, [0, 0, 0]), (52, 48, [3, 3, 0]), (48, 52, [1, 3, 0]), (36, 64, [1, 1, 3]), (10, 90, [1, 1, 1])],
+)
+def test_each_requirement_follows_the_rules_for_a_sample(project, fixed, broken, expected):
+    compare(project, pool(fixed, broken), thresholds={"accuracy": 1})  # No threshold applies.
+    assert codes(project, "better", "not-worse", "within:0.02") == expected
+
+
+def test_the_delta_is_the_configs_classifier_less_the_other_laid_out_as_a_comparisons(project):
+    compare(project, pool(80, 20, agreed=900))
+    outcome = project.json("audit", "queue.csv")
+    delta = outcome.data["delta"]["accuracy"]
+    assert (delta["value"], delta["n"], outcome.data["passed"]) == (pytest.approx(0.06), 100, True)
+    assert outcome.last.startswith("PASSED: accuracy +0.060 (95%: +0.0")
+    assert "was now rows labelled fixed broken" in outcome.said
+    project.setup(logs.logs(20), classifier={"labels": logs.LABELS}, dataset={"expected": "old"}).run()
+    assert project.json("compare", "last", "last").data["delta"]["accuracy"].keys() == delta.keys()
+
+
+def test_strict_and_unknown_requirements_are_refused(project):
+    compare(project, pool(8, 2))
+    assert project.cli("audit", "queue.csv", "--require", "strict").refused("cannot pass strict")
+    assert project.cli("audit", "queue.csv", "--require", "best").refused("'best' is not known")
+
+
+@pytest.mark.parametrize("disagreements", [0, 10])
+def test_within_needs_no_label_if_the_two_seldom_disagree(project, disagreements):
+    set_up(project, pool(broken=disagreements), LABELS)
+    assert project.cli("sample", "logs.csv", "--csv", "queue.csv", "--against", "old").code == 0
+    outcome = project.cli("audit", "queue.csv", "--require", "within:0.02")
+    assert (outcome.code, "they disagree on at most" in outcome.last) == (0, True)
+    assert 0 not in codes(project, "within:0.001", "not-worse", "better")
+
+
+def test_within_needs_labels_if_one_labels_answers_change(project):
+    compare(project, pool(lost=6), decide=lambda line: "")
+    outcome = project.cli("audit", "queue.csv", "--require", "within:0.02")
+    assert (outcome.code, outcome.last.endswith("label the 6 lines that have no label")) == (3, True)
+    fill(project, decide=lambda line: "a")  # The earlier answers were wrong, so losing them does no harm.
+    assert codes(project, "within:0.02") == [0]
+
+
+def test_skipping_the_broken_rows_earns_no_pass(project):
+    rows = pool(50, 50)
+    broken = {row["id"] for row in rows if row["prediction"] != true_label(row)}
+    compare(project, rows, decide=lambda line: "(drop)" if line["id"] in broken else true_label(line))
+    outcome = project.cli("audit", "queue.csv")
+    assert (outcome.code, outcome.last.endswith("label the 50 lines that have no label")) == (3, True)
+
+
+def test_the_printed_command_draws_the_labels_that_show_a_gain(project):
+    compare(project, pool(700, 300, agreed=1600), "--size", 10)
+    outcome = project.json("audit", "queue.csv", "--require", "better")
+    assert outcome.code == 3
+    assert project.cli(*shlex.split(outcome.data["needed"]["command"])[1:]).code == 0
+    fill(project)
+    assert codes(project, "better") == [0]
+
+
+def paste_accept(project, outcome):
+    """Replace the config's `accept` with the lines that a report printed."""
+    lines = outcome.out[outcome.out.index("\naccept:") :].partition("\n\n")[0]
+    project.write("evalrun.yaml", yaml.safe_load(project.read("evalrun.yaml")) | yaml.safe_load(lines))
+
+
+def test_a_label_that_loses_its_answers_blocks_until_accept_names_it_for_this_change(project):
+    compare(project, pool(fixed=120, lost=20), accept={"recall.c": 0, "answers.c": 0})
+    blocked = project.cli("audit", "queue.csv")
+    assert (blocked.code, "c loses earlier answers" in blocked.last) == (3, True)
+    paste_accept(project, blocked)
+    passed = project.cli("audit", "queue.csv")
+    assert (passed.code, passed.last.endswith("accepted: answers.c")) == (0, True)
+    accept = yaml.safe_load(project.read("evalrun.yaml"))["accept"]
+    assert accept["recall.c"] == 0
+
+    # The same config reads the answers of a later change from the same columns.
+    compare(project, pool(fixed=140, lost=30), name="later.csv", accept=accept)
+    stale = project.cli("audit", "later.csv")
+    assert stale.code == 3
+    paste_accept(project, stale)
+    assert project.cli("audit", "later.csv").code == 0
+
+
+def test_accept_excuses_no_loss_in_accuracy(project):
+    compare(project, pool(fixed=24, lost=20))
+    blocked = project.cli("audit", "queue.csv")
+    assert "That is not enough to pass" in blocked.said
+    paste_accept(project, blocked)
+    assert codes(project, "not-worse") == [3]
+
+
+@pytest.mark.parametrize(
+    "edit", [{"classifier": {"output": "old"}}, {"variants": {"old": {"output": "prediction"}}}]
+)
+def test_a_change_to_either_classifier_gives_no_verdict(project, edit):
+    compare(project, pool(80, 20))
+    set_up(project, pool(80, 20), LABELS, **edit)
+    outcome = project.json("audit", "queue.csv")
+    assert (outcome.code, outcome.data["passed"], "has changed" in outcome.last) == (3, False, True)
