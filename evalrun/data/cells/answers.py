@@ -125,23 +125,28 @@ class AnswerReader:
         `{"spam": 0.9, "ham": 0.1}` does. An object with a key that is a field of the schema, such as
         `{"label": "spam"}`, is a whole answer instead.
         """
-        names_a_field = any(find_names(key, self._output.shape.names) for key in cell)
+        names_a_field = any(map(self._fields_named, cell))
         return name is not None and not names_a_field and holds_scores(cell, field_labels(self._output, name))
 
     def _read_object(self, cell: Json) -> Json:
         """Read a whole answer object. Its keys match the schema's fields regardless of case and spacing."""
         cells = {}
         for key, item in cell.items():
-            matches = find_names(key, self._output.shape.names)
+            matches = self._fields_named(key)
             cells[matches[0] if matches else key] = _FieldCell(item)
         return self._read_fields(cells)
+
+    def _fields_named(self, key: str) -> list[str]:
+        """Return the answer's fields that a key or a column names, whether by name or by alias."""
+        shape = self._output.shape
+        return find_names(shape.name_for(key), shape.names)
 
     def _field_of(self, column: str) -> str | None:
         """Return the output field that a single column fills, or None if that is ambiguous.
 
         It is the field with the column's name, or else the label field, or else the schema's only field.
         """
-        named = find_names(column, self._output.shape.names)
+        named = self._fields_named(column)
         if named:
             return named[0]
         return next(iter(self._output.wrap(None) or ()), None)
@@ -149,7 +154,7 @@ class AnswerReader:
     def _is_named_after_an_object(self, column: str) -> bool:
         """Return whether the column has the name of an output field whose type is `object`."""
         name = self._field_of(column)
-        if name is None or not find_names(column, [name]):
+        if name is None or name not in self._fields_named(column):
             return False
         shape = self._shape_or_confidence(name)
         return shape is not None and "object" in shape.types

@@ -62,7 +62,7 @@ def _means_null(value: Any, shape: Shape, types: set[str]) -> bool:
 def _coerce_object(value: dict[str, Any], shape: Shape, marks: set[str], path: str) -> dict[str, Any]:
     fields = {}
     for key, item in value.items():
-        spellings = find_names(key, shape.names)
+        spellings = find_names(shape.name_for(key), shape.names)
         name = spellings[0] if spellings else key
         child = shape.child(name)
         if child is None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from evalrun.calls.caller import Caller
 from evalrun.config.load import Config
-from evalrun.core import schemas
 from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.data.examples import Dataset
 from evalrun.engine.options import RunOptions
@@ -24,7 +23,7 @@ def rejected_inputs(config: Config, dataset: Dataset) -> set[int]:
     """Return the positions of the rows that the input schema rejects. They are never sent."""
     if not config.input_schema:
         return set()
-    fault_in = schemas.validator(config.input_schema)
+    fault_in = config.input_validator()
     return {example.row for example in dataset.examples if fault_in(with_file_names(example.input))}
 
 
