@@ -220,6 +220,18 @@ def predict():
     target("times run's CPU", cold.cpu_seconds / run.cpu_seconds, 1.1)
 
 
+def loaded():
+    """100,000 distinct calls to a classifier from `evalrun.load`, one at a time"""
+    with server() as url:
+        figures = {}
+        for way in ("bare", "sync", "async"):
+            measure(sys.executable, HERE / "loaded.py", url, way, 100_000)
+            figures[way] = json.loads(Path("log.txt").read_text())
+    for way in ("sync", "async"):
+        target(f"{way}: ms of CPU more than aiohttp", figures[way]["ms"] - figures["bare"]["ms"], 1)
+        target(f"{way}: MB of growth", figures[way]["mb"], 1)
+
+
 def throttled():
     """1,000 rows, 50 ms, 64 in flight; 50 calls a second allowed, 10% of them fail (limit 22.2 s)"""
     dataset(1000)
@@ -356,7 +368,7 @@ def review():
 
 
 JOBS = [small, typical, wide, instant, comparison, large, predict, throttled, bursts, tokens, capped]
-JOBS += [lists, repeats, images, million, review]
+JOBS += [lists, repeats, images, million, review, loaded]
 
 if __name__ == "__main__":
     PEERS_PYTHON, chosen = os.path.abspath(sys.argv[1]), sys.argv[2:]

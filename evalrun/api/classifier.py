@@ -47,7 +47,7 @@ def load(config: str | os.PathLike[str] | Mapping[str, Any], variant: str | None
         ```
     """
     source = ConfigSource.read(config if isinstance(config, Mapping) else Path(config))
-    return Classifier(LiveClassifier(source._replace(keeps_instances=True), variant))
+    return Classifier(LiveClassifier(source, variant))
 
 
 class Classifier:

@@ -10,7 +10,6 @@ from evalrun.calls.live_client import LiveCaller
 from evalrun.config.load import Config, load_config
 from evalrun.config.overrides import apply_overrides
 from evalrun.config.source import ConfigSource
-from evalrun.core import schemas
 from evalrun.core.background_loop import BackgroundLoop, LoopClosed
 from evalrun.core.errors import ExampleError, Problems, StopRun, UsageError
 from evalrun.core.user_code.guest import as_a_guest
@@ -48,7 +47,7 @@ class LiveClassifier:
             raise UsageError(f"{source.name}: {error.message}") from None
         self.config = config
         self._reader = KeywordReader(config)
-        self._input_fault = schemas.validator(config.input_schema) if config.input_schema else None
+        self._input_fault = config.input_validator() if config.input_schema else None
         self._loop = BackgroundLoop(caller.close)
         is_limited = "concurrency" in config.run.model_fields_set
         self._concurrency = config.run.concurrency if is_limited else DEFAULT_CONCURRENCY

@@ -41,6 +41,7 @@ def _incompatibility(config: Config, fallback: Config) -> str | None:
         return "has another label_field or reject_label. Give both the same."
     if set(ours.labels) != set(theirs.labels):
         return "has other labels. Give both the same."
-    if config.input_schema != fallback.input_schema:
+    classes = [one.input_model and one.input_model.origin for one in (config, fallback)]
+    if config.input_schema != fallback.input_schema or classes[0] != classes[1]:
         return "has another input_schema. Give both the same."
     return None

@@ -29,8 +29,8 @@ def format_for(output: OutputSpec, kind: AnswerKind, *, logprobs: bool) -> Answe
     """Return the answer format to request, given the task's output and the value of `classifier.answer`."""
     if output.tools:
         return AnswerFormat(output.schema, logprobs, "tools", output.tools)
-    tools = (Tool(ANSWER_TOOL, "Gives the answer.", output.schema),) if kind == "tool" else ()
-    return AnswerFormat(output.schema, logprobs, kind, tools)
+    tools = (Tool(ANSWER_TOOL, "Gives the answer.", output.schema, output.model),) if kind == "tool" else ()
+    return AnswerFormat(output.schema, logprobs, kind, tools, output.model)
 
 
 def extract_answer(text: str, calls: tuple[ToolCall, ...], form: AnswerFormat, output: OutputSpec) -> Any:

@@ -122,7 +122,7 @@ class ChatModel(Api[Reply]):
         if reply.model and len(self.served_models) < MAX_SERVED_MODELS:
             self.served_models.add(reply.model)
         self._has_called |= bool(reply.calls)
-        accepted = reply.fault or self._accept(reply.text, reply.calls)
+        accepted = reply.fault or reply.accepted or self._accept(reply.text, reply.calls)
         if isinstance(accepted, ExampleError):
             error = Failure.from_error(accepted, traceback=False)
             return Prediction(error=error, latency=answer.latency, usage=usage, cost=cost)
@@ -168,9 +168,11 @@ class ChatModel(Api[Reply]):
         reply = None if parsed is None else self.wire.parse_reply(parsed)
         if reply is None or reply.has_known_stop_reason:
             return reply
+        accepted = reply.fault or self._accept(reply.text, reply.calls)
         # With tools, text alone would be scored as `tool: none`, although a call may have been cut off.
-        is_whole = self.is_usable(reply) and (reply.calls or not self.wire.answer.tools)
-        return reply if is_whole else None
+        if isinstance(accepted, Prediction) and (reply.calls or not self.wire.answer.tools):
+            return reply._replace(accepted=accepted)
+        return None
 
     def server_fault(self, request: Request, reply: Reply) -> ExampleError | None:
         """Return an error if the reply's token count shows that the server truncated the prompt."""

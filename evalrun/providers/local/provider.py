@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from evalrun.config.key_types import key
 from evalrun.config.load import missing_reject_label_message
+from evalrun.config.output import OutputSpec
 from evalrun.config.settings import KeyRules
 from evalrun.core.errors import Problems, UsageError, listing
 from evalrun.core.jsontext import as_text
@@ -25,7 +26,13 @@ from evalrun.providers.folds import Folds
 from evalrun.providers.local import classifiers, embedding
 from evalrun.providers.local.classifiers import LinearClassifier
 from evalrun.providers.local.embedding_store import CachedEmbedder, input_text
-from evalrun.providers.provider import Capabilities, FewShotOptions, Provider, rejection_prediction
+from evalrun.providers.provider import (
+    Capabilities,
+    FewShotOptions,
+    Provider,
+    prediction_from_cell,
+    rejection_prediction,
+)
 from evalrun.records import Digests, Example, Json, Prediction, Price
 from evalrun.records.prices import FREE
 
@@ -234,9 +241,23 @@ class Local(Provider[LocalOptions]):
         confidence = round(probability, 4)
         rejected = number == len(self._labels)
         answer = {output.label_field or "": output.reject_label if rejected else self._labels[number]}
+        if output.model:
+            return _held_to_the_model(answer, confidence, output)
         if output.confidence_field:
             answer[output.confidence_field] = confidence * output.confidence_scale
         return Prediction(answer, rejected=rejected, confidence=confidence)
+
+
+def _held_to_the_model(answer: Json, confidence: float, output: OutputSpec) -> Prediction:
+    """Put a label through the answer's Pydantic model, with the confidence if that has a field for one."""
+    name = output.confidence_field or ""
+    if name in output.shape.names and (field := output.shape.child(name)):
+        scaled = confidence * output.confidence_scale
+        return prediction_from_cell(
+            {**answer, name: scaled if "number" in field.types else int(scaled)}, output
+        )
+    prediction = prediction_from_cell(answer, output)
+    return prediction if prediction.error else replace(prediction, confidence=confidence)
 
 
 def _averaging_note(rare_labels: list[str]) -> str:
