@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from evalrun.config.models import TypedOutput
 from evalrun.config.output import OutputSpec
 from evalrun.core import secrets
 from evalrun.core.errors import ExampleError
@@ -23,9 +24,11 @@ class FunctionReply(NamedTuple):
     confidence: float | None = None
     rejected: bool = False  # whether the function raised `evalrun.Rejected`
     fault: str | None = None  # why the result could fit no schema
+    validated: bool = False  # whether the result was an instance of the answer's Pydantic model
+    instance: Any = None  # that instance, if it is to be handed to an application
 
     @classmethod
-    def from_result(cls, result: Any, keys: set[str]) -> "FunctionReply":
+    def from_result(cls, result: Any, keys: set[str], output: OutputSpec) -> "FunctionReply":
         """Convert what the function returned, masking the API `keys` in it.
 
         Raises `ExampleError` if it is an `Answer` whose cost is not an amount of money.
@@ -40,8 +43,11 @@ class FunctionReply(NamedTuple):
             given = _describe(answer.confidence, confidence)
             return cls(cost=cost, fault=f"an Answer's confidence must be from 0 to 1, not {given}")
         try:
-            text = json.dumps(answer.output, default=as_plain_data, allow_nan=False)
-            return cls(json.loads(secrets.mask(text, keys)), cost, confidence)
+            held = output.values_held_by(answer.output)
+            text = json.dumps(answer.output if held is None else held, default=as_plain_data, allow_nan=False)
+            data = json.loads(secrets.mask(text, keys))
+            instance = answer.output if held is not None and output.keeps_instances else None
+            return cls(data, cost, confidence, validated=held is not None, instance=instance)
         except (TypeError, ValueError, RecursionError) as error:
             return cls(
                 cost=cost, fault=f"the function must return a label or a dict of JSON data, but {error}"
@@ -49,7 +55,7 @@ class FunctionReply(NamedTuple):
 
     def encode(self) -> str:
         """Return the text to cache."""
-        return json.dumps(self._asdict())
+        return json.dumps(self._replace(instance=None)._asdict())
 
     @classmethod
     def decode(cls, text: str) -> "FunctionReply | None":
@@ -74,6 +80,11 @@ class FunctionReply(NamedTuple):
             raise ExampleError("exception", message)
         if self.rejected:
             return rejection_prediction(output)
+        if self.validated:  # Its validators have run, and running them again could change it.
+            prediction = output.accept(self.output, validated=True)
+            if self.instance is not None:
+                prediction = replace(prediction, output=TypedOutput(prediction.output or {}, self.instance))
+            return prediction if self.confidence is None else replace(prediction, confidence=self.confidence)
         answer = output.wrap(self.output)
         if self.confidence is None:
             return output.accept(answer, loose=True)

@@ -147,7 +147,10 @@ class Python(Provider[PythonOptions]):
             self._state = state.state_digest(self._function)
         if self._state is None:
             return
-        identity = json.dumps(["python", self.identity()["function"], self.digests().files, self._state])
+        code = [self.identity()["function"], self.digests().files, self._state]
+        # A cached answer says whether it was an instance of these classes, and so is already validated.
+        code += [[model.identity(), model.modules()] for model in self.output.models]
+        identity = json.dumps(["python", *code])
         api = VersionedFunction(self._ask, self.output, CacheScope(portable_key(folder)), self._finish)
         endpoint = with_version(Endpoint("", identity, "", {}), self.options.version)
         self._client = self.context.caller.client_for_function(api, endpoint)
@@ -187,7 +190,7 @@ class Python(Provider[PythonOptions]):
         call = UserCall("exception", deadline)
         try:
             result = await call.run(self._function, **arguments)
-            reply = FunctionReply.from_result(result, self._secrets_to_mask())
+            reply = FunctionReply.from_result(result, self._secrets_to_mask(), self.output)
         except Rejected:
             reply = FunctionReply(rejected=True)
         except TimeoutError:
