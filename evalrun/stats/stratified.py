@@ -17,7 +17,10 @@ from typing import NamedTuple
 from evalrun.stats.basic import mean, size_biased_mean
 from evalrun.stats.sample import Stratum
 
-_FEW_ROWS = 10  # A bound that rests on fewer rows than this gets a continuity correction.
+# A bound gets a continuity correction if it rests on fewer rows than the first of these, or if it takes a
+# stratum's variance from fewer draws than the second. The normal approximation is too narrow on so few.
+_FEW_ROWS = 10
+_FEW_DRAWS = 20
 _TOLERANCE = 1e-7
 _MAX_STEPS = 100
 
@@ -64,8 +67,8 @@ def score_lower_bound(
         z: The normal critical value.
         lowest: The lowest value that a row could have, even if no row of the pool could.
         design_effect: The design effect of clustering.
-        step: For a continuity correction, the distance between neighbouring values of a row. With few draws
-            above their lowest value, it is at least 1.
+        step: For a continuity correction, the distance between neighbouring values of a row. With few draws,
+            it is at least 1.
     """
     estimate = stratified_mean(strata)
     rows = math.fsum(one.rows for one in strata)
@@ -97,7 +100,8 @@ def _continuity_correction(strata: Sequence[StratumValues], step: float) -> floa
         return 0.0
     weight = size_biased_mean(above)
     effective_rows = math.fsum(size * count for size, count in above) / weight
-    return weight * (max(step, 1.0) if effective_rows < _FEW_ROWS else step) / 2
+    has_small_stratum = any(one.stratum.weight > 1 and one.draws < _FEW_DRAWS for one in strata)
+    return weight * (max(step, 1.0) if effective_rows < _FEW_ROWS or has_small_stratum else step) / 2
 
 
 def _effective(strata: Sequence[StratumValues], design_effect: float) -> list[StratumValues]:

@@ -51,6 +51,7 @@ class MeanMeasure(NamedTuple):
 
     rows: RowMeasure
     lowest: float = 0.0
+    step: float = 0.0  # for a continuity correction, as in `score_lower_bound`
 
     def value(self, evidence: AuditEvidence) -> float | None:
         totals = evidence.split_by_answer(self.rows.label).known_totals(self.rows)
@@ -64,8 +65,8 @@ class MeanMeasure(NamedTuple):
         if not strata:
             return (self.lowest, 1.0)[end]
         if end == LOW:
-            return score_lower_bound(strata, z, self.lowest, design_effect)
-        return score_upper_bound(strata, z, 1.0, design_effect)
+            return score_lower_bound(strata, z, self.lowest, design_effect, self.step)
+        return score_upper_bound(strata, z, 1.0, design_effect, self.step)
 
 
 class PoolRate(NamedTuple):
@@ -203,7 +204,8 @@ _BY_LABEL: dict[str, Callable[[str], AuditMeasure]] = {
     "precision": lambda label: _Proportion(RowMeasure.of_label(row_values.precision, label)),
     "recall": lambda label: _Proportion(RowMeasure.of_label(row_values.recall, label)),
     "f1": lambda label: _Proportion(RowMeasure.of_label(row_values.jaccard, label), hits_count_twice=True),
-    "share": lambda label: MeanMeasure(RowMeasure.of_label(row_values.share, label)),
+    # A share's variance comes from the few rows that were answered wrongly, so it always needs the correction.
+    "share": lambda label: MeanMeasure(RowMeasure.of_label(row_values.share, label), step=1),
 }
 _MACRO_AVERAGES = {"macro_precision": "precision", "macro_recall": "recall", "macro_f1": "f1"}
 
