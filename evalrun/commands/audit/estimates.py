@@ -54,19 +54,39 @@ class MeanMeasure(NamedTuple):
     step: float = 0.0  # for a continuity correction, as in `score_lower_bound`
 
     def value(self, evidence: AuditEvidence) -> float | None:
-        totals = evidence.split_by_answer(self.rows.label).known_totals(self.rows)
+        totals = evidence.known_totals(self.rows)
         return ratio(math.fsum(value * rows for value, rows in totals.items()), math.fsum(totals.values()))
 
     def measured_on(self, evidence: AuditEvidence) -> int:
         return evidence.labelled_values(self.rows).total()
 
     def bound(self, evidence: AuditEvidence, end: End, z: float) -> float:
-        strata, design_effect = evidence.split_by_answer(self.rows.label).observe(self.rows, end)
+        strata, design_effect = evidence.observe(self.rows, end)
         if not strata:
             return (self.lowest, 1.0)[end]
         if end == LOW:
             return score_lower_bound(strata, z, self.lowest, design_effect, self.step)
         return score_upper_bound(strata, z, 1.0, design_effect, self.step)
+
+
+class _TrueShare(NamedTuple):
+    """The share of the rows whose gold label is this one."""
+
+    label: str
+
+    def value(self, evidence: AuditEvidence) -> float | None:
+        return self._mean.value(evidence.post_stratified)
+
+    def measured_on(self, evidence: AuditEvidence) -> int:
+        return self._mean.measured_on(evidence)
+
+    def bound(self, evidence: AuditEvidence, end: End, z: float) -> float:
+        return self._mean.bound(evidence.post_stratified, end, z)
+
+    @property
+    def _mean(self) -> MeanMeasure:
+        # The variance comes from the few wrong answers, so it always needs the continuity correction.
+        return MeanMeasure(RowMeasure.of_label(row_values.share, self.label), step=1)
 
 
 class PoolRate(NamedTuple):
@@ -204,8 +224,7 @@ _BY_LABEL: dict[str, Callable[[str], AuditMeasure]] = {
     "precision": lambda label: _Proportion(RowMeasure.of_label(row_values.precision, label)),
     "recall": lambda label: _Proportion(RowMeasure.of_label(row_values.recall, label)),
     "f1": lambda label: _Proportion(RowMeasure.of_label(row_values.jaccard, label), hits_count_twice=True),
-    # A share's variance comes from the few rows that were answered wrongly, so it always needs the correction.
-    "share": lambda label: MeanMeasure(RowMeasure.of_label(row_values.share, label), step=1),
+    "share": _TrueShare,
 }
 _MACRO_AVERAGES = {"macro_precision": "precision", "macro_recall": "recall", "macro_f1": "f1"}
 

@@ -19,7 +19,7 @@ End = Literal[0, 1]  # a position in a (lowest, highest) pair
 LOW: End = 0
 HIGH: End = 1
 OTHER_LABEL = "\0"  # stands for any label but the one that is being measured
-_MIN_DRAWS_TO_SPLIT = 4
+_MIN_EXPECTED_DRAWS = 6  # in each part of a stratum that is divided after the draw
 
 
 class AuditedRow(NamedTuple):
@@ -70,16 +70,13 @@ class RowCounts:
             self.counts[row] += count
         self.total = sum(self.counts.values())
 
-    def naming(self, label: str) -> list[tuple[AuditedRow, float]]:
-        """Return the counts of the rows that have this label as an answer or as their gold label."""
-        return self._index[0].get(label, [])
-
     def seen_by(self, measure: RowMeasure) -> Iterable[tuple[AuditedRow, float]]:
         """Return the counts, with the rows that the measure cannot tell apart merged into a few."""
         if measure.label is None:
             return self.counts.items()
-        rest = dict(self._index[1])
-        named = self.naming(measure.label)
+        by_label, anonymous = self._index
+        rest = dict(anonymous)
+        named = by_label.get(measure.label, [])
         for row, count in named:
             rest[_anonymous(row)] -= count
         return [*named, *((row, count) for row, count in rest.items() if count > self.total * 1e-12)]
@@ -133,21 +130,30 @@ class PoolPart:
         """The number of the pool's rows that each observed row stands for."""
         return self.pool.total / self.observed.total
 
-    def split_by_answer(self, label: str) -> list["PoolPart"]:
-        """Separate the rows that were given this label from the rest, if both sides have enough draws."""
-        draws = sum(count for row, count in self.observed.naming(label) if row.answer == label)
-        if not self.is_drawn or min(draws, self.observed.total - draws) < _MIN_DRAWS_TO_SPLIT:
+    def split_by_answer(self) -> list["PoolPart"]:
+        """Divide a stratum into a part for each common answer, and one for the rest.
+
+        Which answers are common is decided from the pool. Deciding it from the draws would be a bias.
+        """
+        if not self.is_drawn:
             return [self]
+        rows_with: dict[str | None, float] = defaultdict(float)
+        for row, rows in self.pool.counts.items():
+            rows_with[row.answer] += rows
+        least = _MIN_EXPECTED_DRAWS * self.weight
+        common = sorted((one for one in rows_with if rows_with[one] >= least), key=rows_with.__getitem__)
+        if self.pool.total - sum(rows_with[answer] for answer in common) < least:
+            common = common[1:]  # The rest are too few, so the least common of these joins them.
+        parts = [self._only(lambda row, answer=answer: row.answer == answer) for answer in common]
+        parts.append(self._only(lambda row: row.answer not in common))
+        return parts if all(part.observed.total for part in parts) else [self]
 
-        def side(has_label: bool) -> PoolPart:
-            pool, observed = (
-                RowCounts((row, n) for row, n in rows.counts.items() if (row.answer == label) == has_label)
-                for rows in (self.pool, self.observed)
-            )
-            grouped = [(row, group) for row, group in self.grouped if (row.answer == label) == has_label]
-            return PoolPart(pool, observed, True, grouped)
-
-        return [side(True), side(False)]
+    def _only(self, is_wanted: Callable[..., bool]) -> "PoolPart":
+        pool, observed = (
+            RowCounts((row, count) for row, count in rows.counts.items() if is_wanted(row))
+            for rows in (self.pool, self.observed)
+        )
+        return PoolPart(pool, observed, True, [(row, group) for row, group in self.grouped if is_wanted(row)])
 
 
 class Observations(NamedTuple):
@@ -210,14 +216,13 @@ class AuditEvidence:
         """Return the evidence of a pool that lacks the rows whose calls failed."""
         return AuditEvidence.of(replace(self.sample, failed=()), self.labels)
 
-    def split_by_answer(self, label: str | None) -> "AuditEvidence":
-        """Post-stratify by whether a row was given this label, which is known for every row of the pool.
+    @cached_property
+    def post_stratified(self) -> "AuditEvidence":
+        """This evidence with its strata divided by answer, which is known for every row of the pool.
 
-        The label's true share is then uncertain only as far as the classifier makes mistakes.
+        A label's true share is then uncertain only as far as the classifier makes mistakes.
         """
-        if label is None:
-            return self
-        return replace(self, parts=tuple(side for part in self.parts for side in part.split_by_answer(label)))
+        return replace(self, parts=tuple(side for part in self.parts for side in part.split_by_answer()))
 
     def level(self, alpha: float) -> float:
         """Return the level of a test at the k-th draw on the pool: `alpha` divided by k(k+1)/2."""
