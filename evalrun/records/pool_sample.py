@@ -151,8 +151,8 @@ class PoolSample:
     earlier_accept: dict[str, float | str] = field(default_factory=dict)  # the same section at `git:REF`
     # The rows that cannot be drawn. A row is in the first of these that describes it.
     failed: tuple[AnswerCount, ...] = ()  # A call for the row got no reply.
-    held_out: tuple[AnswerCount, ...] = ()  # It equals a holdout row, and has its gold label if it has one.
     examples: tuple[AnswerCount, ...] = ()  # It equals a few-shot example, and has its label if they agree.
+    held_out: tuple[AnswerCount, ...] = ()  # It equals a holdout row, and has its gold label if it has one.
     agreed: tuple[AnswerCount, ...] = ()  # The two classifiers gave the same answer.
     rows_read: int = 0  # the rows in the files, of which `--limit` may have left only some in the pool
     pool: PoolRecord = field(default_factory=PoolRecord)

@@ -69,7 +69,7 @@ def with_answers(before: OpenSample, rows: Sequence[AnsweredRow], size: int) -> 
         sample,
         failed=_counted((row.answers, None) for row in parts["failed"]),
         held_out=sample.held_out + _counted((row.answers, row.held_out) for row in parts["held_out"]),
-        examples=sample.examples + _counted((row.answers, row.example) for row in parts["examples"]),
+        examples=sample.examples + _counted((row.answers, _example_label(row)) for row in parts["examples"]),
         agreed=sample.agreed + _counted((row.answers, None) for row in parts["agreed"]),
     )
     return _with_new_strata(OpenSample(sample, places), parts["drawable"], size)
@@ -79,6 +79,12 @@ def is_drawable(row: AnsweredRow, sample: PoolSample) -> bool:
     return _part_of(row, sample) == "drawable"
 
 
+def _example_label(row: AnsweredRow) -> KnownLabel | None:
+    """Return the label of a row that is a few-shot example. It is unknown if the holdout gives another."""
+    is_disputed = row.example and row.held_out and row.example.gold != row.held_out.gold
+    return KnownLabel() if is_disputed else row.example
+
+
 def _has_failed(answers: RowAnswers) -> bool:
     return answers.failed or answers.earlier_failed
 
@@ -86,10 +92,10 @@ def _has_failed(answers: RowAnswers) -> bool:
 def _part_of(row: AnsweredRow, sample: PoolSample) -> str:
     if _has_failed(row.answers):
         return "failed"
+    if row.example is not None:  # Even if it is a holdout row, the classifier has seen its answer.
+        return "examples"
     if row.held_out is not None:
         return "held_out"
-    if row.example is not None:
-        return "examples"
     return "agreed" if sample.earlier and row.answers.answer == row.answers.earlier else "drawable"
 
 

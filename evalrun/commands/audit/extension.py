@@ -123,6 +123,7 @@ class _Extension:
         with plan_sides(self._config_path, self._files, self._options, against, preview=preview) as sides:
             for then, side in zip((sample.classifier, sample.earlier), sides, strict=False):
                 self._check_unchanged(then or side.sampled, side.sampled)
+            self._holdout = PoolHoldout(self._configs[0], [side.plan.provider for side in sides])
             if preview:
                 return sample_report.show_dry_run(
                     sides, [self._pool.rows[at] for at in positions], self._holdout

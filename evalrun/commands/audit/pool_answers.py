@@ -8,7 +8,7 @@ from evalrun.commands.audit.known_rows import PoolHoldout, example_labels
 from evalrun.commands.audit.pool import Pool
 from evalrun.commands.audit.sides import Side, ask, has_failed, row_answers
 from evalrun.core.errors import clip, count
-from evalrun.engine.unlabelled import NOT_ASKED, PredictedRows
+from evalrun.engine.unlabelled import BAD_INPUT, NOT_ASKED, PredictedRows
 from evalrun.records import Example, Stop
 
 _MESSAGE_WIDTH = 200
@@ -21,6 +21,7 @@ class PoolAnswers(NamedTuple):
     stop: Stop | None  # Its `detail` is empty if it could quote a holdout row.
     results: list[PredictedRows]  # each side's, for the calls that it made
     notes: list[str]
+    may_retry: bool = False  # Some call failed, which might succeed another time.
 
 
 def answer_rows(
@@ -30,7 +31,7 @@ def answer_rows(
     # The order of the files keeps similar requests together, as in `predict`.
     positions = sorted(positions, key=lambda position: pool.rows[position].row)
     rows = [pool.rows[position] for position in positions]
-    results = ask(sides, rows)
+    results = ask(sides, rows, len(pool.rows))
     notes = list(dict.fromkeys(note for result in results for note in result.notes))
     notes += _first_failure(rows, results, holdout)
     stop = results[-1].stop
@@ -56,7 +57,13 @@ def answer_rows(
             positions, rows, *(one.predictions for one in results), strict=True
         )
     ]
-    return PoolAnswers(answered, None, results, notes + _record_tries(sides, pool, answered, holdout))
+    notes += _record_tries(sides, pool, answered, holdout)
+    return PoolAnswers(answered, None, results, notes, any(map(_has_failed_calls, sides, results)))
+
+
+def _has_failed_calls(side: Side, result: PredictedRows) -> bool:
+    errors = {one.error.kind for one in result.predictions if one.error and has_failed(one)}
+    return not side.plan.is_recorded and bool(errors - {BAD_INPUT})
 
 
 def _first_failure(

@@ -38,7 +38,7 @@ def queue_report(
         verdict = f"QUEUED: {rows} in {name}"
     else:
         verdict = f"QUEUED: no row needs a label, so {name} is empty"
-    warnings = [*_warnings(sample, queue), *(answers.notes if answers else ())]
+    warnings = [*_warnings(sample, queue, answers), *(answers.notes if answers else ())]
     sections = [
         Section("overview", "", list(_disagreement(sample) if sample.earlier else _strata(sample))),
         Section("notes", "", [*_paragraphs(_remarks(sample, config), "dim"), *_paragraphs(warnings, "warn")]),
@@ -81,7 +81,8 @@ def show_dry_run(sides: Sequence[Side], rows: Sequence[Example], holdout: PoolHo
     for side in sides:
         plan = for_rows(side, rows)
         first = next(plan.attempts(), None)
-        concealed = side is not sides[0] or (first is not None and first[0].row in holdout.labels)
+        is_held_out = first is not None and first[0].row in holdout.labels
+        concealed = side is not sides[0] or is_held_out or holdout.is_among_examples_of(plan.provider)
         keys = (f"Before a run: {reason}" for reason in plan.caller.missing_credentials)
         warnings = (Paragraph(note, "warn") for note in (*plan.notes, *keys))
         heading = Paragraph(f"{side.name}: {count(len(rows), 'row')}", "strong")
@@ -147,12 +148,12 @@ def _remarks(sample: PoolSample, config: Config) -> Iterator[str]:
         yield f"Only '{output.label_field}' is measured, and not {listing(others)}."
 
 
-def _warnings(sample: PoolSample, queue: Path) -> Iterator[str]:
+def _warnings(sample: PoolSample, queue: Path, answers: PoolAnswers | None) -> Iterator[str]:
     if rows := _rows_in(sample.failed):
-        yield (
-            f"No answer for {count(rows, 'row')}, which `audit` takes both ways. To ask again, keeping "
-            f"any decisions: evalrun sample --more 0 --csv {shlex.quote(display_path(queue))}"
-        )
+        yield f"No answer for {count(rows, 'row')}, which `audit` takes both ways."
+    if answers and answers.may_retry:
+        command = f"evalrun sample --more 0 --csv {shlex.quote(display_path(queue))}"
+        yield f"To repeat the failed calls, now or after labelling: {command}"
     if sample.earlier and sample.earlier.is_same_as(sample.classifier):
         yield "Both sides have the same settings and code."
     if (number := sample.number) > 1:

@@ -16,6 +16,7 @@ from evalrun.engine.planning.requested_measures import resolve_requested_measure
 from evalrun.engine.planning.unprepared import classifier_record
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import ConfigRecord, Task, Threshold
+from evalrun.records.keys import SLICES, MeasureKey
 from evalrun.records.pool_sample import PoolSample, SampledClassifier
 
 # The config keys whose values may hold a credential, or the text of rows.
@@ -95,7 +96,7 @@ def sample_thresholds(config: Config, variant: str | None = None) -> list[Thresh
 
 
 def _is_on_slices(name: str) -> bool:
-    return name.partition(".")[0] == "slice"
+    return MeasureKey.parse(name).family == SLICES.family
 
 
 def _resolve(

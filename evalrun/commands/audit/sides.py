@@ -126,23 +126,28 @@ def _comparable(current: Side, other: Side) -> list[Side]:
 
 def for_rows(side: Side, rows: Sequence[Example]) -> UnlabelledPlan:
     """Return a side's plan for some of the pool's rows, as that side reads them."""
-    plan = side.plan
-    examples = [plan.rows.dataset.examples[row.row] for row in rows]
-    # Errors are part of what a sample measures. By default, only a classifier that mostly fails is stopped.
-    limit = plan.config.run.max_errors
-    most = max(error_budget(None, len(rows)), len(rows) // 2) if limit is None else limit
-    return plan._replace(examples=examples, max_errors=len(rows) if plan.is_recorded else most)
+    examples = side.plan.rows.dataset.examples
+    return side.plan._replace(examples=[examples[row.row] for row in rows])
 
 
-def ask(sides: Sequence[Side], rows: Sequence[Example]) -> list[PredictedRows]:
-    """Ask each side about the rows. If one is cut short, it is the last in the result."""
+def ask(sides: Sequence[Side], rows: Sequence[Example], pool_size: int) -> list[PredictedRows]:
+    """Ask each side about some rows of a pool. If one is cut short, it is the last in the result."""
     results = []
     for side in sides:
-        results.append(predict_unlabelled(for_rows(side, rows)))
+        plan = for_rows(side, rows)._replace(max_errors=_error_limit(side.plan, pool_size))
+        results.append(predict_unlabelled(plan))
         if results[-1].stop:
             break
         side.check_answers()
     return results
+
+
+def _error_limit(plan: UnlabelledPlan, pool_size: int) -> int:
+    """Return how many errors a pool may have. They are part of what is measured, so the default is half."""
+    if plan.is_recorded:
+        return pool_size
+    limit = plan.config.run.max_errors
+    return max(error_budget(None, pool_size), pool_size // 2) if limit is None else limit
 
 
 def has_failed(prediction: Prediction) -> bool:
