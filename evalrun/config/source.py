@@ -24,8 +24,6 @@ class ConfigSource(NamedTuple):
     ] = ()  # the `classifier` section as it was before each round of overrides
     # The classifier keys that the command line set, whether under `classifier` or under a variant.
     assigned_keys: tuple[str, ...] = ()
-    # Whether each answer keeps its instance of the Pydantic model. A run has no use for them.
-    keeps_instances: bool = False
 
     @classmethod
     def read(cls, config: str | Path | Mapping[str, Any]) -> "ConfigSource":

@@ -1,5 +1,6 @@
 """Loads, hashes and calls the user's own Python code.
 
 `loading` imports and hashes it, with `modules` and `installed` to find which modules are the user's.
-`calling` runs it under a timeout. The `earlier_*` modules run an earlier commit's code in a separate process.
+`calling` runs it under a timeout, and `model_classes` uses a Pydantic model.
+The `earlier_*` modules run an earlier commit's code in a separate process.
 """

@@ -125,7 +125,7 @@ class _Worker:
         with suppress(TypeError):
             data = as_plain_data(item)
             if isinstance(data, dict) and (origins := model_classes.origins_of(item)):
-                with suppress(ValueError):
+                with suppress(TypeError, ValueError):
                     held = model_classes.values_of(item)
                     return {PROXY_KEY: "instance", "dump": data, "held": held, "origins": origins}
             return data

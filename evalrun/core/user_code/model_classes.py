@@ -113,7 +113,7 @@ def values_of(instance: BaseModel | RemoteInstance) -> Any:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
-        return _plain(value.root if isinstance(value, RootModel) else _fields_of(value))
+        return _plain(value.root) if isinstance(value, RootModel) else _fields_of(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
@@ -123,20 +123,25 @@ def _plain(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(map(_plain, value), key=dumps)
     if isinstance(value, Decimal):
-        return float(value) if value % 1 else int(value)
+        is_whole = float(value).is_integer() and value == value.to_integral_value()
+        return int(value) if is_whole else float(value)
     return to_jsonable_python(value)
 
 
 def _fields_of(instance: BaseModel) -> dict[str, Any]:
-    """Return an instance's attributes, each under the key that the model's JSON Schema gives it."""
+    """Return an instance's attributes as JSON, each under the key that the model's JSON Schema gives it."""
     model = type(instance)
     uses_aliases = model.model_config.get("validate_by_alias", True)
-    fields = dict(instance.model_extra or {})
+    fields: dict[str, Any] = _plain(instance.model_extra or {})
     for name, value in vars(instance).items():
         if name in model.model_fields:
             alias = model.model_fields[name].validation_alias if uses_aliases else None
             paths = alias.convert_to_aliases() if isinstance(alias, AliasChoices | AliasPath) else alias
-            fields[next(_keys_in(paths), name)] = value
+            key = next(_keys_in(paths), name)
+            try:
+                fields[key] = _plain(value)
+            except (TypeError, ValueError):  # Only the field's own serializer can write a custom type.
+                fields[key] = instance.model_dump(mode="json", include={name}, by_alias=False).get(name)
     return fields
 
 
