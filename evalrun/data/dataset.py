@@ -11,6 +11,7 @@ from evalrun.core.jsontext import as_text, dumps
 from evalrun.data.answer_files import predicted_among
 from evalrun.data.cells.answers import column_label, field_labels
 from evalrun.data.examples import Dataset, read_examples
+from evalrun.data.no_labels import suggesting_a_sample
 from evalrun.data.paths import ABSENT, value_at
 from evalrun.data.readers import documents
 from evalrun.data.readers.sources import FetchedFile, fetch, open_rows
@@ -44,7 +45,8 @@ class DatasetLoader:
             [_without_descriptions(output.schema), bool(output.tools), roles, config.input_schema, columns]
         )
         if cache_key not in self._datasets:
-            self._datasets[cache_key] = self._read(config, answer_columns)
+            with suggesting_a_sample(config):
+                self._datasets[cache_key] = self._read(config, answer_columns)
         return self._datasets[cache_key]
 
     def _read(self, config: Config, answer_columns: AnswerColumns | None) -> Dataset:

@@ -147,6 +147,7 @@ class _UnlabelledReader:
             optional_columns=[
                 one for one in (*named.columns, *named.optional_columns) if one not in required
             ],
+            may_quote=not (config.dataset.holdout or config.dataset.split_column),
             keep_whole_row=whole_rows.add,
         )
         self._derived_ids = DerivedIds()

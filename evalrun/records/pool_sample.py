@@ -154,6 +154,7 @@ class PoolSample:
     examples: tuple[AnswerCount, ...] = ()  # It equals a few-shot example, and has its label if they agree.
     held_out: tuple[AnswerCount, ...] = ()  # It equals a holdout row, and has its gold label if it has one.
     agreed: tuple[AnswerCount, ...] = ()  # The two classifiers gave the same answer.
+    group_size: float = 1.0  # with `dataset.group`, the mean size of the group that a row of the pool is in
     rows_read: int = 0  # the rows in the files, of which `--limit` may have left only some in the pool
     pool: PoolRecord = field(default_factory=PoolRecord)
 

@@ -13,6 +13,7 @@ from evalrun.data.duplicates import same_input_key
 from evalrun.data.readers.sources import FetchedFile
 from evalrun.data.unlabelled import UnlabelledRows, fetch_files
 from evalrun.records import Example
+from evalrun.stats.basic import size_biased_mean
 
 
 def fetch_pool(paths: Sequence[Path]) -> list[FetchedFile]:
@@ -54,6 +55,13 @@ class Pool:
 
     def group_of(self, example: Example) -> str | None:
         return self.read.groups[example.row] if self.read.groups else None
+
+    @property
+    def group_size(self) -> float:
+        """The mean size of the group that a row is in. A row with no group is a group of one."""
+        sizes = Counter(map(self.group_of, self.rows))
+        alone = sizes.pop(None, 0)
+        return size_biased_mean([(1, alone), *((size, 1) for size in sizes.values())])
 
     @property
     def order_digest(self) -> str:

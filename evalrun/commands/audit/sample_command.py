@@ -143,6 +143,7 @@ def _empty_sample(command: SampleCommand, sides: Sequence[Side], pool: Pool) -> 
         earlier=others[0].sampled if others else None,
         accept=config.accept,
         earlier_accept=others[0].plan.config.accept if at_a_commit else {},
+        group_size=pool.group_size,
         rows_read=len(pool.read.dataset.examples),
         pool=PoolRecord(pool.digest([side.plan.rows for side in (sides[:1] if at_a_commit else sides)])),
     )

@@ -52,8 +52,8 @@ class ComparedPlan(Protocol):
 
 
 def runs_user_code(plan: ComparedPlan) -> bool:
-    """Return whether the plan's classifier, or its fallback, is a function of the user's."""
-    return any(names_user_code(stage.identity()) for stage in plan.provider.stages)
+    """Return whether the plan's classifier, or its fallback, has a function or a Pydantic model."""
+    return any(stage.config.models or names_user_code(stage.identity()) for stage in plan.provider.stages)
 
 
 def data_paths(dataset: Json) -> list[str]:
@@ -221,8 +221,9 @@ def _share_the_dataset(earlier: ComparedPlan, current: ComparedPlan, export: Com
 
 
 def code_files(plan: ComparedPlan) -> list[Path]:
-    """Return the files of a Python classifier, including the user modules that it imports."""
-    files = []
+    """Return the files of a classifier's function and Pydantic models, with the modules that they import."""
+    models = [model for stage in plan.provider.stages for model in stage.config.models.values()]
+    files: list[Path | None] = [file for model in models for file in model.files()]
     for config in (stage.config for stage in plan.provider.stages if names_user_code(stage.identity())):
         folder = config.source.folder
         for key in (key for rules in PROVIDER_KEYS.key_rules for key in rules.code):

@@ -161,7 +161,7 @@ def test_groups_are_stored_and_the_mix_is_not_used(project):
     assert "dataset.mix is not used" in project.cli(*SAMPLE).said
     sample = stored(project)
     assert sorted(Counter(one.group for one in sample.draws).values()) == [10] * 4
-    assert sample.task.mix is None
+    assert (sample.task.mix, sample.group_size) == (None, 10)
     assert set(sample.lines[0].cells) == {"predicted", "confidence", "customer"}
 
 

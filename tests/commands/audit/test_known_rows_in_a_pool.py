@@ -115,3 +115,17 @@ def test_more_does_not_show_a_row_that_has_since_been_held_out(project):
     before = json.loads(project.read("queue.sample.json"))
     assert project.cli(*SAMPLE, "--more", 5).refused("the holdout has gained rows")
     assert (len(lines_of(project)), json.loads(project.read("queue.sample.json"))) == (10, before)
+
+
+def test_known_rows_that_the_classifier_gets_wrong_prevent_a_pass(project):
+    common = [row | {"text": "a common one"} for row in logged(300, start=100)]
+    project.write("data.csv", dataset("a common one"))
+    as_example = {"classifier": {"examples": [{"text": "a common one", "label": "b"}]}}
+    for queue, pool, sections, passes in [
+        ("plain.csv", logged(100), {}, True),
+        ("example.csv", logged(100) + common, as_example, False),
+        ("holdout.csv", logged(100) + common, {"dataset": HOLDOUT}, False),
+    ]:
+        draw(with_pool(project, pool, "openai", thresholds={"accuracy": 0.8}, **sections), queue=queue)
+        fill_in(project, queue)
+        assert project.cli("audit", queue).code in ((0,) if passes else (1, 3))
