@@ -94,7 +94,8 @@ class Config(NamedTuple):
         """Raise UsageError if the config names no labelled rows, which only some commands can do without."""
         if self.source.data is None and self.dataset.path is None and self.dataset.url is None:
             raise UsageError(
-                f"{self.source.where('dataset')}: needs `path` or `url`, to say where the labelled rows are."
+                f"{self.source.where('dataset')}: needs `path` or `url`, to say where the labelled rows are. "
+                "If no row is labelled yet, draw some to label: `evalrun sample FILE --csv queue.csv`."
             )
 
     def is_a_fallback(self, variant: str | None) -> bool:
