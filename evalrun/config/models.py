@@ -118,7 +118,7 @@ class TypedOutput(dict[str, Any]):
 def with_schema_names(value: Any, shape: Shape | None, *, drop_others: bool = False) -> Any:
     """Return a JSON value with each field under the schema's name for it, and not its name in Python.
 
-    `drop_others` removes the keys that the schema has no place for, such as a field that it hides.
+    `drop_others` removes the keys that an object's schema does not list, such as a field that it hides.
     """
     if shape is None or not isinstance(value, dict | list):
         return value
@@ -131,7 +131,7 @@ def with_schema_names(value: Any, shape: Shape | None, *, drop_others: bool = Fa
     for key, item in value.items():
         name = key if shape.name_for(key) in value else shape.name_for(key)
         child = shape.child(name)
-        if child or not drop_others:
+        if child or not (drop_others and shape.names):
             renamed[name] = with_schema_names(item, child, drop_others=drop_others)
     return renamed
 
