@@ -22,7 +22,7 @@ class FunctionReply(NamedTuple):
     output: Any = None
     cost: float | None = None
     confidence: float | None = None
-    rejected: bool = False  # whether the function raised `evalrun.Rejected`
+    rejected: bool = False  # whether the function raised `evalrun.Rejected`, or its `Answer` says so
     fault: str | None = None  # why the result could fit no schema
     validated: bool = False  # whether the result was an instance of the answer's Pydantic model
     instance: Any = None  # that instance, if it is to be handed to an application
@@ -42,6 +42,8 @@ class FunctionReply(NamedTuple):
         if answer.confidence is not None and not (confidence is not None and 0 <= confidence <= 1):
             given = _describe(answer.confidence, confidence)
             return cls(cost=cost, fault=f"an Answer's confidence must be from 0 to 1, not {given}")
+        if answer.rejected:  # A loaded classifier's rejection may have no output.
+            return cls(cost=cost, confidence=confidence, rejected=True)
         try:
             held = output.values_held_by(answer.output)
             text = json.dumps(answer.output if held is None else held, default=as_plain_data, allow_nan=False)
@@ -79,7 +81,7 @@ class FunctionReply(NamedTuple):
             message = "the function raised Rejected, but classifier.reject_label is not set"
             raise ExampleError("exception", message)
         if self.rejected:
-            return rejection_prediction(output)
+            return replace(rejection_prediction(output), confidence=self.confidence)
         if self.validated:  # Its validators have run, and running them again could change it.
             prediction = output.accept(self.output, validated=True)
             if self.instance is not None:

@@ -3,6 +3,7 @@
 import enum
 import math
 from decimal import Decimal
+from typing import Literal
 
 import numpy as np
 import pydantic
@@ -121,3 +122,20 @@ def test_max_cost_is_refused_since_a_cost_is_known_only_after_the_call(project):
     project.write("user.py", MODELS)
     project.setup(rows(4), "python", classifier={"version": "1"})
     assert project.run("--max-cost", 1).refused("--max-cost cannot see what a Python function spends")
+
+
+def test_a_loaded_classifiers_answer_can_be_returned_as_it_is(project):
+    class Strict(pydantic.BaseModel):
+        label: Literal["a", "b"]
+
+    def inner(text):
+        return Answer("a", cost=1, confidence=0.5) if text == "one" else Answer(None, cost=2, rejected=True)
+
+    classifier = {"schema": Strict, "reject_label": "none"}
+    with evalrun.load({"classifier": classifier | {"provider": "python", "function": inner}}) as loaded:
+        finished = run(lambda text: loaded(text=text), classifier)
+    predictions = [result.attempts[0].prediction for result in finished.examples]
+    assert [(one.output, one.rejected, one.confidence, one.cost) for one in predictions] == [
+        ({"label": "a"}, False, 0.5, 1),
+        ({"label": "none"}, True, None, 2),
+    ]
