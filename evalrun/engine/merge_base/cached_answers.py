@@ -14,7 +14,6 @@ from evalrun.core.export import CommitExport
 from evalrun.core.files import portable_key
 from evalrun.core.user_code.earlier_code import EarlierCode
 from evalrun.engine.merge_base.shared_environment import ComparedPlan, code_files
-from evalrun.engine.planning import identity
 
 
 def keep_answers_apart(
@@ -41,9 +40,12 @@ def keep_answers_apart(
 
 
 def _unseen_edits(current: ComparedPlan, export: CommitExport) -> dict[str, str | None]:
-    """Return a hash of each changed file that is neither the classifier's code nor named in its config."""
-    named = [path for stage in current.provider.stages for path in identity.input_files(stage.config)]
-    seen = {export.repository_path(path.resolve()) for path in (*named, *code_files(current))}
+    """Return a hash of each changed file but the classifier's code and the dataset, which the keys cover.
+
+    The config and its schema count too, since the function may read them, as through `evalrun.load`.
+    """
+    dataset = current.config.source.folder / (current.config.dataset.path or "")
+    seen = {export.repository_path(path.resolve()) for path in (dataset, *code_files(current))}
     return {name: _hash(export.commit.root / name) for name in sorted(export.changed_in_git - seen)}
 
 
