@@ -67,6 +67,7 @@ class _Extension:
             raise sample_file.damaged(sample_file.path_beside(queue))
         provider = unprepared_classifier(self._configs[0], command.variant, lambda _: readings[0].dataset)
         self._holdout = PoolHoldout(self._configs[0], [provider])
+        self._columns = stored_columns([*(stage.config for stage in provider.stages), *self._configs])
 
     def _load_configs(self) -> list[Config]:
         """Load the sample's config, and that of a variant which it is compared with, and check both."""
@@ -139,7 +140,7 @@ class _Extension:
 
     def _draw(self, before: OpenSample, size: int, more: int, answers: PoolAnswers | None) -> int:
         """Draw `size` rows for `--more more`, and save them."""
-        drawn = drawing.with_draws(before, self._pool, size, stored_columns(self._configs)).closed()
+        drawn = drawing.with_draws(before, self._pool, size, self._columns).closed()
         if (drawn.draws, drawn.failed) == (self._stored.draws, self._stored.failed):
             return self._save(self._stored, answers)  # Nothing new was seen, so this is no further draw.
         record = replace(drawn.pool, extensions=(*drawn.pool.extensions, more))

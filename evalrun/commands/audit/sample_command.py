@@ -71,7 +71,7 @@ def draw_sample(request: SampleRequest, config_path: Path, options: RunOptions) 
 
     empty = replace(_empty_sample(command, sides, pool), thresholds=tuple(thresholds))
     counted = drawing.with_answers(OpenSample(empty, [0] * len(pool.rows)), answers.rows, command.size)
-    columns = stored_columns(side.plan.config for side in sides)
+    columns = stored_columns(stage.config for side in sides for stage in side.plan.provider.stages)
     sample = drawing.with_draws(_identified(counted), pool, command.size, columns).closed()
     queue_file.check_new_queue(request.queue, config.dataset.input, read)  # It may have been filled in since.
     sample = numbered(sample, [sample.id, command.files, pool.order_digest], request.queue, pool, holdout)

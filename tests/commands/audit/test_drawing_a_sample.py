@@ -153,6 +153,7 @@ def test_a_cascade_and_a_rejection_are_recorded_by_their_final_answer(project):
     seen = Counter((one.answers.answer == "none", one.answers.covered) for one in sample.draws)
     assert seen == {(True, False): 10, (False, True): 40}
     assert sample.options == ["a", "b", "none"]
+    assert sample.lines[0].cells["old"] == "none"  # so that `run` can read the labelled rows
 
 
 def test_groups_are_stored_and_the_mix_is_not_used(project):
