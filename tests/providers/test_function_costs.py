@@ -26,6 +26,18 @@ def cheap(text):
     is_easy = not text.endswith("0")
     return Answer(text.split()[0] if is_easy else "b", cost=0.001, confidence=0.9 if is_easy else 0.3)
 """
+# Running the validator a second time would undo it.
+WITH_A_MODEL = """
+from typing import Annotated, Literal
+from pydantic import AfterValidator, BaseModel
+from evalrun import Answer
+
+class Ticket(BaseModel):
+    label: Annotated[Literal["a", "b"], AfterValidator(lambda label: "b" if label == "a" else "a")]
+
+def classify(text):
+    return Answer(Ticket(label="b" if text.startswith("a") else "a"), cost=0.5)
+"""
 
 
 class Label(enum.Enum):
@@ -139,3 +151,15 @@ def test_a_loaded_classifiers_answer_can_be_returned_as_it_is(project):
         ({"label": "a"}, False, 0.5, 1),
         ({"label": "none"}, True, None, 2),
     ]
+
+
+def test_an_answer_may_hold_the_schemas_own_model_on_both_sides_and_in_the_cache(project):
+    repository = Repository(project)
+    project.write("user.py", WITH_A_MODEL)
+    project.setup(rows(40), "python", classifier={"schema": "user.py:Ticket", "version": "1"})
+    repository.commit()
+    for calls in (80, 0):
+        outcome = project.run("--against", "git:HEAD")
+        assert (outcome.code, outcome.data["counts"]["calls"]) == (0, calls), outcome.said
+        assert (outcome.values["accuracy"], outcome.values["cost_usd"]) == (1, 20)
+        assert outcome.data["comparison"]["fixed"] == 0

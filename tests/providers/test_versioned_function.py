@@ -205,6 +205,16 @@ def test_a_killed_run_resumes_and_two_commands_share_their_calls(project):
     assert new_calls(project) == 3
 
 
+def test_predict_shares_the_cache_and_load_needs_neither_it_nor_the_version(project, monkeypatch):
+    set_up(project, version="${RELEASE}").run(RELEASE="1")
+    assert project.cli("predict", "data.csv", "-o", "answers.csv", RELEASE="1").code == 0
+    assert new_calls(project) == 6
+    monkeypatch.setenv("CALLS", project.env["CALLS"])
+    with evalrun.load("evalrun.yaml") as classify:
+        assert [classify(text=ROWS[0]["text"]).label for _ in range(2)] == ["a", "a"]
+    assert new_calls(project) == 2
+
+
 # Functions that are given as objects
 
 
@@ -312,6 +322,14 @@ def test_the_two_sides_never_share_answers(project, committed):
     for calls in (80, 0):
         outcome = project.run("--against", "git:HEAD")
         assert (outcome.code, outcome.values["accuracy"], new_calls(project)) == (1, 0.5, calls)
+
+
+def test_the_current_side_asks_again_after_an_edit_to_a_config_that_the_function_reads(project, committed):
+    project.write("user.py", code(f"'a' if 'worse' in open('evalrun.yaml').read() else {RIGHT}"))
+    committed.commit()
+    project.run()
+    project.write("evalrun.yaml", project.read("evalrun.yaml") + "name: worse\n")
+    assert project.run("--against", "git:HEAD").code == 1
 
 
 def test_a_plain_run_never_reads_the_earlier_sides_answers(project, committed):
