@@ -45,20 +45,38 @@ class StratumValues(NamedTuple):
         return StratumValues(Stratum(weight, -highest, -lowest), {-v: n for v, n in self.counts.items()})
 
 
+class DesignEffects(NamedTuple):
+    """The design effects of clustering: among the draws, and among the pool's rows."""
+
+    draws: float = 1.0
+    pool: float = 1.0
+
+
+UNCLUSTERED = DesignEffects()
+
+
 def stratified_mean(strata: Sequence[StratumValues]) -> float:
     """Return the mean of the strata's means, each weighted by its rows in the pool."""
     return math.fsum(one.rows * mean(one.counts) for one in strata) / math.fsum(one.rows for one in strata)
 
 
 def score_upper_bound(
-    strata: Sequence[StratumValues], z: float, highest: float, design_effect: float = 1.0, step: float = 0.0
+    strata: Sequence[StratumValues],
+    z: float,
+    highest: float,
+    effects: DesignEffects = UNCLUSTERED,
+    step: float = 0.0,
 ) -> float:
     """Return a one-sided upper confidence bound on the mean. It mirrors `score_lower_bound`."""
-    return 0.0 - score_lower_bound([one.negated() for one in strata], z, -highest, design_effect, step)
+    return 0.0 - score_lower_bound([one.negated() for one in strata], z, -highest, effects, step)
 
 
 def score_lower_bound(
-    strata: Sequence[StratumValues], z: float, lowest: float, design_effect: float = 1.0, step: float = 0.0
+    strata: Sequence[StratumValues],
+    z: float,
+    lowest: float,
+    effects: DesignEffects = UNCLUSTERED,
+    step: float = 0.0,
 ) -> float:
     """Return a one-sided lower confidence bound on the mean.
 
@@ -66,7 +84,7 @@ def score_lower_bound(
         strata: The values drawn from every stratum of the pool.
         z: The normal critical value.
         lowest: The lowest value that a row could have, even if no row of the pool could.
-        design_effect: The design effect of clustering.
+        effects: The design effects of clustering.
         step: For a continuity correction, the distance between neighbouring values of a row. With few draws,
             it is at least 1.
     """
@@ -74,17 +92,17 @@ def score_lower_bound(
     rows = math.fsum(one.rows for one in strata)
     varying = [one for one in strata if one.stratum.span]
     correction = _continuity_correction(varying, step)
-    within, means = _plausible_drop(_effective(varying, design_effect), z, correction)
+    within, means = _plausible_drop(_effective(varying, effects.draws), z, correction)
 
     # The pool is a sample too, in which each row's value is the mean of its stratum.
     pool: dict[float, float] = {}
     fixed = [(one, one.stratum.lowest) for one in strata if not one.stratum.span]
     for one, value in [*zip(varying, means, strict=True), *fixed]:
-        pool[value] = pool.get(value, 0.0) + one.rows / design_effect
-    between, _ = _plausible_drop([StratumValues(Stratum(design_effect, min(pool), max(pool)), pool)], z, 0.0)
+        pool[value] = pool.get(value, 0.0) + one.rows / effects.pool
+    between, _ = _plausible_drop([StratumValues(Stratum(effects.pool, min(pool), max(pool)), pool)], z, 0.0)
 
     # The population may also hold a kind of row that the pool lacks.
-    unseen = (estimate - lowest) * z * z / (rows / design_effect + z * z)
+    unseen = (estimate - lowest) * z * z / (rows / effects.pool + z * z)
     return max(lowest, estimate - max(math.hypot(within, between) / rows, unseen))
 
 

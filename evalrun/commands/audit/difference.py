@@ -59,7 +59,8 @@ def needs_no_labels(evidence: AuditEvidence, margin: float) -> bool:
     if any(_DISAGREEMENT.bound(one, HIGH, z) >= margin * _in_scope(one) for one in evidence.variants):
         return False
     losses = lost_answers(evidence.sample.counts).values()
-    return all(wilson(lost / earlier, earlier, z)[HIGH] < margin for lost, earlier in losses)
+    group_size = evidence.sample.group_size
+    return all(wilson(lost / earlier, earlier / group_size, z)[HIGH] < margin for lost, earlier in losses)
 
 
 def check_comparison(evidence: AuditEvidence, require: str, accepted: Collection[str] = ()) -> bool | None:
@@ -94,13 +95,13 @@ def _check_gain(evidence: AuditEvidence, *, must_rise: bool) -> bool | None:
     """Pass on a significant rise. Fail on a significant drop, or with `must_rise` on no rise at all."""
     if not evidence.parts:
         return None
-    worst, design_effect = evidence.observe(_gains(evidence).rows, LOW)
-    if score_lower_bound(worst, evidence.z(RISE_ALPHA), -1, design_effect, _SIGN_CHANGE) > 0:
+    worst, effects = evidence.observe(_gains(evidence).rows, LOW)
+    if score_lower_bound(worst, evidence.z(RISE_ALPHA), -1, effects, _SIGN_CHANGE) > 0:
         return True
-    best, design_effect = evidence.observe(_gains(evidence).rows, HIGH)
+    best, effects = evidence.observe(_gains(evidence).rows, HIGH)
     if must_rise:
         return False if at_least(0, stratified_mean(best)) else None
-    highest = score_upper_bound(best, evidence.z(HEADLINE_ALPHA), 1, design_effect, _SIGN_CHANGE)
+    highest = score_upper_bound(best, evidence.z(HEADLINE_ALPHA), 1, effects, _SIGN_CHANGE)
     return False if highest < 0 else None
 
 
@@ -149,20 +150,21 @@ def _is_harmless(evidence: AuditEvidence, loss: LabelLoss, margin: float, level:
         return None
     measure = RowMeasure.of_label(row_values.label_gain, loss.label)
     worst = evidence.observe(measure, LOW)
+    allowed = -margin * loss.earlier / evidence.rows
+    z = critical_z(level)
+    # Harm is shown if it remains with the unknown rows at their best, and possible if it does at their worst.
     for end, outcome in ((HIGH, False), (LOW, None)):
-        strata, design_effect = worst if end == LOW else evidence.observe(measure, end)
-        allowed = -margin * loss.earlier / evidence.rows
-        if stratified_mean(strata) < allowed > score_upper_bound(strata, critical_z(level), 1, design_effect):
+        strata, effects = worst if end == LOW else evidence.observe(measure, end)
+        if stratified_mean(strata) < allowed and score_upper_bound(strata, z, 1, effects) < allowed:
             return outcome
         if loss.halved and _recall_halves(strata, kept=loss.earlier - loss.lost):
             return outcome
     if not loss.halved:
         return True
-    if all(
-        one.stratum.weight == 1 and -1 not in one.counts for one in worst.strata if one.stratum.lowest < 0
-    ):
-        return True  # Every row that it lost is labelled, and none was right.
-    lowest = score_lower_bound(worst.strata, evidence.z(RISE_ALPHA), -1, worst.design_effect)
+    is_census = all(one.stratum.weight == 1 for one in worst.strata if one.stratum.lowest < 0)
+    if is_census and sum(one.counts.get(1, 0) - one.counts.get(-1, 0) for one in worst.strata) >= 0:
+        return True  # Every row that it lost was drawn, and it made up for any that were right.
+    lowest = score_lower_bound(worst.strata, evidence.z(RISE_ALPHA), -1, worst.effects)
     return lowest * evidence.rows > -_TOLERATED_LOSS * loss.lost or None
 
 

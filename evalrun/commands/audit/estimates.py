@@ -61,12 +61,12 @@ class MeanMeasure(NamedTuple):
         return evidence.labelled_values(self.rows).total()
 
     def bound(self, evidence: AuditEvidence, end: End, z: float) -> float:
-        strata, design_effect = evidence.observe(self.rows, end)
+        strata, effects = evidence.observe(self.rows, end)
         if not strata:
             return (self.lowest, 1.0)[end]
         if end == LOW:
-            return score_lower_bound(strata, z, self.lowest, design_effect, self.step)
-        return score_upper_bound(strata, z, 1.0, design_effect, self.step)
+            return score_lower_bound(strata, z, self.lowest, effects, self.step)
+        return score_upper_bound(strata, z, 1.0, effects, self.step)
 
 
 class _TrueShare(NamedTuple):
@@ -104,7 +104,7 @@ class PoolRate(NamedTuple):
         if not evidence.rows:
             return end
         hits = self._count(evidence, (1, 1)) + (self._count(evidence, (0, 1)) if end == HIGH else 0)
-        return wilson(hits / evidence.rows, evidence.rows, z)[end]
+        return wilson(hits / evidence.rows, evidence.rows / evidence.sample.group_size, z)[end]
 
     def _count(self, evidence: AuditEvidence, values: Range) -> float:
         counts = (one for part in evidence.parts for one in part.pool.counts.items())
@@ -132,7 +132,7 @@ class _Proportion(NamedTuple):
 
         The upper bound is the same with the hits and the misses exchanged.
         """
-        strata, design_effect = evidence.observe(self.rows, end)
+        strata, effects = evidence.observe(self.rows, end)
         hits: dict[float, float] = defaultdict(float)
         misses: dict[float, float] = defaultdict(float)
         unseen_miss = 1.0
@@ -142,7 +142,7 @@ class _Proportion(NamedTuple):
             misses[stratum.weight] += counts.get(MISS, 0)
             if stratum.lowest == MISS:
                 unseen_miss = max(unseen_miss, stratum.weight)
-        bound = rescaled_wilson_lower_bound(hits, misses, unseen_miss, design_effect, z)
+        bound = rescaled_wilson_lower_bound(hits, misses, unseen_miss, effects.draws, z)
         return self._scaled(bound if end == LOW else 1 - bound)
 
     def _scaled(self, share: float) -> float:

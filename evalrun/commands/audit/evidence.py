@@ -11,9 +11,10 @@ from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 from evalrun.records.pool_sample import AnswerCount, PoolSample, PoolStratum, RowAnswers
-from evalrun.stats.basic import critical_z
+from evalrun.stats.basic import Z, critical_z
 from evalrun.stats.sample import ClusteredSample, Observation, Stratum
-from evalrun.stats.stratified import StratumValues
+from evalrun.stats.stratified import DesignEffects, StratumValues
+from evalrun.stats.student_t import critical_t
 
 End = Literal[0, 1]  # a position in a (lowest, highest) pair
 LOW: End = 0
@@ -160,7 +161,7 @@ class Observations(NamedTuple):
     """A measure's values in each part of the pool, with unknown rows at one end of their range."""
 
     strata: list[StratumValues]
-    design_effect: float
+    effects: DesignEffects
 
 
 @dataclass(frozen=True)
@@ -243,7 +244,9 @@ class AuditEvidence:
             if part.is_drawn:
                 possible += [value for row, _ in part.pool.seen_by(measure) for value in measure.values(row)]
             strata.append(StratumValues(Stratum(part.weight, min(possible), max(possible)), counts))
-        return Observations(strata, self._design_effect(measure, end))
+        among_draws = self._design_effect(measure, end)
+        # The rows of a group may well all fall in one stratum, so in the pool a group counts as one row.
+        return Observations(strata, DesignEffects(among_draws, max(among_draws, self.sample.group_size)))
 
     def known_totals(self, measure: RowMeasure) -> dict[float, float]:
         """Estimate how many of the pool's rows have each value, from only the rows that are not unknown.
@@ -292,6 +295,9 @@ class AuditEvidence:
         sample = ClusteredSample((cluster, 1) for cluster in clusters.values())
         values, draws = sample.totals_by_weight()
         effect = sample.weighted_design_effect({weight: values[weight] / draws[weight] for weight in draws})
+        if effect > 1:
+            # The effect is estimated from the groups, so a few groups call for Student's t.
+            effect *= (critical_t(max(1, round(sample.effective_clusters) - 1)) / Z) ** 2
         return 1 + (effect - 1) * self.growth  # more draws put proportionally more in each group
 
 

@@ -120,5 +120,9 @@ def _repeated(sample: PoolSample, times: int) -> PoolSample:
     def larger(counts: tuple[AnswerCount, ...]) -> tuple[AnswerCount, ...]:
         return tuple(replace(count, rows=count.rows * times) for count in counts)
 
-    strata = tuple(replace(stratum, counts=larger(stratum.counts)) for stratum in sample.strata)
+    # Draws from so large a pool would seldom share a group.
+    strata = tuple(
+        replace(one, counts=larger(one.counts), draws=tuple(replace(draw, group=None) for draw in one.draws))
+        for one in sample.strata
+    )
     return replace(sample, strata=strata, agreed=larger(sample.agreed), failed=())
