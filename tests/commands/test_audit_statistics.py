@@ -131,7 +131,7 @@ def test_a_refusal_is_wrong_with_or_without_its_label():
     found = estimate(
         evidence_of(([RIGHT] * 80 + [Row("a", None)] * 10 + [Row(None, None)] * 10, 50)), "accuracy"
     )
-    assert found[1:3] == pytest.approx(wilson(80, 100))
+    assert found[:3] == pytest.approx((0.8, *wilson(80, 100)))
 
 
 def test_failed_calls_are_taken_both_ways():
@@ -339,7 +339,7 @@ def test_the_labels_needed_settle_a_threshold_at_the_next_draws_level():
     rows = [RIGHT] * 85 + [WRONG] * 15
     # 0.85 lies 2.39 standard errors above 0.8 on 367 rows, and 0.84 more with 80% power on about 600.
     assert labels_needed(evidence_of((rows, 100)), floor(0.8)) == ("more", 600)
-    assert labels_needed(evidence_of((rows, 100), number=5), floor(0.8)) == ("more", 800)
+    assert labels_needed(evidence_of((rows, 100), number=5), floor(0.8)) == ("more", 1000)
     assert labels_needed(evidence_of((rows, 4)), floor(0.8)) == ("more", 300)  # all that are left
 
 

@@ -8,8 +8,17 @@ from statistics import fmean
 from typing import NamedTuple, Protocol
 
 from evalrun.commands.audit import row_values
-from evalrun.commands.audit.evidence import HIGH, LOW, AuditedRow, AuditEvidence, End, RowMeasure, check_both
-from evalrun.commands.audit.row_values import HIT, MISS, Range
+from evalrun.commands.audit.evidence import (
+    HIGH,
+    LOW,
+    AuditedRow,
+    AuditEvidence,
+    End,
+    Range,
+    RowMeasure,
+    check_both,
+)
+from evalrun.commands.audit.row_values import HIT, MISS
 from evalrun.measures.values import MeasureBounds
 from evalrun.records import MeasureKey, Task
 from evalrun.records.setup import Threshold

@@ -16,7 +16,8 @@ from evalrun.stats.sample import ClusteredSample, Observation, Stratum
 from evalrun.stats.stratified import DesignEffects, StratumValues
 from evalrun.stats.student_t import critical_t
 
-End = Literal[0, 1]  # a position in a (lowest, highest) pair
+Range = tuple[int, int]  # the lowest and the highest value that a row could have
+End = Literal[0, 1]  # a position in a `Range`
 LOW: End = 0
 HIGH: End = 1
 OTHER_LABEL = "\0"  # stands for any label but the one that is being measured
@@ -53,12 +54,12 @@ class AuditedRow(NamedTuple):
 class RowMeasure(NamedTuple):
     """How a measure values a row."""
 
-    values: Callable[[AuditedRow], tuple[int, int]]  # the lowest and the highest that the row could have
+    values: Callable[[AuditedRow], Range]
     # If set, rows that name this label nowhere must be valued alike, which lets them be counted together.
     label: str | None = None
 
     @classmethod
-    def of_label(cls, values: Callable[[str, AuditedRow], tuple[int, int]], label: str) -> "RowMeasure":
+    def of_label(cls, values: Callable[[str, AuditedRow], Range], label: str) -> "RowMeasure":
         return cls(partial(values, label), label)
 
 
@@ -193,12 +194,12 @@ class AuditEvidence:
         examples = (PoolPart.whole(sample.examples),) if sample.examples else ()
         return cls(sample, labels, (*drawn, *whole), examples, sample.number)
 
-    @property
+    @cached_property
     def labelled(self) -> int:
         """The number of the queue's lines that have a label."""
         return len({draw.key for draw in self.sample.draws if self.labels.get(draw.key)})
 
-    @property
+    @cached_property
     def blanks(self) -> int:
         """The number of the queue's lines that are blank or dropped."""
         return len({draw.key for draw in self.sample.draws}) - self.labelled
@@ -249,25 +250,30 @@ class AuditEvidence:
         return Observations(strata, DesignEffects(among_draws, max(among_draws, self.sample.group_size)))
 
     def known_totals(self, measure: RowMeasure) -> dict[float, float]:
-        """Estimate how many of the pool's rows have each value, from only the rows that are not unknown.
+        """Estimate how many of the pool's rows have each value, leaving out the failed calls.
 
-        A stratum's labelled draws stand for its blank ones, and the other strata for one with no labels.
+        A blank draw is imputed from the labelled draws of its stratum that had the same possible values, or
+        else from those of every stratum. The result is empty if no draw has a label.
         """
-        drawn: dict[float, float] = defaultdict(float)
-        totals: dict[float, float] = defaultdict(float)
-        for part in self.parts:
-            known = list(_known_values(part, measure))
-            for value, count in known:
-                if part.is_drawn:
-                    drawn[value] += count * part.pool.total / sum(count for _, count in known)
-                else:
-                    totals[value] += count
-        drawable = sum(part.pool.total for part in self.parts if part.is_drawn)
-        if drawable and not drawn:
+        if self.blanks and not self.labelled:
             return {}
-        for value, rows in drawn.items():
-            totals[value] += rows * (drawable / sum(drawn.values()))
-        return dict(totals)
+        totals: dict[float, float] = defaultdict(float)
+        every_stratum = _Imputation()
+        for part in self.parts:
+            stratum = _Imputation()
+            for row, count in part.observed.seen_by(measure):
+                lowest, highest = measure.values(row)
+                possible = measure.values(row._replace(gold=None))
+                if part.is_drawn and possible[LOW] < possible[HIGH]:
+                    stratum.add(possible, None if row.gold is None else lowest, count * part.weight)
+                elif lowest == highest and not (row.failed or row.earlier_failed):
+                    totals[lowest] += count * part.weight
+            for possible, value, rows in stratum.completed():
+                every_stratum.add(possible, value, rows)
+        for _, value, rows in every_stratum.completed():
+            if value is not None:
+                totals[value] += rows
+        return totals
 
     def labelled_values(self, measure: RowMeasure) -> Counter[float]:
         """Count the rows that have a gold label by their value, without weights."""
@@ -301,17 +307,21 @@ class AuditEvidence:
         return 1 + (effect - 1) * self.growth  # more draws put proportionally more in each group
 
 
-def _known_values(part: PoolPart, measure: RowMeasure) -> Iterator[tuple[float, float]]:
-    """Yield (value, count) for a stratum's labelled draws, or for another part's rows of known value."""
-    for row, count in part.observed.seen_by(measure):
-        lowest, highest = measure.values(row)
-        # A blank draw is left out even if it has only one value, since keeping only those would be a bias.
-        if (
-            row.gold is not None
-            if part.is_drawn
-            else lowest == highest and not (row.failed or row.earlier_failed)
-        ):
-            yield lowest, count
+class _Imputation:
+    """Counts rows by their possible values and their actual value, which is None for a blank row."""
+
+    def __init__(self) -> None:
+        self._rows: dict[Range, dict[int | None, float]] = defaultdict(lambda: defaultdict(float))
+
+    def add(self, possible: Range, value: int | None, rows: float) -> None:
+        self._rows[possible][value] += rows
+
+    def completed(self) -> Iterator[tuple[Range, int | None, float]]:
+        """Yield the counts, with blank rows shared out among any known rows of their kind."""
+        for possible, counts in self._rows.items():
+            known = {value: rows for value, rows in counts.items() if value is not None} or counts
+            for value, rows in known.items():
+                yield possible, value, rows * (sum(counts.values()) / sum(known.values()))
 
 
 def check_both(evidence: AuditEvidence, check: Callable[[AuditEvidence], bool | None]) -> bool | None:

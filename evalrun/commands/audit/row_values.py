@@ -5,9 +5,7 @@ mean the values are 0 and 1, or -1 for a loss. In a proportion a row is a `HIT` 
 not count. The measures are defined as they are for a run.
 """
 
-from evalrun.commands.audit.evidence import HIGH, LOW, AuditedRow
-
-Range = tuple[int, int]
+from evalrun.commands.audit.evidence import HIGH, LOW, AuditedRow, Range
 
 HIT = 1
 MISS = -1
