@@ -9,7 +9,7 @@ class Answer:
     """A classifier's answer to one input.
 
     The classifier from `evalrun.load` returns one. Your own function may return one too, to say what its
-    answer cost. Only its `output`, `cost` and `confidence` are then read.
+    answer cost. Only its `output`, `cost`, `confidence` and `rejected` are then read.
 
     Attributes:
         output: The whole answer. Your function may give a label, a dict or a Pydantic model.
