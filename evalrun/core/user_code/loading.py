@@ -380,7 +380,11 @@ def _run_file(path: Path) -> types.ModuleType:
         module = types.ModuleType(path.stem if _imports_as_itself(path) else name)
         module.__file__ = str(path.resolve())
         sys.modules[module.__name__] = module
-        exec(compile(source, display_path(path), "exec"), vars(module))
+        try:
+            exec(compile(source, display_path(path), "exec"), vars(module))
+        except BaseException:
+            sys.modules.pop(module.__name__, None)  # As `import` does, so that nothing uses half a module.
+            raise
         _modules[name] = module
     return _modules[name]
 
