@@ -16,7 +16,7 @@ from support.generated_models import MARKER, Models, reply_id
 from support.server import KEY, Raw
 
 WIRES = {"anthropic", "openai", "responses"}
-OUTPUT_OPTIONS = ("--json", "--html", "--markdown", "--junit", "--csv", "-o")
+OUTPUT_OPTIONS = ("--json", "--html", "--markdown", "--junit", "--csv", "-o", "--dataset")
 STORE = ".evalrun"
 # These keep a holdout's text on purpose, so that a run can be rescored or revealed.
 PRIVATE = re.compile(r"\.evalrun/(runs/|cache\.sqlite)")
@@ -36,6 +36,7 @@ class GeneratedProject:
         self.properties = {}  # of the answer's schema
         self.mistakes = []  # each takes the right answer and a Random, and returns the fields to change
         self.files = {}  # the user's other files
+        self.unlabelled = {}  # the rows of each file for `predict` and `sample`, by its name
         self.config = {
             "dataset": {"path": "data.jsonl", "id": "id", "expected": "expected"},
             "classifier": {},
@@ -107,6 +108,11 @@ class GeneratedProject:
     def write(self):
         """Write each of the project's files that has changed since it was last written."""
         files = {self.dataset_file: [self.cells(row) for row in self.rows], "evalrun.yaml": self.config}
+        for name, rows in self.unlabelled.items():
+            gold = ["expected", "also", "split", *self.dataset.get("annotators", ())]
+            files[name] = [
+                {key: cell for key, cell in self.cells(row).items() if key not in gold} for row in rows
+            ]
         if self.has("python"):
             models = self.models
             answers = {

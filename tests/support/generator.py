@@ -89,7 +89,8 @@ def generate(project: GeneratedProject):
     assert project.measured.code == 0, project.measured.said
 
 
-def _new_row(project, random, label):
+def new_row(project, random, label):
+    """Return a row with a marker of its own, and record that `label` is its right answer."""
     number = len(project.truth)
     marker = f"zq{number:03}qz"
     project.truth[marker] = {"label": label}
@@ -104,7 +105,7 @@ def _add_rows(project, random):
     weights = [0.6**place for place in range(len(project.labels))]
     labels = project.labels * 4
     labels += random.choices(project.labels, weights, k=size - len(labels))
-    project.rows = [_new_row(project, random, label) for label in labels]
+    project.rows = [new_row(project, random, label) for label in labels]
 
 
 def _another(values, value, random):
@@ -208,7 +209,7 @@ def list_of_objects(project, random):
 @feature(0.25, {"one_label"})
 def rejection(project, random):
     project.labels.append("other")
-    project.rows += [_new_row(project, random, "other") for _ in range(6)]
+    project.rows += [new_row(project, random, "other") for _ in range(6)]
     project.classifier["reject_label"] = "other"
 
 
@@ -295,6 +296,13 @@ def version(project, random):
     project.classifier["version"] = "v1"
 
 
+@feature(0.6, {"python"})
+def function_version(project, random):
+    """Cache the function's answers. A fault edits `answers.py`, so the function is then asked again."""
+    for keys in (project.classifier, *project.config["variants"].values()):
+        keys["version"] = "v1"
+
+
 @feature(0.6, WITH_SCHEMA)
 def confidence(project, random):
     project.properties["confidence"] = {"type": "number", "minimum": 0, "maximum": 1}
@@ -352,6 +360,32 @@ def conversations(project, random):
 def schema_file(project, random):
     project.files["schema.json"] = project.classifier["schema"]
     project.classifier["schema"] = "schema.json"
+
+
+MODEL = """\
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+
+class Ticket(BaseModel):
+"""
+ANNOTATIONS = {
+    "confidence": "float | None = Field(None, ge=0, le=1)",
+    "reason": "str | None = None",
+    "note": "str | None = None",
+    "amount": "int | None = None",
+    "tags": 'list[Literal["red", "green", "blue"]] = []',
+}
+
+
+@feature(0.4, {"one_label", "several_fields"}, without={"schema_file", "list_of_objects", "open_object"})
+def pydantic_model(project, random):
+    fields = ANNOTATIONS | {"label": f"Literal{project.labels}"}
+    project.files["models.py"] = MODEL + "".join(
+        f"    {name}: {fields[name]}\n" for name in project.properties
+    )
+    project.classifier["schema"] = "models.py:Ticket"
 
 
 # Places where a config can hold an API key
