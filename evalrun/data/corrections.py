@@ -142,6 +142,11 @@ def _stale_message(line: _DecisionLine, row: str | None) -> str:
     """
     if not line.key:
         return f"{line.place}: has a decision, but no key. Copy the row's line from a queue."
+    if review_queue.is_sample_key(line.key):
+        return (
+            f"{line.place}: is from `evalrun sample`, and not `evalrun review`. "
+            "To use its labels, write them as a dataset with `evalrun audit --dataset`."
+        )
     fix = "Undo any change to dataset.id or dataset.input. Or clear the decision, and review the row again."
     if row:
         return f"{line.place}: its row, at {row}, has changed since it was reviewed. {fix}"
