@@ -14,6 +14,7 @@ import sys
 
 import pytest
 import yaml
+from support import logs
 from support.manual import commands_in, run_command, shows
 from support.project import ROOT, code_blocks, need
 from support.server import Raw

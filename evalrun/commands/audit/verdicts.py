@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import NamedTuple
 
 from evalrun.commands.audit import difference, estimates
@@ -101,22 +102,26 @@ def audit_comparison(queue: FilledQueue, require: str, accept: AcceptEntries) ->
         return difference.check_comparison(one, require, [doubtful[key].label for key in accepted])
 
     passed = check(evidence)
-    may_be_settled = passed is None and all(loss.harmless is None for loss in blocking.values())
+    headline_passed = difference.check_difference(evidence, require)
+    obstacle = None
+    if passed is None and all(loss.harmless is None for loss in blocking.values()):
+        obstacle = _obstacle(queue, check, [loss.label for loss in blocking.values()])
+    if headline_passed is None and (obstacle is None or obstacle.needed.reason == "too_close"):
+        # `accept` can excuse a label's loss, but the accuracy has to be settled either way.
+        obstacle = _obstacle(queue, partial(difference.check_difference, require=require), ())
     value, low, high, rows = difference.difference(evidence)
     margin = margin_of(require)
     return ComparisonAudit(
         require=require,
         passed=passed,
-        headline_passed=difference.check_difference(evidence, require),
+        headline_passed=headline_passed,
         change=Change(None, None, value, low, high, rows),
         disagreement=Measure(*difference.disagreement(evidence)),
         needs_no_labels=margin is not None and difference.needs_no_labels(evidence, margin),
         losses=losses,
         accepted=accepted,
         to_accept={} if passed is False else dict.fromkeys(blocking, change_id),
-        obstacle=_obstacle(queue, check, [one.label for one in blocking.values()])
-        if may_be_settled
-        else None,
+        obstacle=obstacle,
     )
 
 
