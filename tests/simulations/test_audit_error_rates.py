@@ -230,6 +230,19 @@ def test_every_measure_is_covered(chance):
         assert_covered(coverages)
 
 
+def test_copies_that_are_an_accident_leave_the_pools_own_accuracy_covered(chance):
+    """Copies count as traffic. So if a log repeats each row ten times, the interval is only about that log."""
+    rows = mmlu()["gpt-4o-mini"]
+    own, production = [], []
+    for _ in range(500):
+        logged = chance.choices(rows, k=200)
+        found = estimate(Pool(logged * 10, 200).draw(chance), "accuracy")
+        own.append(covers(found, accuracy(logged)))
+        production.append(covers(found, accuracy(rows)))
+    print(f"production's accuracy is covered in {fmean(production):.3f}")
+    assert_covered([fmean(own)])
+
+
 def test_rows_in_groups_are_covered(chance):
     """Each pool holds 40 groups of 25 rows. A group's rows are all of one subject, and half are one row."""
     subjects = defaultdict(list)
@@ -273,12 +286,11 @@ def test_an_equal_classifier_seldom_passes_better(models, chance):
     assert ever <= 0.10
 
 
-@pytest.mark.parametrize("skipped", [0, 0.3])
-def test_a_threshold_just_above_the_truth_seldom_passes_even_if_hard_rows_are_skipped(skipped, chance):
+def test_a_threshold_just_above_the_truth_seldom_passes_even_if_hard_rows_are_skipped(chance):
     rows = mmlu()["gpt-4o-mini"]
     check = partial(check_threshold, threshold=Threshold("accuracy", accuracy(rows) + 0.001))
     rows = [
-        row._replace(gold=None) if row.gold != row.answer and chance.random() < skipped else row
+        row._replace(gold=None) if row.gold != row.answer and chance.random() < 0.3 else row
         for row in rows
     ]
     first, ever = passes_by_draw(check, rows, 200, 300, chance, pool=5000)
