@@ -71,6 +71,20 @@ def reader(project, api):
     return project
 
 
+def write_logs(project):
+    """Write the unlabelled logs that the pages on audits start from."""
+    rows = logs.logs(5000, ["billing", "shipping", "bug"], other_accuracy=0.88)
+    for row in rows:
+        row["small_model"] = row.pop("old")
+    project.write("logs.csv", rows)
+
+
+def label_new_lines(project, command):
+    """Do a person's part after `evalrun sample`, by filling in the queue."""
+    if queue := re.match(r"evalrun sample .*--csv (\S+)", command):
+        logs.fill(project, queue[1])
+
+
 def check_fragment(project, text):
     """Merge a partial config into a minimal one, and assert that `evalrun check` accepts the result."""
     classifier = {"provider": "anthropic", "model": "m", "labels": ["positive", "negative", "mixed"]}
@@ -104,6 +118,8 @@ def case_of(page):
 def test_a_pages_examples_work(reader, page, request):
     if uses_embeddings(page):
         request.getfixturevalue("embeddings")
+    if page.name == "audit.md":
+        write_logs(reader)
     for language, name, text in code_blocks(page):
         assert language != "text", "Output belongs in a console block, beneath its command."
         if name:
@@ -117,6 +133,7 @@ def test_a_pages_examples_work(reader, page, request):
         if language == "console":
             for command, shown in commands_in(text):
                 output = run_command(reader, command)
+                label_new_lines(reader, command)
                 exactly = not (uses_embeddings(page) and has_figures_from_embeddings(command, output))
                 assert shows(shown, output, exactly=exactly), f"$ {command}\n{output}"
         else:
