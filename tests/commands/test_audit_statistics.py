@@ -198,6 +198,14 @@ def test_draws_from_one_group_count_as_about_one_row():
     assert found.low == pytest.approx(wilson(16, 20)[0], abs=0.02)
 
 
+def test_failed_calls_cannot_hide_that_a_groups_rows_go_together():
+    mixed = [(WRONG if at == 0 else RIGHT)._replace(group=group) for group in range(18) for at in range(10)]
+    broken = [WRONG._replace(group=group) for group in (18, 19) for _ in range(10)]
+    answered = estimate(evidence_of((mixed + broken, 1), group_size=10), "precision.a")
+    unanswered = estimate(evidence_of((mixed, 1), group_size=10, failed=failed(20)), "precision.a")
+    assert unanswered.low <= answered.low
+
+
 @pytest.mark.parametrize(("number", "divisor"), [(1, 1), (2, 3), (3, 6), (6, 21)])
 def test_a_threshold_holds_only_up_to_the_bound_at_the_draws_level(number, divisor):
     evidence = evidence_of(([RIGHT] * 80 + [WRONG] * 20, 50), number=number)
@@ -306,6 +314,7 @@ def with_halved_label(lost, weight=5):
         (["c"] * 20, False),
         (["a"] * 14 + ["c"] * 6, False),
         (["a"] * 5, None),
+        (["c"] * 2 + ["a"] * 2, None),
         (["a"] * 10 + [None] * 10, None),
     ],
 )
@@ -373,3 +382,10 @@ def test_the_labels_needed_reach_a_rare_label_that_the_first_draw_missed():
     reason, more = labels_needed(evidence, check)
     assert (reason, more <= 150) == ("more", True)
     assert check(pool.extend(evidence, more, chance)) is True
+
+
+def test_a_chance_loss_in_one_label_is_not_projected_into_a_dead_end():
+    agreed = tuple(AnswerCount(RowAnswers(label, label), 90_000) for label in "abc")
+    rows = [GAIN] * 54 + [Row("b", "a", earlier="b")] * 44 + [Row("c", "a", earlier="c")] * 2
+    evidence = evidence_of((rows, 100), compares=True, agreed=agreed)
+    assert labels_needed(evidence, partial(check_comparison, require="better")).reason == "more"

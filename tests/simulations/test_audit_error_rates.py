@@ -231,7 +231,7 @@ def test_every_measure_is_covered(chance):
 
 
 def test_copies_that_are_an_accident_leave_the_pools_own_accuracy_covered(chance):
-    """Copies count as traffic. So if a log repeats each row ten times, the interval is only about that log."""
+    """Copies count as traffic, so if a log repeats each row ten times, the interval is about that log."""
     rows = mmlu()["gpt-4o-mini"]
     own, production = [], []
     for _ in range(500):
@@ -290,8 +290,7 @@ def test_a_threshold_just_above_the_truth_seldom_passes_even_if_hard_rows_are_sk
     rows = mmlu()["gpt-4o-mini"]
     check = partial(check_threshold, threshold=Threshold("accuracy", accuracy(rows) + 0.001))
     rows = [
-        row._replace(gold=None) if row.gold != row.answer and chance.random() < 0.3 else row
-        for row in rows
+        row._replace(gold=None) if row.gold != row.answer and chance.random() < 0.3 else row for row in rows
     ]
     first, ever = passes_by_draw(check, rows, 200, 300, chance, pool=5000)
     assert first <= 0.04

@@ -14,7 +14,7 @@ from evalrun.commands.audit.evidence import (
     all_hold,
     check_both,
 )
-from evalrun.commands.audit.strata import lost_answers
+from evalrun.commands.audit.strata import MIN_DRAWS, lost_answers
 from evalrun.stats.basic import at_least, critical_z, wilson
 from evalrun.stats.paired import tarone_level
 from evalrun.stats.stratified import StratumValues, score_lower_bound, score_upper_bound, stratified_mean
@@ -155,17 +155,26 @@ def _is_harmless(evidence: AuditEvidence, loss: LabelLoss, margin: float, level:
     # Harm is shown if it remains with the unknown rows at their best, and possible if it does at their worst.
     for end, outcome in ((HIGH, False), (LOW, None)):
         strata, effects = worst if end == LOW else evidence.observe(measure, end)
+        # Projecting a small chance loss onto many more draws must not make it significant.
+        effects = effects._replace(draws=effects.draws * evidence.growth)
         if stratified_mean(strata) < allowed and score_upper_bound(strata, z, 1, effects) < allowed:
             return outcome
         if loss.halved and _recall_halves(strata, kept=loss.earlier - loss.lost):
-            return outcome
+            has_enough_rows = _labelled_losses(evidence, loss.label) >= min(MIN_DRAWS, loss.lost)
+            return outcome if has_enough_rows else None
     if not loss.halved:
         return True
-    is_census = all(one.stratum.weight == 1 for one in worst.strata if one.stratum.lowest < 0)
+    is_census = all(at_least(1, one.stratum.weight) for one in worst.strata if one.stratum.lowest < 0)
     if is_census and sum(one.counts.get(1, 0) - one.counts.get(-1, 0) for one in worst.strata) >= 0:
         return True  # Every row that it lost was drawn, and it made up for any that were right.
     lowest = score_lower_bound(worst.strata, evidence.z(RISE_ALPHA), -1, worst.effects)
     return lowest * evidence.rows > -_TOLERATED_LOSS * loss.lost or None
+
+
+def _labelled_losses(evidence: AuditEvidence, label: str) -> float:
+    """Count the rows with a gold label that had this label as their earlier answer."""
+    rows = (one for part in evidence.parts for one in part.observed.counts.items())
+    return sum(count for row, count in rows if row.earlier == label and row.gold is not None)
 
 
 def _recall_halves(strata: list[StratumValues], kept: int) -> bool:

@@ -301,9 +301,15 @@ class AuditEvidence:
         sample = ClusteredSample((cluster, 1) for cluster in clusters.values())
         values, draws = sample.totals_by_weight()
         effect = sample.weighted_design_effect({weight: values[weight] / draws[weight] for weight in draws})
+        groups = sample.effective_clusters
+        if failed := sum(count.rows for count in self.sample.failed):
+            # The failed calls could be what would show that a group's rows go together, so assume they do.
+            share_seen = (sample.n + failed) / (sum(part.rows for part in self.sample.strata) + failed)
+            effect = max(effect, sample.n / groups, 1 + (self.sample.group_size - 1) * share_seen)
+            groups = (sample.n + failed) / effect
         if effect > 1:
             # The effect is estimated from the groups, so a few groups call for Student's t.
-            effect *= (critical_t(max(1, round(sample.effective_clusters) - 1)) / Z) ** 2
+            effect *= (critical_t(max(1, round(groups) - 1)) / Z) ** 2
         return 1 + (effect - 1) * self.growth  # more draws put proportionally more in each group
 
 

@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -15,12 +16,13 @@ from evalrun.commands.audit.evidence import (
     PoolPart,
     RowCounts,
 )
-from evalrun.commands.audit.strata import allocate, focus_labels, split_strata
+from evalrun.commands.audit.strata import MIN_DRAWS, allocate, focus_labels, split_strata
 from evalrun.records.pool_sample import AnswerCount, PoolSample
 from evalrun.stats.basic import critical_z
 
 SampleCheck = Callable[[AuditEvidence], bool | None]  # It returns None if the evidence does not settle it.
 
+_ROUNDING_ERROR = 1e-9
 _POWER = 0.8  # the chance that the advised labels settle the check, if the estimates are right
 _ROUND_NUMBERS = [digits * 10**power for power in range(4) for digits in (10, 15, 20, 25, 30, 40, 50, 60, 80)]
 
@@ -45,8 +47,8 @@ def labels_needed(evidence: AuditEvidence, check: SampleCheck, labels: Collectio
     """Find what would settle a check that is still open.
 
     A number of labels assumes that further rows are like the labelled ones, and allows for the stricter level
-    of the next draw. `labels` are those that the check is about. Where such a label or a focus label has no
-    labelled row, the classifier's answers are assumed to be right.
+    of the next draw. `labels` are those that the check is about. Where such a label or a focus label has too
+    few labelled rows, the classifier's answers are assumed to be right.
     """
     if evidence.blanks and (
         not evidence.labelled
@@ -95,23 +97,37 @@ def _projected(evidence: AuditEvidence, more: int, assumed_right: set[str], powe
     )
 
 
-def _grown(part: PoolPart, draws: int, assumed_right: set[str], *, compares: bool) -> PoolPart:
-    """Return a stratum with this many draws, all labelled, in the proportions of its labelled ones."""
+def _grown(part: PoolPart, draws: int, labels: set[str], *, compares: bool) -> PoolPart:
+    """Return a stratum with this many draws, all labelled, in the proportions of its labelled ones.
+
+    For those of `labels` with too few labelled rows to go by, the further draws are taken to be right.
+    """
 
     def label_of(row: AuditedRow) -> str | None:
         return row.earlier if compares else row.answer
 
+    def by_label(counts: Mapping[AuditedRow, float]) -> dict[str | None, float]:
+        totals: dict[str | None, float] = defaultdict(float)
+        for row, count in counts.items():
+            totals[label_of(row)] += count
+        return totals
+
     seen = {row: count for row, count in part.observed.counts.items() if row.gold is not None}
-    unseen = assumed_right - {label_of(row) for row in seen}
-    shares = [
-        (row._replace(gold=row.answer or OTHER_LABEL), rows / part.pool.total)
-        for row, rows in part.pool.counts.items()
-        if not seen or label_of(row) in unseen
-    ]
-    rest = max(0.0, 1 - sum(share for _, share in shares)) / max(1, sum(seen.values()))
-    shares += [(row, count * rest) for row, count in seen.items() if rest]
-    observed = RowCounts((row, share * draws) for row, share in shares)
-    return replace(part, observed=observed, is_drawn=True) if draws else part
+    in_pool, in_seen = by_label(part.pool.counts), by_label(seen)
+    # One wrong answer says little about a precision, but would suggest that a label is harmed beyond repair.
+    enough = MIN_DRAWS if compares else 1
+    scarce = {label for label in in_pool if not seen or (label in labels and in_seen[label] < enough)}
+    counts = [(row, count) for row, count in seen.items() if label_of(row) in scarce]
+    for row, rows in part.pool.counts.items():
+        if (label := label_of(row)) in scarce:
+            share_drawn = draws / part.pool.total - in_seen[label] / in_pool[label]
+            counts.append((row._replace(gold=row.answer or OTHER_LABEL), rows * share_drawn))
+    counts = [(row, count) for row, count in counts if count > _ROUNDING_ERROR]
+    others = {row: count for row, count in seen.items() if label_of(row) not in scarce}
+    if (left := draws - sum(count for _, count in counts)) > _ROUNDING_ERROR and others:
+        scale = left / sum(others.values())
+        counts += [(row, count * scale) for row, count in others.items()]
+    return replace(part, observed=RowCounts(counts), is_drawn=True) if counts else part
 
 
 def _repeated(sample: PoolSample, times: int) -> PoolSample:
