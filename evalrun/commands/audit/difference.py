@@ -16,7 +16,7 @@ from evalrun.commands.audit.evidence import (
 )
 from evalrun.commands.audit.strata import MIN_DRAWS, lost_answers
 from evalrun.stats.basic import at_least, critical_z, wilson
-from evalrun.stats.paired import tarone_level
+from evalrun.stats.paired import smallest_possible_p, tarone_level
 from evalrun.stats.stratified import StratumValues, score_lower_bound, score_upper_bound, stratified_mean
 from evalrun.verdict.compare.requirements import HEADLINE_ALPHA, RISE_ALPHA, margin_of
 
@@ -123,41 +123,45 @@ def label_losses(evidence: AuditEvidence, require: str) -> list[LabelLoss]:
     """
     margin = margin_of(require) or 0.0
     answers = lost_answers(evidence.sample.counts)
-    changed = {label: _changed_draws(evidence, label) for label, (lost, _) in answers.items() if lost}
+    lowest = {label: _smallest_possible_p(evidence, label) for label, (lost, _) in answers.items() if lost}
     # A smaller level would make a pass easier, so this one is not divided for later draws.
-    level = tarone_level([0.5 ** (draws + 1) for draws in changed.values()], _GUARD_ALPHA)
+    level = tarone_level(list(lowest.values()), _GUARD_ALPHA)
     losses = []
-    for label, draws in changed.items():
+    for label, lowest_p in lowest.items():
         lost, earlier = answers[label]
         loss = LabelLoss(label, earlier, lost, halved=2 * lost >= earlier, harmless=None)
-        if loss.halved or 0.5 ** (draws + 1) <= level:
-            harmless = all_hold(_is_harmless(one, loss, margin, level) for one in evidence.variants)
+        z = critical_z(level) if lowest_p <= level else None
+        if loss.halved or z:
+            harmless = all_hold(_is_harmless(one, loss, margin, z) for one in evidence.variants)
             if loss.halved or not harmless:
                 losses.append(loss._replace(harmless=harmless))
     return sorted(losses, key=lambda loss: (bool(loss.harmless), -loss.lost / loss.earlier, -loss.lost))
 
 
-def _changed_draws(evidence: AuditEvidence, label: str) -> float:
-    """Count the observed rows on which the label may have gained or lost a right answer."""
+def _smallest_possible_p(evidence: AuditEvidence, label: str) -> float:
+    """Return the mid-p value of a sign test if every change in the label's right answers were a loss."""
     measure = RowMeasure.of_label(row_values.label_gain, label)
     rows = (one for part in evidence.parts + evidence.examples for one in part.observed.seen_by(measure))
-    return sum(count for row, count in rows if any(measure.values(row)))
+    changed = sum(count for row, count in rows if any(measure.values(row)))
+    return smallest_possible_p({-1: round(changed / evidence.growth)})
 
 
-def _is_harmless(evidence: AuditEvidence, loss: LabelLoss, margin: float, level: float) -> bool | None:
-    """Return whether a label kept enough of its right answers, or None if that depends on unseen labels."""
+def _is_harmless(evidence: AuditEvidence, loss: LabelLoss, margin: float, z: float | None) -> bool | None:
+    """Return whether a label kept enough of its right answers, or None if that depends on unseen labels.
+
+    `z` is the critical value for a significant loss, or None if too few rows changed for any to be.
+    """
     if not evidence.parts:
         return None
     measure = RowMeasure.of_label(row_values.label_gain, loss.label)
     worst = evidence.observe(measure, LOW)
     allowed = -margin * loss.earlier / evidence.rows
-    z = critical_z(level)
     # Harm is shown if it remains with the unknown rows at their best, and possible if it does at their worst.
     for end, outcome in ((HIGH, False), (LOW, None)):
         strata, effects = worst if end == LOW else evidence.observe(measure, end)
         # Projecting a small chance loss onto many more draws must not make it significant.
         effects = effects._replace(draws=effects.draws * evidence.growth)
-        if stratified_mean(strata) < allowed and score_upper_bound(strata, z, 1, effects) < allowed:
+        if z and stratified_mean(strata) < allowed and score_upper_bound(strata, z, 1, effects) < allowed:
             return outcome
         if loss.halved and _recall_halves(strata, kept=loss.earlier - loss.lost):
             has_enough_rows = _labelled_losses(evidence, loss.label) >= min(MIN_DRAWS, loss.lost)
