@@ -76,6 +76,12 @@ def test_a_threshold_holds_or_fails_only_where_the_interval_settles_it(labelled)
         assert (outcome.code, outcome.last.partition(":")[0]) == (code, word), limits
 
 
+def test_failing_one_of_several_thresholds_takes_more_room(labelled):
+    just_missed = f"accuracy={audit(labelled).data['metrics']['accuracy']['high'] + 0.001:.5f}"
+    outcome = audit(labelled, just_missed, "recall.billing=0.1")
+    assert (outcome.code, "failing one takes more room" in outcome.said) == (3, True)
+
+
 def test_a_threshold_that_cannot_be_estimated_gives_no_verdict_unless_another_fails(labelled):
     outcome = audit(labelled, "accuracy=0.5", "latency_p95=100")
     assert outcome.code == 3
@@ -89,7 +95,8 @@ def test_a_threshold_that_cannot_be_estimated_gives_no_verdict_unless_another_fa
 
 def test_the_printed_command_draws_the_labels_that_settle_a_threshold(project):
     draw(set_up(project, thresholds={"accuracy": 0.86}), "--size", 60, name="my queue.csv")
-    outcome = project.json("audit", "my queue.csv")
+    (project.folder / "evalrun.yaml").rename(project.folder / "moved.yaml")
+    outcome = project.json("audit", "my queue.csv", "--config", "moved.yaml")
     more = outcome.data["needed"]["labels"]
     assert (outcome.code, outcome.last.endswith(f"about {more} more labels are needed")) == (3, True)
     [command] = [line for line in outcome.out.splitlines() if line.startswith("evalrun sample")]
@@ -209,6 +216,7 @@ def test_a_missing_or_mismatched_sample_file_is_refused(labelled):
     (labelled.folder / "other.sample.json").replace(labelled.folder / "queue.sample.json")
     assert labelled.cli("audit", "queue.csv").refused("queue.csv:2", "another draw")
     assert labelled.cli("audit", "other.csv").refused("has no other.sample.json beside it")
+    assert labelled.cli("audit", "logs.csv").refused("logs.csv: is not a queue", "evalrun sample")
     assert labelled.cli("audit", "nowhere.csv").refused("nowhere.csv")
 
 

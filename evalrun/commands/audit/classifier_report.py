@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from evalrun.commands.audit.config_today import ConfigToday
 from evalrun.commands.audit.decisions import FilledQueue
 from evalrun.commands.audit.next_step import NextStep, next_step
 from evalrun.commands.audit.report import AuditFindings
 from evalrun.commands.audit.verdicts import ClassifierAudit
 from evalrun.core.errors import listing
 from evalrun.core.jsontext import dumps
-from evalrun.measures.values import UNDEFINED, Measure
+from evalrun.measures.values import UNDEFINED, Measure, MeasureBounds
 from evalrun.records import MeasureKey
 from evalrun.records.pool_sample import PoolSample
 from evalrun.reports.blocks import (
@@ -29,19 +30,21 @@ from evalrun.reports.sections.change_table import RateTable
 from evalrun.reports.sections.labels import MAX_BRIEF_LABELS
 from evalrun.reports.sections.measures import Figure, KeyFigures
 from evalrun.reports.sections.thresholds import TitledOutcomes, threshold_table, whole_and_brief_rows
+from evalrun.verdict.bounds import holds_throughout
 from evalrun.verdict.last_line import describe_verdict
 from evalrun.verdict.outcomes import ThresholdOutcome, Verdict
 
 _ACCURACY = "accuracy"
 _NO_LABELS = "no line has a label yet. Fill in the queue's `decision` column"
+_ON_FAILING = "With several thresholds, failing one takes more room than its 95% interval."
 _ON_RECALL = "A rare label's recall is wide, since one unseen miss could stand for many rows."
 _ON_SHARES = "The true share corrects the classifier's own, such as a judge's pass rate, for its mistakes."
 
 
-def classifier_findings(audit: ClassifierAudit, queue: FilledQueue) -> AuditFindings:
+def classifier_findings(audit: ClassifierAudit, queue: FilledQueue, today: ConfigToday) -> AuditFindings:
     """Describe the audit of one classifier, for `audit_report`."""
     sample = queue.sample
-    step = next_step(audit.obstacle, queue) if audit.obstacle else None
+    step = next_step(audit.obstacle, queue, today) if audit.obstacle else None
     decision = Verdict(None, False, audit.outcomes, None, [], _why_undecided(audit, step))
     accuracy = audit.metrics[_ACCURACY]
     status = decision.status
@@ -139,7 +142,13 @@ def _thresholds(audit: ClassifierAudit) -> Section:
         return RateTable(table._replace(header=header, rows=rows, text_columns=(0, 3, 4)), rates, marks)
 
     whole, brief = map(drawn, whole_and_brief_rows(audit.outcomes))
-    return Section("thresholds", "Gate", [PerFormat([whole], [whole.table], [brief.table])])
+    tables = PerFormat([whole], [whole.table], [brief.table])
+    looks_failed = len(audit.outcomes) > 1 and any(
+        holds_throughout(one.threshold, MeasureBounds(rate.low or 0, rate.high or 0)) is False
+        for one in audit.outcomes
+        if one.passed is None and (rate := audit.metrics.get(one.metric))
+    )
+    return Section("thresholds", "Gate", [tables, *([Paragraph(_ON_FAILING, "dim")] if looks_failed else [])])
 
 
 def _nearest_limit(outcome: ThresholdOutcome) -> float | None:

@@ -38,7 +38,7 @@ def comparison_findings(audit: ComparisonAudit, queue: FilledQueue, today: Confi
     """Describe the audit of two classifiers, for `audit_report`."""
     sample = queue.sample
     assert sample.earlier is not None  # The command calls this only for a sample that has two.
-    step = next_step(audit.obstacle, queue) if audit.obstacle else None
+    step = next_step(audit.obstacle, queue, today) if audit.obstacle else None
     reason = _reason(audit, step)
     scope = "" if audit.require == DEFAULT else f" ({audit.require})"
     verdict = f"{_WORDS[audit.passed]}{scope}: {reason}"

@@ -31,6 +31,7 @@ class ConfigToday(NamedTuple):
     config: Config | None  # None if the file was not found
     thresholds: Sequence[Threshold]
     accept: AcceptEntries
+    given: bool = False  # The command line named the file.
     changed: bool = False  # A classifier has changed since the draw.
     unchecked: str = ""  # why it is not known whether one has
 
@@ -49,7 +50,7 @@ def read_config_today(queue: FilledQueue, given: Path | None, overrides: Sequenc
         return ConfigToday(file, None, sample.thresholds, sample.accept, unchecked=f"{file} was not found")
     config = load_with(path, [*command.overrides, *overrides], command.variant)
     thresholds = [] if sample.earlier else sample_thresholds(config, command.variant)
-    today = ConfigToday(file, config, thresholds, config.accept)
+    today = ConfigToday(file, config, thresholds, config.accept, given is not None)
     set_again = {override.partition("=")[0].strip() for override in overrides}
     if missing := [key for key in command.unstored_overrides if key not in set_again]:
         return today._replace(unchecked=f"the draw's --set {listing(missing, 2)} was not stored")

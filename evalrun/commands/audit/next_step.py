@@ -3,6 +3,7 @@
 import shlex
 from typing import NamedTuple
 
+from evalrun.commands.audit.config_today import ConfigToday
 from evalrun.commands.audit.decisions import FilledQueue
 from evalrun.commands.audit.verdicts import Obstacle
 from evalrun.core.errors import clip, count
@@ -26,7 +27,7 @@ class NextStep(NamedTuple):
     json: Json
 
 
-def next_step(obstacle: Obstacle, queue: FilledQueue) -> NextStep:
+def next_step(obstacle: Obstacle, queue: FilledQueue, today: ConfigToday) -> NextStep:
     """Put into words what keeps an audit from a verdict, and what to do about it."""
     reason, rows = obstacle.needed
     sample = queue.sample
@@ -36,12 +37,12 @@ def next_step(obstacle: Obstacle, queue: FilledQueue) -> NextStep:
         lines: list[Block] = [_unlabelled_lines(queue)] if queue.labels else []
         return NextStep(clause, lines, {"reason": reason, "labels": blanks})
     if reason == "more":
-        command = _more(queue, rows, f"To draw {count(rows, 'more row')}")
+        command = _more(queue, today, rows, f"To draw {count(rows, 'more row')}")
         clause = f"about {count(rows, 'more label')} {'is' if rows == 1 else 'are'} needed"
         clause += f", as well as the {blanks:,} still missing" if blanks else ""
         return NextStep(clause, [command], {"reason": reason, "labels": rows, "command": command.text})
     if reason == "failed_calls":
-        command = _more(queue, 0, "To repeat only the failed calls, and keep your labels")
+        command = _more(queue, today, 0, "To repeat only the failed calls, and keep your labels")
         clause = f"rerun the {count(sum(one.rows for one in sample.failed), 'call')} that failed"
         otherwise = Paragraph("If the fault is in the rows themselves, fix the pool and draw a new queue.")
         return NextStep(clause, [command, otherwise], {"reason": reason, "command": command.text})
@@ -52,14 +53,15 @@ def next_step(obstacle: Obstacle, queue: FilledQueue) -> NextStep:
     return NextStep(_WHAT_CANNOT_BE_DONE[reason], [], {"reason": reason})
 
 
-def _more(queue: FilledQueue, rows: int, purpose: str) -> Code:
+def _more(queue: FilledQueue, today: ConfigToday, rows: int, purpose: str) -> Code:
     """Build the command that extends a queue. `sample` writes only CSV, and not a workbook."""
     path = queue.path
     first = ""
     if path.suffix.lower() == ".xlsx":
         path = path.with_suffix(".csv")
         first = f", save {queue.path.name} as {path.name} (CSV UTF-8) and run"
-    command = shlex.join(["evalrun", "sample", "--more", str(rows), "--csv", display_path(path)])
+    config = ["--config", today.file] if today.given else []
+    command = shlex.join(["evalrun", "sample", "--more", str(rows), "--csv", display_path(path), *config])
     return Code(f"{purpose}{first}:", command, folded=False)
 
 

@@ -92,7 +92,10 @@ def _for_the_sampled_classifier(findings: AuditFindings, today: ConfigToday, tit
 
 def _config_warnings(today: ConfigToday) -> Iterator[str]:
     if today.changed:
-        yield f"A classifier in {today.file} has changed since the draw. These figures are from before that."
+        yield (
+            f"A classifier in {today.file}, or a variable that it reads, has changed since the draw. "
+            "These figures are from before that."
+        )
     elif today.config is None:
         yield f"{today.unchecked}, so the config is taken as it was at the draw. --config names it."
     elif today.unchecked:
