@@ -15,7 +15,7 @@ from support.generated_project import GeneratedProject, marker_of
 from support.generator import features_of, generate, new_row
 
 ALL_SEEDS = range(24)
-QUICK_SEEDS = (0, 1)
+QUICK_SEEDS = (0,)
 NEW_ROWS = 60
 QUEUE, SAMPLE_FILE = "audit.csv", "audit.sample.json"
 REPORTS = ["--html", "r.html", "--markdown", "r.md", "--junit", "r.xml", "--csv", "r.csv", "--all"]
