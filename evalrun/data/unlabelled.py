@@ -117,7 +117,7 @@ def fetch_files(paths: Sequence[Path]) -> list[FetchedFile]:
 def read_unlabelled(files: Sequence[FetchedFile], config: Config) -> UnlabelledRows:
     """Read every row of the files, as this config's classifier is to be given them.
 
-    A row whose input is blank or cannot be sent is kept, and listed in `unsendable`. Raises UsageError if a
+    A row that is empty or cannot be sent is kept, and listed in `unsendable`. Raises UsageError if a
     file lacks a column or has a line that is not a row, or if there are no rows at all.
     """
     reader = _UnlabelledReader(config, ", ".join(file.name for file in files))
@@ -167,7 +167,7 @@ class _UnlabelledReader:
             recorded = RecordedReader(self._config, self._answer_columns, marks, file)
             number_columns += recorded.number_columns()
         for number, row in after_finding_marks(file.rows, number_columns, marks):
-            row_input = self._input(row, inputs)
+            row_input = self._input(row, inputs, file)
             dataset.examples.append(Example(self._id(row, row_input), row_input, {}, len(dataset.examples)))
             dataset.numbers.append(number)
             dataset.holdout.append(False)
@@ -194,17 +194,18 @@ class _UnlabelledReader:
                 return open_rows(fetched, located, self._wanted, problems)
         return open_rows(fetched, plain, self._wanted, problems)
 
-    def _input(self, row: Json, inputs: InputReader) -> Json:
+    def _input(self, row: Json, inputs: InputReader, file: DataFile) -> Json:
         """Return the next row's input. If it cannot be sent, record why, and return a stand-in for it."""
         config = self._config
+        whole_rows = self.rows.whole_rows
         cells = [row.get(column) for column in config.dataset.input]
         try:
             for cell in cells:
                 if isinstance(cell, ErrorCell):
                     raise BadCell(cell.problem)
             row_input = inputs.read(row)
-            # An input schema decides for itself whether a blank input is rejected.
-            if not config.input_schema and all(map(is_blank, row_input.values())):
+            # A run sends a blank input, but skips a line of empty cells.
+            if file.all_text and all(map(is_blank, cells)) and all(map(is_blank, whole_rows[-1].values())):
                 raise BadCell("is blank. Fill it in, or delete the row.")
         except BadCell as error:
             self.rows.unsendable[len(self.rows.dataset.examples)] = error.describe(may_quote=True)

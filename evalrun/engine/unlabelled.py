@@ -22,6 +22,7 @@ from evalrun.engine.worker_pool import Predict, RunBatch, WorkerPool
 from evalrun.providers.provider import AnyProvider, rejection_prediction
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import Example, Failure, Prediction, Spend, Stop
+from evalrun.records.rows import MODEL_ERROR_KINDS
 from evalrun.verdict.gate import error_budget
 
 BAD_INPUT = "bad_input"  # the kind of error of a row that cannot be sent
@@ -192,6 +193,8 @@ class _PredictionWorkers(WorkerPool):
             max_errors=plan.max_errors,
         )
         self._predictions: dict[int, Prediction] = {}
+        self._has_own_limit = plan.config.run.max_errors is not None
+        self._answers = self._unusable = 0
 
     def run(self) -> tuple[dict[int, Prediction], Stop | None]:
         """Run the workers until they end. Returns the predictions by row, and why they stopped, if early."""
@@ -203,4 +206,18 @@ class _PredictionWorkers(WorkerPool):
     ) -> None:
         # Unlike a run, this keeps the answers that arrive while it is stopping, since they are paid for.
         self._predictions[self._examples[index].row] = prediction
-        self._count(is_error=prediction.error is not None)
+        self._count(is_error=self._counts_as_an_error(prediction))
+
+    def _counts_as_an_error(self, prediction: Prediction) -> bool:
+        """Return whether a prediction counts towards `max_errors`.
+
+        An unusable reply is cached, so it would stop every later try at the same row. Unless the user set the
+        limit, it counts only while such replies outnumber the answers, which suggests a broken config.
+        """
+        if prediction.error is None:
+            self._answers += 1
+            return False
+        if self._has_own_limit or prediction.error.kind not in MODEL_ERROR_KINDS:
+            return True
+        self._unusable += 1
+        return self._unusable > self._answers
