@@ -1,11 +1,22 @@
-"""The form of the files that `evalrun predict` writes, which the `recorded` provider reads back."""
+"""The form of the files that `evalrun predict` writes, which the `recorded` provider reads back.
 
+In CSV their cells are escaped (see `escaping`), whereas in anyone else's CSV a leading apostrophe is data. So
+the header is written in a way that every CSV reader accepts and no other writer produces: after a byte-order
+mark, every heading is in quotes except the last. Once another program has saved the file, only the names of
+the added columns show where it came from.
+"""
+
+import hashlib
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from evalrun.core.errors import listing
+from evalrun.core.files import home, home_file, write_atomic
+from evalrun.core.jsontext import digest
 from evalrun.data.cells.values import is_blank
-from evalrun.data.escaping import marked_header_in
+from evalrun.data.escaping import BYTE_ORDER_MARK, escape, is_formula, unescape
 from evalrun.records import Failure, Json
 
 PREDICTED = "predicted"  # with several fields, each is in a column such as `predicted.topic`
@@ -21,7 +32,9 @@ LAST_JSON_KEY = f', "{ERROR}":'
 _PREDICTED_COLUMN = re.compile(rf"(?P<prefix>(?:{re.escape(OWN_PREFIX)})*){PREDICTED}(?:\..*)?", re.DOTALL)
 _ERROR_CELL = re.compile(r"(?P<kind>[a-z_]+): (?P<message>.*)", re.DOTALL)
 _JSON_LINE = re.compile(rf'\{{.*{LAST_JSON_KEY}(?:null|"(?:[^"\\]|\\.)*+")\}}\r?\n'.encode())
+_CSV_HEADER = re.compile(rf'{BYTE_ORDER_MARK}(?:"(?:[^"]|"")*+",)+"{CONFIDENCE}",{ERROR}\r?\n'.encode())
 _HEADER_BYTES = 1_000_000
+_CHECKSUMS = "answers"  # the folder in `.evalrun` with the checksum of each file as it was written
 
 
 def error_cell(failure: Failure) -> str:
@@ -29,14 +42,87 @@ def error_cell(failure: Failure) -> str:
     return f"{failure.kind}: {failure.message}"
 
 
+def csv_header(headings: Sequence[str]) -> str:
+    """Return the first line of a CSV file of answers: these headings, and then `confidence` and `error`."""
+    quoted = ['"' + escape(heading).replace('"', '""') + '"' for heading in (*headings, CONFIDENCE)]
+    return BYTE_ORDER_MARK + ",".join([*quoted, ERROR]) + "\r\n"
+
+
+def starts_with_csv_header(data: bytes) -> bool:
+    return _CSV_HEADER.match(data) is not None
+
+
+def has_added_columns(headings: Sequence[str]) -> bool:
+    """Return whether a table has all the columns that `predict` adds."""
+    return CONFIDENCE in headings and ERROR in headings and bool(predicted_among(headings))
+
+
+def unescape_resaved(headings: Sequence[str], rows: Sequence[list[str]]) -> list[str]:
+    """Unescape, in place, the rows of a file of answers that another program has saved. Returns any notes.
+
+    That program may have added columns or removed the apostrophes. So a column is taken to be escaped only if
+    it has no cell that `predict` would have escaped.
+    """
+    removed: list[str] = []
+    kept: list[str] = []
+    for index, heading in enumerate(headings):
+        filled = [cells for cells in rows if index < len(cells)]
+        if all(unescape(cells[index]) == cells[index] for cells in filled):
+            continue
+        if any(is_formula(cells[index]) for cells in filled):
+            kept.append(heading)
+            continue
+        removed.append(heading)
+        for cells in filled:
+            cells[index] = unescape(cells[index])
+    notes = []
+    if removed:
+        notes.append(
+            f"The apostrophes that `evalrun predict` adds, as in '@x, are removed from: {listing(removed)}."
+        )
+    if kept:
+        notes.append(
+            f"Some cells are like '@x and others like @x, so the apostrophes are kept in: {listing(kept)}. "
+            "Delete any that `evalrun predict` added."
+        )
+    return notes
+
+
 def is_answer_file(path: Path) -> bool:
-    """Return whether `predict` wrote a file, and no other program has saved it since. Raises `OSError`."""
+    """Return whether `predict` wrote a file, and nobody has changed it since. Raises `OSError`.
+
+    A text editor keeps the file's form, so its checksum is compared too, if one was saved.
+    """
+    saved = home() / _CHECKSUMS / _checksum_name(path)
+    if saved.is_file() and saved.read_text(encoding="ascii", errors="replace") != _checksum(path):
+        return False
     with path.open("rb") as file:
-        start = file.read(_HEADER_BYTES)
-        if header := marked_header_in(start):
-            return header.rstrip().endswith(f'"{CONFIDENCE}",{ERROR}'.encode())
+        if starts_with_csv_header(file.read(_HEADER_BYTES)):
+            return True
         file.seek(0)
         return all(map(_JSON_LINE.fullmatch, file))
+
+
+def forget_checksum(path: Path) -> None:
+    """Call this before writing a file, so that a kill cannot leave the new file with the old checksum."""
+    with suppress(OSError):
+        (home() / _CHECKSUMS / _checksum_name(path)).unlink()
+
+
+def save_checksum(path: Path) -> None:
+    """Save the checksum of a file that has just been written, unless it is a pipe."""
+    with suppress(OSError):
+        if path.is_file():
+            write_atomic(home_file(_CHECKSUMS, _checksum_name(path)), [_checksum(path)])
+
+
+def _checksum_name(path: Path) -> str:
+    return digest(str(path.resolve()))[:16]
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def predicted_among(columns: Sequence[str]) -> dict[str, str]:

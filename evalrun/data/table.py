@@ -46,7 +46,7 @@ class DataFile:
     place: str  # how a row's number is shown, such as "data.csv:" or "data.json, record "
     rows: Iterator[NumberedRow]
     all_text: bool = False  # every cell is text, so a blank cannot be told from a missing value
-    is_escaped: bool = False  # evalrun wrote this CSV file, so its cells are unescaped as they are read
+    is_escaped: bool = False  # this CSV file is as `evalrun predict` wrote it, and its reader unescapes it
     notes: list[str] = field(default_factory=list)  # what the reader assumed, to be told to the user
     above_header: list[NumberedRow] = field(
         default_factory=list

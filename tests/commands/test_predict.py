@@ -147,6 +147,16 @@ def test_a_row_that_cannot_be_sent_keeps_its_place_and_gives_exit_3(model):
     assert answers(model)[4]["error"].startswith("bad_input: more.jsonl:1: has no 'text'.")
 
 
+@pytest.mark.parametrize("name", ["data.csv", "data.jsonl"])
+def test_a_blank_input_is_asked_as_a_run_asks_it(project, name):
+    data = [{"id": at, "text": text, "label": "a"} for at, text in enumerate(["", " ", "a one"])]
+    project.setup(data, "openai", file=name)
+    project.api.answer = lambda call: "a"
+    assert project.run().code == 0
+    outcome = project.cli("predict", name, "-o", "answers.csv")
+    assert (outcome.code, kinds(project), len(project.api.calls)) == (0, [""] * 3, 3)
+
+
 def test_a_bad_conversation_or_attachment_costs_only_its_own_row(project):
     project.write("scans/a.png", picture("red"))
     classifier = {"messages": "chat", "attachments": "scan"}
@@ -205,6 +215,13 @@ def test_too_many_errors_stop_the_calls_but_lose_no_row(model):
     outcome = model.cli(*PREDICT, *SERIAL, "--max-errors", "1")
     assert (outcome.code, kinds(model)) == (3, ["", "off_schema", "off_schema", "not_asked"])
     assert "--max-errors" in outcome.said
+
+
+@pytest.mark.parametrize(("usable", "code", "calls"), [(4, 0, 40), (1, 3, 9)], ids=["few", "most"])
+def test_unusable_replies_stop_the_calls_only_if_they_outnumber_the_answers(model, usable, code, calls):
+    model.write("new.csv", [{"text": str(number)} for number in range(40)])
+    model.api.answer = lambda call: "a" if int(call.text) % 5 < usable else "c"
+    assert (model.cli(*PREDICT, *SERIAL).code, len(model.api.calls)) == (code, calls)
 
 
 def test_the_budget_stops_the_calls_and_every_paid_answer_is_written(model):
@@ -275,6 +292,18 @@ def test_the_output_replaces_only_an_unedited_file_of_answers(model):
     for name in ("evalrun.yaml", "answers.xlsx"):
         assert model.cli("predict", "new.csv", "-o", name).refused("must end in .csv or .jsonl")
     assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize("name", ["answers.csv", "answers.jsonl"])
+def test_a_label_typed_into_the_answers_in_a_text_editor_is_not_overwritten(model, name):
+    model.write("new.csv", "text,label\na one,todo\n")
+    model.cli("predict", "new.csv", "-o", name)
+    path = model.folder / name
+    path.write_bytes(edited := path.read_bytes().replace(b"todo", b"b"))
+    assert model.cli("predict", "new.csv", "-o", name).refused("is not as `evalrun predict` wrote it")
+    assert path.read_bytes() == edited
+    path.unlink()
+    assert [model.cli("predict", "new.csv", "-o", name).code for _ in range(2)] == [0, 0]
 
 
 def test_a_mistyped_option_withdraws_the_old_answers(model):

@@ -7,8 +7,11 @@ import random
 import re
 
 import pytest
+from support.files import workbook
 from support.project import seeds
 from support.server import Said, calling, failure
+
+from evalrun.data.escaping import unescape
 
 FORMATS = pytest.mark.parametrize("name", ["answers.csv", "answers.jsonl"])
 PIECES = [
@@ -94,6 +97,37 @@ def test_an_apostrophe_in_anyone_elses_csv_is_data(project, quoting):
     run = project.run()
     assert [row["input"]["text"] for row in run.data["examples"]] == AWKWARD
     assert run.values["accuracy"] == 1
+
+
+def test_a_header_that_ends_in_a_number_is_not_taken_for_evalruns(project):
+    project.setup(None, dataset={"id": None}, classifier={"output": "label"})
+    project.write("data.csv", '\ufeff"text","label",0\r\n"\'@x","a",1\r\n')  # as pandas may write it
+    assert project.run().data["examples"][0]["input"] == {"text": "'@x"}
+
+
+@pytest.mark.parametrize("saved_as", ["commas", "semicolons", "workbook", "without apostrophes"])
+def test_the_answers_are_read_back_after_another_program_has_added_gold_labels(project, saved_as):
+    schema = {"properties": {"phone": {"type": "string"}}}
+    project.setup(None, "openai", classifier={"schema": schema})
+    project.write("new.jsonl", [{"id": f"-x{at}", "text": text} for at, text in enumerate(AWKWARD)])
+    project.api.answer = lambda call: {"phone": "+44 1"}
+    project.cli("predict", "new.jsonl", "-o", "answers.csv")
+    with (project.folder / "answers.csv").open(encoding="utf-8-sig", newline="") as file:
+        header, *lines = csv.reader(file)
+    if saved_as == "without apostrophes":  # as a spreadsheet that takes them to mean text does
+        lines = [[unescape(cell) for cell in line] for line in lines]
+    lines = [[*header, "label"], *([*line, "+44 1"] for line in lines)]
+    csv.writer(buffer := io.StringIO(), delimiter=";" if saved_as == "semicolons" else ",").writerows(lines)
+    name = "gold.xlsx" if saved_as == "workbook" else "gold.csv"
+    project.write(name, workbook(rows=lines) if saved_as == "workbook" else buffer.getvalue())
+
+    project.setup(
+        None, dataset={"path": name}, classifier={"labels": None, "schema": schema, "output": "predicted"}
+    )
+    run = project.run()
+    read = [(row["id"], row["input"]["text"], row["passed"]) for row in run.data["examples"]]
+    assert read == [(f"-x{at}", text, True) for at, text in enumerate(AWKWARD)]
+    assert ("apostrophes are kept" if saved_as == "without apostrophes" else "are removed") in run.said
 
 
 def with_replies(project, gold, replies, **classifier):

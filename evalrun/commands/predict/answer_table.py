@@ -16,16 +16,14 @@ from evalrun.data.answer_files import (
     LAST_JSON_KEY,
     OWN_PREFIX,
     PREDICTED,
+    csv_header,
     error_cell,
 )
-from evalrun.data.escaping import BlankText, escape, marked_header
+from evalrun.data.escaping import NEGATIVE_NUMBER, BlankText, escape
 from evalrun.data.paths import ABSENT, value_at
 from evalrun.engine.unlabelled import UnlabelledPlan
 from evalrun.records import Json, Prediction
 from evalrun.reports.formats.spreadsheet import EchoFile
-
-# It starts as a formula may, but a spreadsheet reads it as the number that it is.
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?")
 
 
 class AnswerTable:
@@ -61,7 +59,7 @@ class AnswerTable:
         paths = sorted(self._rows.nested_columns)
         columns += [path for path in paths if path not in columns]
         own_headings = [self._renamed.get(name, name) for name in columns]
-        yield marked_header([*own_headings, *self._fields, CONFIDENCE, ERROR])
+        yield csv_header([*own_headings, *self._fields])
         writer = csv.writer(EchoFile(), quoting=csv.QUOTE_ALL)
         for position, prediction in enumerate(self._predictions):
             row = self._rows[position]
@@ -120,4 +118,4 @@ def _csv_cell(value: Any) -> str:
         return ""
     if not isinstance(value, str):
         return dumps_exactly(value)
-    return value if _NEGATIVE_NUMBER.fullmatch(value) else escape(value)
+    return value if NEGATIVE_NUMBER.fullmatch(value) else escape(value)

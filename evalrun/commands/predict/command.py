@@ -10,6 +10,7 @@ from evalrun.commands.predict.report import predict_report, summary_of
 from evalrun.config.overrides import apply_overrides
 from evalrun.config.source import ConfigSource
 from evalrun.core.errors import SIGNAL_EXIT_CODES
+from evalrun.data import answer_files
 from evalrun.data.unlabelled import fetch_files
 from evalrun.engine.options import RunOptions
 from evalrun.engine.unlabelled import UnlabelledPlan, plan_unlabelled, predict_unlabelled
@@ -40,7 +41,7 @@ def predict_files(
     predicted = predict_unlabelled(plan)
     stop = predicted.stop
     table = AnswerTable(plan, predicted.predictions)
-    write_errors = outputs.write_one(outputs.ANSWERS, output, table.lines_for(output))
+    write_errors = _write(table, output)
     if stop is None and not write_errors:
         plan.caller.mark_run_finished()
         holdout.record_answers(predicted.predictions)
@@ -49,6 +50,16 @@ def predict_files(
     console.print_errors(write_errors)
     code = console.publish(report._replace(brief=brief), {}, to_github=False)
     return SIGNAL_EXIT_CODES.get(stop.kind, code) if stop else code
+
+
+def _write(table: AnswerTable, output: Path) -> list[str]:
+    """Write the file of answers and save its checksum. Returns a message if it could not be written."""
+    if not output.exists():
+        answer_files.forget_checksum(output)
+    errors = outputs.write_one(outputs.ANSWERS, output, table.lines_for(output))
+    if not errors:
+        answer_files.save_checksum(output)
+    return errors
 
 
 def _show_dry_run(plan: UnlabelledPlan, holdout: HoldoutOverlap) -> int:

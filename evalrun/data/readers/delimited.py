@@ -62,7 +62,7 @@ def read_delimited(text: str, name: str, wanted: ReadOptions, problems: Problems
 
 
 def read_escaped(text: str, name: str, wanted: ReadOptions, problems: Problems) -> DataFile:
-    """Open a CSV file that evalrun wrote with a marked header, and unescape its cells. See `escaping`."""
+    """Open a CSV file as `evalrun predict` wrote it, and unescape its cells. See `answer_files`."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     records = _readable(_records(_text_lines(text), 1, strict=True), name, problems)
     lines = ((number, list(map(escaping.unescape, cells))) for number, cells in records)

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from evalrun.core.errors import Problems, UsageError, count, listing
+from evalrun.data import answer_files
 from evalrun.data.table import (
     ABOVE_THE_HEADER,
     NAME_THE_CELLS,
@@ -127,10 +128,20 @@ def read_grid(
     ]
     if wanted.keep_whole_row:
         _check_no_row_above(file, header, above, problems)
+    if not file.is_escaped and answer_files.has_added_columns(header.names):
+        lines = _unescaped(file, header, lines)
     file.rows = reader.read(lines)
     file.all_text = True
     file.headings = header.names
     return file
+
+
+def _unescaped(file: DataFile, header: Header, lines: Iterator[Line]) -> Iterator[Line]:
+    """Yield the lines of a file from `evalrun predict` that another program has saved, with no escapes."""
+    whole = list(lines)
+    notes = answer_files.unescape_resaved(header.names, [cells for _, cells in whole])
+    file.notes.extend(f"{file.name}: {note}" for note in notes)
+    yield from whole
 
 
 def _check_no_row_above(file: DataFile, header: Header, above: list[Line], problems: Problems) -> None:

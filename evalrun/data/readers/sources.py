@@ -11,7 +11,7 @@ from evalrun.config.settings import DatasetSettings
 from evalrun.core import secrets
 from evalrun.core.errors import Problems, UsageError
 from evalrun.core.files import MAX_DATASET_BYTES, decode, display_path, read_bytes, text_before_error
-from evalrun.data import escaping
+from evalrun.data import answer_files
 from evalrun.data.readers import delimited, documents, paging
 from evalrun.data.table import DataFile, ReadOptions
 
@@ -126,7 +126,7 @@ def _read_text(
     if kind == "json" or looks_like_json:
         origin = "url" if remote else "file"
         return documents.read_json(text, name, settings.records, wanted, problems, kind=origin)
-    if escaping.marked_header_in(fetched.data):
+    if answer_files.starts_with_csv_header(fetched.data):
         return delimited.read_escaped(text, name, wanted, problems)
     return delimited.read_delimited(text, name, wanted, problems)
 
