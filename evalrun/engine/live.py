@@ -15,7 +15,7 @@ from evalrun.core.errors import ExampleError, Problems, StopRun, UsageError
 from evalrun.core.user_code.guest import as_a_guest
 from evalrun.data.examples import Dataset
 from evalrun.data.keyword_input import KeywordReader
-from evalrun.engine.planning.classifier import ready_classifier
+from evalrun.engine.planning.classifier import checked_classifier, load_classifier
 from evalrun.providers.provider import rejection_prediction
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import Example, Failure, Json, Prediction
@@ -38,9 +38,10 @@ class LiveClassifier:
         with as_a_guest():
             config = load_config(apply_overrides(source, (), variant, PROVIDER_KEYS), PROVIDER_KEYS, problems)
             caller = LiveCaller(config.run)
-            self._provider = ready_classifier(
+            self._provider, _ = checked_classifier(
                 config, caller, problems, _no_rows, variant=variant, traceback=True
             )
+            load_classifier(self._provider)
         try:
             caller.start(planned=0)
         except StopRun as error:  # from the proxy settings or the certificates

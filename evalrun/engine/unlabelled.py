@@ -10,7 +10,7 @@ from evalrun.calls.caller import Caller
 from evalrun.calls.context import CallCounts
 from evalrun.config.load import Config, load_config
 from evalrun.config.source import ConfigSource
-from evalrun.core.errors import Problems, UsageError
+from evalrun.core.errors import Problems
 from evalrun.core.jsontext import digest
 from evalrun.data.examples import Dataset
 from evalrun.data.readers.sources import FetchedFile
@@ -95,28 +95,27 @@ def plan_unlabelled(
             readings.append(read_unlabelled(files, stage))
         return readings[-1].dataset
 
-    built = classifier.build_classifier(
-        config, caller, problems, read_rows, variant=options.variant, traceback=options.traceback
+    provider, example_notes = classifier.checked_classifier(
+        config,
+        caller,
+        problems,
+        read_rows,
+        variant=options.variant,
+        traceback=options.traceback,
+        preview=preview,
     )
-    provider = built.provider
-    if provider:
-        classifier.prepare_classifier(provider, problems)
-    if not preview:
-        classifier.check_credentials(config, caller, problems)
-    problems.raise_if_any()
-    assert provider is not None  # It is None only if a required config key is missing.
     checks.check_spending(None, options, provider, caller)
 
     rows = readings[0]
-    rows = rows._replace(unsendable=rows.unsendable | dict(_refused_inputs(provider, rows)))
+    readable = (example for example in rows.dataset.examples if example.row not in rows.unsendable)
+    refused = {example.row: reason for example, reason in classifier.unsendable_inputs(provider, readable)}
+    rows.unsendable.update(refused)
     if not preview:
-        with problems.collect(source.name):
-            provider.load()
-        problems.raise_if_any()
+        classifier.load_classifier(provider)
     if share_cache_with is None:
         # The rows and the classifier need not be in the key, since they are in each reply's own key.
         caller.run_key = digest([options.command, source.name, options.variant, rows.dataset.name])
-    notes = [*rows.dataset.notes, *built.few_shot[0].notes, *provider.notes()]
+    notes = [*rows.dataset.notes, *example_notes, *provider.notes()]
     examples = rows.dataset.examples
     # Recorded errors cost nothing, so they are no reason to leave the other rows unread.
     max_errors = (
@@ -127,16 +126,6 @@ def plan_unlabelled(
 
 def _is_recorded(provider: AnyProvider) -> bool:
     return all(stage.config.classifier.answer_columns() for stage in provider.stages)
-
-
-def _refused_inputs(provider: AnyProvider, rows: UnlabelledRows) -> Iterator[tuple[int, str]]:
-    """Yield the position of each row that the provider cannot send, with the reason."""
-    for example in rows.dataset.examples:
-        if example.row not in provider.context.rejected_rows and example.row not in rows.unsendable:
-            try:
-                provider.check_input(example)
-            except UsageError as error:
-                yield example.row, str(error)
 
 
 def predict_unlabelled(plan: UnlabelledPlan) -> PredictedRows:

@@ -1,10 +1,10 @@
 """Builds and checks a config's classifier: its provider, or a cascade of two.
 
 Every command gets its classifier here, so what `evalrun.load` ships is what `run` tested. A run goes through
-the steps one by one, with checks of its own between them. `ready_classifier` takes them all at once.
+the steps one by one, with checks of its own between them. `checked_classifier` takes them at once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from evalrun.calls.caller import Caller
@@ -17,6 +17,7 @@ from evalrun.engine.planning.fallback import fallback_config
 from evalrun.providers.cascade import Cascade
 from evalrun.providers.provider import AnyProvider, ProviderContext
 from evalrun.providers.registry import PROVIDER_KEYS, PROVIDERS
+from evalrun.records import Example
 
 # Returns the rows as a config reads them, or raises `UsageError`. It is called for a cascade's fallback too,
 # which may read other columns, such as its own recorded answers.
@@ -34,43 +35,44 @@ class BuiltClassifier(NamedTuple):
     few_shot: list[Dataset]  # the examples of each stage
 
 
-def ready_classifier(
+def checked_classifier(
     config: Config,
     caller: Caller,
     problems: Problems,
-    read_rows: ReadRows | None = None,
+    read_rows: ReadRows,
     *,
-    variant: str | None = None,
+    variant: str | None,
+    traceback: bool,
     preview: bool = False,
-    traceback: bool = False,
-) -> AnyProvider:
-    """Return the config's classifier as it would be shipped: checked, loaded, and with all its examples.
+) -> tuple[AnyProvider, list[str]]:
+    """Return the config's classifier as it is shipped, with all its examples, and any notes about those.
 
-    The rows are its `context.dataset`, and those that the input schema rejects are `context.rejected_rows`.
-    A `preview`, as in `--dry-run`, needs no API key and downloads nothing. Raises `UsageError` with every
-    problem found, and any already in `problems`.
+    Call `load_classifier` before asking it anything. A `preview`, as in `--dry-run`, needs no API key. Raises
+    `UsageError` with every problem found, and any already in `problems`.
     """
     built = build_classifier(config, caller, problems, read_rows, variant=variant, traceback=traceback)
-    provider = built.provider
-    if provider:
-        prepare_classifier(provider, problems)
-        check_inputs(provider, problems)
+    if built.provider:
+        prepare_classifier(built.provider, problems)
     if not preview:
         check_credentials(config, caller, problems)
     problems.raise_if_any()
-    assert provider is not None
-    if not preview:
-        with problems.collect(config.source.name):
-            provider.load()
-        problems.raise_if_any()
-    return provider
+    assert built.provider is not None
+    return built.provider, built.few_shot[0].notes
+
+
+def load_classifier(provider: AnyProvider) -> None:
+    """Do the slow part of setting up, such as embedding the examples. Raises `UsageError`."""
+    problems = Problems()
+    with problems.collect(provider.context.config.source.name):
+        provider.load()
+    problems.raise_if_any()
 
 
 def build_classifier(
     config: Config,
     caller: Caller,
     problems: Problems,
-    read_rows: ReadRows | None = None,
+    read_rows: ReadRows | None,
     *,
     variant: str | None = None,
     withhold: bool = False,
@@ -124,9 +126,15 @@ def check_credentials(config: Config, caller: Caller, problems: Problems) -> Non
 def check_inputs(provider: AnyProvider, problems: Problems) -> None:
     """Add a problem for each row that the classifier cannot be asked."""
     dataset = provider.context.dataset
-    for example in dataset.examples:
+    for example, reason in unsendable_inputs(provider, dataset.examples):
+        problems.append(f"{dataset.where(example)}: {reason}")
+
+
+def unsendable_inputs(provider: AnyProvider, examples: Iterable[Example]) -> Iterator[tuple[Example, str]]:
+    """Yield each of these examples that the classifier cannot be asked, with the reason."""
+    for example in examples:
         if example.row not in provider.context.rejected_rows:
             try:
                 provider.check_input(example)
             except UsageError as error:
-                problems.append(f"{dataset.where(example)}: {error}")
+                yield example, str(error)
