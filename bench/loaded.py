@@ -5,7 +5,8 @@ Usage: loaded.py URL WAY CALLS. The way is `sync` or `async` for `evalrun.load`,
 
 import asyncio
 import json
-import resource
+import os
+import subprocess
 import sys
 import time
 
@@ -18,8 +19,9 @@ LABELS = ["positive", "negative", "mixed"]
 SYSTEM = "Classify the sentiment of the review."
 
 
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+def megabytes():
+    """Return the memory in use now. The peak would hide growth, since it starts at the parent's."""
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) / 1000
 
 
 async def main(url, way, calls):
@@ -43,9 +45,9 @@ async def main(url, way, calls):
 
         for number in range(-WARM_UP, calls):
             if number == 0:
-                cpu, memory = time.process_time(), peak_megabytes()
+                cpu, memory = time.process_time(), megabytes()
             assert await call(f"Review {number}: the food was good, and the staff were kind.") in LABELS
-        print(json.dumps({"ms": (time.process_time() - cpu) / calls * 1000, "mb": peak_megabytes() - memory}))
+        print(json.dumps({"ms": (time.process_time() - cpu) / calls * 1000, "mb": megabytes() - memory}))
 
 
 asyncio.run(main(sys.argv[1], sys.argv[2], int(sys.argv[3])))
