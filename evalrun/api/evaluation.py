@@ -11,6 +11,7 @@ from evalrun.config.overrides import Assignment
 from evalrun.config.source import ConfigSource
 from evalrun.core.errors import UsageError
 from evalrun.core.jsontext import dumps
+from evalrun.core.user_code import edits
 from evalrun.engine.experiment import Experiment
 from evalrun.engine.options import RunOptions
 from evalrun.engine.planning.identity import input_files
@@ -202,9 +203,10 @@ def run(
         source = source._replace(data=data)
         no_file = [("dataset.path", None), ("dataset.url", None)]
         options = options._replace(overrides=[*options.overrides, *no_file])
-    experiment = Experiment(source, options)
-    plan = experiment.plan()
-    finished = experiment.run(plan)
+    with edits.called_by_a_program():
+        experiment = Experiment(source, options)
+        plan = experiment.plan()
+        finished = experiment.run(plan)
     stop = finished.decision.stop
     if stop and stop.kind == "interrupted":
         raise KeyboardInterrupt  # re-raised only now that the finished rows are saved

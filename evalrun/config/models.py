@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from evalrun.core.errors import ExampleError, UsageError, suggest
 from evalrun.core.jsontext import digest, dumps
 from evalrun.core.schemas import Schema, Shape, described_fields
-from evalrun.core.user_code import guest, loading, state
+from evalrun.core.user_code import guest, hashing, loading, state
 from evalrun.core.user_code.loading import CodeReference
 
 if TYPE_CHECKING:
@@ -93,13 +93,13 @@ class UserModel:
     def identity(self) -> dict[str, str]:
         """Return the class's name and a digest of its code, as a run records them."""
         if isinstance(self.written, str):
-            return loading.describe(self.reference, self.folder) | {"name": self.written}
+            return hashing.describe(self.reference, self.folder) | {"name": self.written}
         # A class that is passed in may have no file, or an outdated one, so it is hashed as it is in memory.
         return {"name": self.name, "source": digest(state.state_digest(self.written) or self.origin)}
 
     def modules(self) -> dict[str, str]:
         """Return a digest of each of the user's modules that the class depends on, by name."""
-        return loading.imported_modules(self.reference, self.folder)
+        return hashing.imported_modules(self.reference, self.folder)
 
     def files(self) -> list[Path]:
         """Return the class's file, and those of the user's modules that it imports."""

@@ -5,6 +5,7 @@ The providers are passed in, so that this layer does not depend on any of them.
 
 from collections.abc import Mapping
 from copy import copy
+from types import FunctionType
 from typing import Any, Literal
 
 from pydantic import create_model
@@ -117,8 +118,8 @@ class ProviderKeys:
         They suited its `old` value, and may be wrong for the `new` one. For example, a new `base_url` must
         not inherit `api_key_env`.
         """
-        if old is None and any(name in rules.code for rules in self.key_rules):
-            return set()  # The config was written for whichever function is given.
+        if any(name in rules.code for rules in self.key_rules) and (old is None or _names(old, new)):
+            return set()  # The config was written for this function, or for whichever is given.
         if name != "provider":
             stale = set(_SHARED_RESETS.get(name, ()))
             return stale.union(*(rules.resets.get(name, ()) for rules in self.key_rules))
@@ -129,6 +130,14 @@ class ProviderKeys:
             if provider:
                 stale.update(self._options[provider].key_rules.resets.get("provider", ()))
         return stale
+
+
+def _names(reference: Any, function: Any) -> bool:
+    """Whether a reference such as `src/app.py:classify` has this function's module and name."""
+    dotted = "." + str(reference).replace(".py:", ":").replace("/", ".")
+    return isinstance(function, FunctionType) and dotted.endswith(
+        f".{function.__module__}:{function.__qualname__}"
+    )
 
 
 def _optional(declared: FieldInfo) -> Any:

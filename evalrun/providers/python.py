@@ -25,13 +25,18 @@ from evalrun.core import secrets
 from evalrun.core.errors import ExampleError, Problems, Rejected, UsageError, listing
 from evalrun.core.files import portable_key
 from evalrun.core.threads import run_in_thread
-from evalrun.core.user_code import loading, state
+from evalrun.core.user_code import edits, hashing, loading, state
 from evalrun.core.user_code.calling import UserCall
 from evalrun.providers.function_replies import FunctionReply
 from evalrun.providers.provider import FEATURES, Capabilities, Forecast, PlannedAttempts, Provider
 from evalrun.providers.versions import version_identity, version_key, with_version
 from evalrun.records import Digests, Example, Failure, Json, Prediction
 from evalrun.records.attachments import files_in, with_file_paths
+
+# A call may change its function's state, as a counter or a client's connections do. This maps a function's
+# source and the state that a run left it in to the state that it began with, so that the next run reuses its
+# answers.
+_STATE_BEFORE_CALLS: dict[tuple[str, str | None], str] = {}
 
 
 class PythonOptions(ProviderOptions):
@@ -99,20 +104,20 @@ class Python(Provider[PythonOptions]):
     _function: Callable[..., Any]
     _keywords: list[str]  # the keyword argument for each input column
     _client: ApiClient[FunctionReply] | None = None  # None unless the answers are cached
-    _state: str | None = ""  # see `state_digest`; empty if the function's source files identify it
+    _has_unreadable_state = False
     # Set by `_secrets_to_mask`.
     _environment_size = -1
     _secrets: set[str]
 
     def identity(self) -> Json:
-        function = loading.describe(self.options.function, self.config.source.folder)
+        function = hashing.describe(self.options.function, self.config.source.folder)
         return {"function": function, **version_identity(self.options.version)}
 
     def digests(self) -> Digests:
-        return Digests(files=loading.imported_modules(self.options.function, self.config.source.folder))
+        return Digests(files=hashing.imported_modules(self.options.function, self.config.source.folder))
 
     def notes(self) -> Iterator[str]:
-        if self._state is None:
+        if self._has_unreadable_state:
             yield (
                 "The function's answers are not cached, since the values that it holds cannot be read. "
                 "Name it in the config, as file.py:name."
@@ -143,21 +148,29 @@ class Python(Provider[PythonOptions]):
         So an edit to the code asks again even if the version was left as it was.
         """
         folder = self.config.source.folder
-        if loading.may_differ_from_source(self.options.function, folder):
-            self._state = state.state_digest(self._function)
-        if self._state is None:
-            return
-        code = [self.identity()["function"], self.digests().files, self._state]
+        code = [self.identity()["function"], self.digests().files]
         # A cached answer says whether it was an instance of these classes, and so is already validated.
         code += [[model.identity(), model.modules()] for model in self.output.models]
-        identity = json.dumps(["python", *code])
-        api = VersionedFunction(self._ask, self.output, CacheScope(portable_key(folder)), self._finish)
-        endpoint = with_version(Endpoint("", identity, "", {}), self.options.version)
-        self._client = self.context.caller.client_for_function(api, endpoint)
+        source = json.dumps(code)
+        # Empty if the source files alone identify the function.
+        before: str | None = ""
+        if loading.may_differ_from_source(self.options.function, folder):
+            now = state.state_digest(self._function)
+            before = _STATE_BEFORE_CALLS.get((source, now), now)
+        if before is None:
+            self._has_unreadable_state = True
+            return
+        can_run_again = edits.is_in_a_program()
 
-    def _finish(self) -> None:
-        if self._state:
-            state.ignore_own_changes(self._function, self._state)
+        def finish() -> None:
+            if can_run_again and (after := state.state_digest(self._function)):
+                _STATE_BEFORE_CALLS[source, after] = before
+
+        api = VersionedFunction(self._ask, self.output, CacheScope(portable_key(folder)), finish)
+        endpoint = Endpoint("", json.dumps(["python", source, before]), "", {})
+        self._client = self.context.caller.client_for_function(
+            api, with_version(endpoint, self.options.version)
+        )
 
     def _arguments(self, example: Example) -> Json:
         return dict(zip(self._keywords, with_file_paths(example.input).values(), strict=True))

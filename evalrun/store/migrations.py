@@ -39,7 +39,7 @@ UNMARKED_REPORT_STARTS = {
     r"""http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; """
     r"""style-src 'unsafe-inline'; script-src 'sha256-""",
 }
-_PARTIAL_MODULE_DIGITS = 12  # The digest from today's `loading.describe_loaded` has 16.
+_PARTIAL_MODULE_DIGITS = 12  # The digest from today's `hashing.describe_loaded` has 16.
 _RESCORE_NOTE = "Rescored from the answers of run "
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalrun.core.user_code import loading
+from evalrun.core.user_code import hashing
 
 CELLS = """
 import math
@@ -37,7 +37,7 @@ def describe(monkeypatch, cells):
     session = types.ModuleType("session")
     monkeypatch.setitem(sys.modules, "session", session)
     exec(cells, vars(session))
-    return loading.describe_loaded(session.Close, Path())
+    return hashing.describe_loaded(session.Close, Path())
 
 
 @pytest.mark.parametrize(
@@ -74,6 +74,6 @@ def test_an_edit_to_what_a_wrapped_function_reads_is_seen(monkeypatch, wrapped):
     session = types.ModuleType("session")
     monkeypatch.setitem(sys.modules, "session", session)
     exec(f"{CELLS}\nimport functools\nis_close = {wrapped}", vars(session))
-    before = loading.describe_loaded(session.Close, Path())
+    before = hashing.describe_loaded(session.Close, Path())
     session.TOLERANCE = 9
-    assert loading.describe_loaded(session.Close, Path()) != before
+    assert hashing.describe_loaded(session.Close, Path()) != before

@@ -13,7 +13,7 @@ from support.project import ROOT, rows
 from support.server import KEY, Raw, envelope
 
 import evalrun
-from evalrun.core.user_code import loading
+from evalrun.core.user_code import hashing, loading
 
 # How each config names the value, and the change that a report gives for it.
 SETTINGS = {
@@ -353,7 +353,7 @@ def test_the_modules_that_count_as_the_users(project, own_modules, statement, fo
     project.write("shop/prices.py", "import shop")
     project.write("shop/rules.py", RULES)
     project.write("shop/words.py", "not Python (")
-    assert list(loading.imported_modules("user.py:classify", project.folder)) == found
+    assert list(hashing.imported_modules("user.py:classify", project.folder)) == found
 
 
 @pytest.mark.parametrize(("origin", "found"), [(ROOT, ["shop"]), (ROOT / "built-elsewhere", [])])
@@ -363,7 +363,7 @@ def test_an_installed_package_is_the_users_if_it_came_from_a_folder_here(project
     project.write("site-packages/shop-1.dist-info/RECORD", "shop/__init__.py,,\n")
     project.write("site-packages/shop-1.dist-info/direct_url.json", {"url": origin.as_uri(), "dir_info": {}})
     sys.path.append(str(project.folder / "site-packages"))
-    assert list(loading.imported_modules("user.py:classify", project.folder)) == found
+    assert list(hashing.imported_modules("user.py:classify", project.folder)) == found
 
 
 @pytest.mark.parametrize("edit", ["# a comment\n", "    unused = 1\n"], ids=["its file", "its class"])

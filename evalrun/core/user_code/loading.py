@@ -1,11 +1,6 @@
-"""Imports the user's functions and classes, and hashes their source so that an edit counts as a change.
+"""Imports the user's functions and classes, and finds the files that they come from.
 
-Code is identified by the hashes of whole modules. Any edit to a module counts, even to a comment or to an
-unrelated function, because missing a real change could let a regression pass.
-
-A classifier that the config names is hashed without being run (`describe` and `imported_modules`), so that a
-rescore need not import it. Evaluators, metrics and objects are hashed once loaded (`describe_loaded` and
-`modules_of_loaded`). Relative references start from `folder`, the config's folder.
+Relative references start from `folder`, the config's folder.
 """
 
 import contextlib
@@ -16,7 +11,6 @@ import importlib.machinery
 import importlib.util
 import inspect
 import os
-import re
 import sys
 import traceback
 import types
@@ -27,16 +21,12 @@ from typing import Any, Protocol, TypeVar
 
 from evalrun.core.errors import UsageError, suggest
 from evalrun.core.files import MAX_CONFIG_BYTES, display_path, read_bytes
-from evalrun.core.jsontext import digest
 from evalrun.core.secrets import redact, remember_environment
-from evalrun.core.user_code import guest, notebook
+from evalrun.core.user_code import edits, guest
 from evalrun.core.user_code.modules import Import, ModuleSearch, find_module, imports_in
 
 CodeReference = str | Callable[..., Any]  # "file.py:name", "package.module:name", or the object itself
 _modules: dict[str, types.ModuleType] = {}  # the files that have been run, by a hash of path and content
-_loaded: dict[str, str] = {}  # a digest of each of the user's modules, as it was at the latest `load`
-_imported_by_the_program: set[str] = set()  # the user's modules that were running before any `load`
-_CHANGES_THE_PATH = re.compile(rb"\bsys\.path\b|\baddsitedir\b")
 ADDED_PATH_ENTRIES: set[str] = set()  # the entries added to `sys.path` for a config's code
 # Each environment variable that importing the user's code has changed, with its values before and after.
 _changed_variables: dict[str, tuple[str | None, str | None]] = {}
@@ -82,7 +72,7 @@ def delegate_to_host(function: Callable[[CodeReference, Path], T]) -> Callable[[
     return dispatch
 
 
-def _split(reference: str) -> tuple[str, str]:
+def split_reference(reference: str) -> tuple[str, str]:
     """Split `file.py:name` or `package.module:name` into the file or module, and the name."""
     where, _, name = reference.rpartition(":")
     if not where or not name:
@@ -98,46 +88,11 @@ def source_file(reference: CodeReference, folder: Path) -> Path | None:
     """
     if not isinstance(reference, str):
         return None
-    where, _ = _split(reference)
+    where, _ = split_reference(reference)
     if where.endswith(".py"):
         return folder / where
     module = find_module(where, [str(folder)])
     return module.file if module else None
-
-
-@delegate_to_host
-def describe(reference: CodeReference, folder: Path) -> dict[str, str]:
-    """Return the name of a classifier's function and a digest of its source, as a run records them.
-
-    For a string such as `app.py:classify`, the digest covers the whole file, which is read but not run. If
-    `reference` is the function itself, see `describe_loaded`. `imported_modules` gives the rest of the
-    classifier's identity.
-    """
-    if not isinstance(reference, str):
-        return describe_loaded(reference, folder)
-    path = source_file(reference, folder)
-    return {"name": reference, "source": _hash_source(read_bytes(path, MAX_CONFIG_BYTES) if path else b"")}
-
-
-@delegate_to_host
-def imported_modules(reference: CodeReference, folder: Path) -> dict[str, str]:
-    """Return a digest of each of the user's own modules that a classifier imports, by module name.
-
-    Indirect imports count too. If `reference` is the function itself and not a string such as
-    `app.py:classify`, see `modules_of_loaded`.
-    """
-    if not isinstance(reference, str):
-        return modules_of_loaded(reference, folder)
-    found = _find_imports(reference, folder)
-    own_file = source_file(reference, folder)
-    sources = [source for _, source in found.values()]
-    sources += [read_bytes(own_file, MAX_CONFIG_BYTES)] if own_file else []
-    if any(map(_CHANGES_THE_PATH.search, sources)):
-        # The code edits `sys.path`, so some of its modules can be found only after it has run.
-        with contextlib.suppress(UsageError):
-            load(reference, folder)
-        found = _find_imports(reference, folder)
-    return {name: _hash_source(source) for name, (_, source) in sorted(found.items())}
 
 
 @delegate_to_host
@@ -146,21 +101,17 @@ def imported_files(reference: CodeReference, folder: Path) -> list[Path]:
 
     The list is empty if `reference` is the function itself, and not a string such as `app.py:classify`.
     """
-    found = _find_imports(reference, folder) if isinstance(reference, str) else {}
+    found = find_imports(reference, folder) if isinstance(reference, str) else {}
     return [file for file, _ in found.values()]
 
 
-def _hash_source(source: bytes) -> str:
-    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:12]
-
-
-def _find_imports(reference: str, folder: Path) -> dict[str, tuple[Path, bytes]]:
+def find_imports(reference: str, folder: Path) -> dict[str, tuple[Path, bytes]]:
     """Find the user's own modules that loading a reference such as `app.py:classify` would import.
 
     Returns each module's file and source, by module name. The module that the reference itself names is left
     out, since `describe` covers it.
     """
-    where, _ = _split(reference)
+    where, _ = split_reference(reference)
     if where.endswith(".py"):
         file = folder / where
         search = ModuleSearch([str(file.parent)], "", through_packages=True)
@@ -173,81 +124,6 @@ def _find_imports(reference: str, folder: Path) -> dict[str, tuple[Path, bytes]]
 
 
 @delegate_to_host
-def describe_loaded(reference: CodeReference, folder: Path) -> dict[str, str]:
-    """Load a function or class, and return its name and a digest of its own definition.
-
-    The digest tells apart objects that come from one file, such as two closures from one factory. It does
-    not cover the rest of that file, so it identifies the code only together with `modules_of_loaded`.
-    """
-    code = load(reference, folder)
-    name = getattr(code, "__qualname__", type(code).__name__)
-    variable = _split(reference)[1] if isinstance(reference, str) else name
-    return {"name": name, "source": digest([variable, _definitions(code), _bound_constants(code)])}
-
-
-@delegate_to_host
-def modules_of_loaded(reference: CodeReference, folder: Path) -> dict[str, str]:
-    """Load a function or class, and return a digest of each whole module that it could depend on.
-
-    Those are the module that the reference names, the module that defines the object (usually the same),
-    and the user modules that either imports. The first is keyed by its file's name, and the others by module
-    name. Code that has no file, as in a notebook, has none.
-    """
-    modules = [sys.modules.get(getattr(_unwrap_partial(load(reference, folder)), "__module__", ""))]
-    if isinstance(reference, str):
-        modules.insert(0, _import(_split(reference)[0], folder))
-    sources: dict[Path, tuple[str, bytes]] = {}  # by file, so that a module which is imported too counts once
-    for module in filter(None, modules):
-        try:
-            file = Path(module.__file__ or "")
-            source = file.read_bytes()
-        except (AttributeError, OSError):
-            continue
-        sources.setdefault(file.resolve(), (module.__name__ if sources else file.name, source))
-        package = module.__package__ or ""
-        # A package's `__init__` often imports the classifier, which must not become part of an evaluator.
-        search = ModuleSearch([], package.partition(".")[0], through_packages=False)
-        search.follow(imports_in(source), package)
-        for name, (imported, text) in search.found.items():
-            sources.setdefault(imported.resolve(), (name, text))
-    return {name: _hash_source(source) for name, source in sorted(sources.values())}
-
-
-def _unwrap_partial(code: Callable[..., Any]) -> Callable[..., Any]:
-    while isinstance(code, functools.partial):
-        code = code.func
-    return code
-
-
-def _definitions(code: Callable[..., Any]) -> list[str]:
-    """Return the texts to hash for a function or class: its source, or nothing if that is unavailable.
-
-    Code that was defined in a notebook has no source file, so `notebook.fingerprint` supplies its texts.
-    """
-    code = _unwrap_partial(code)
-    if notebook.has_no_file(code):
-        return list(notebook.fingerprint(code, seen=set()))
-    try:
-        return [inspect.getsource(code)]
-    except (OSError, TypeError, SyntaxError):
-        return []
-
-
-def _bound_constants(code: Callable[..., Any]) -> list[str]:
-    """Return the `repr` of each string, number and path that a partial or a closure has captured.
-
-    They are hashed with the source, to tell apart two functions that differ only in these values.
-    """
-    values: list[Any] = []
-    if isinstance(code, functools.partial):
-        values += [*code.args, *code.keywords.values()]
-    for cell in getattr(code, "__closure__", None) or ():
-        with contextlib.suppress(ValueError):  # The variable has no value yet.
-            values.append(cell.cell_contents)
-    return [repr(value) for value in values if isinstance(value, str | int | float | Path)]
-
-
-@delegate_to_host
 def load(reference: CodeReference, folder: Path) -> Any:
     """Import and return the function or class that a reference such as `app.py:classify` names.
 
@@ -256,12 +132,13 @@ def load(reference: CodeReference, folder: Path) -> Any:
     """
     if not isinstance(reference, str):
         return reference
-    where, name = _split(reference)
+    where, name = split_reference(reference)
     if guest.is_guest():
         module = _import_as_a_guest(reference, folder)
     else:
-        _forget_edited_modules(reference, folder)
-        module = _import(where, folder)
+        if edits.forget_outdated(_importable_modules(reference, folder)):
+            _modules.clear()
+        module = import_module(where, folder)
     found = getattr(module, name, None)
     if not callable(found):
         names = [key for key, value in vars(module).items() if callable(value)]
@@ -273,18 +150,18 @@ def load(reference: CodeReference, folder: Path) -> Any:
 def may_differ_from_source(reference: CodeReference, folder: Path) -> bool:
     """Whether code that `load` has returned could behave otherwise than its source files say.
 
-    That is so if it was given as an object, or if the calling program had imported one of its modules itself.
-    The program may have changed that module, or imported it before an edit.
+    That is so if it was given as an object, or if the calling program has had the chance to change it.
     """
     if not isinstance(reference, str):
         return True
-    return not _imported_by_the_program.isdisjoint(_importable_modules(reference, folder))
+    own_file = source_file(reference, folder)
+    return edits.program_can_reach([*filter(None, [own_file]), *imported_files(reference, folder)])
 
 
 def _importable_modules(reference: str, folder: Path) -> dict[str, tuple[Path, bytes]]:
-    """Return the result of `_find_imports`, with the reference's own module unless that is run as a file."""
-    where, _ = _split(reference)
-    found = _find_imports(reference, folder)
+    """Return the result of `find_imports`, with the reference's own module unless that is run as a file."""
+    where, _ = split_reference(reference)
+    found = find_imports(reference, folder)
     if not where.endswith(".py") and (file := source_file(reference, folder)):
         found[where] = file, read_bytes(file, MAX_CONFIG_BYTES)
     return found
@@ -292,39 +169,17 @@ def _importable_modules(reference: str, folder: Path) -> dict[str, tuple[Path, b
 
 def _import_as_a_guest(reference: str, folder: Path) -> types.ModuleType:
     """Import a reference's module under `evalrun.load`, leaving the application's own imports as they are."""
-    where, _ = _split(reference)
+    where, _ = split_reference(reference)
     own_file = source_file(reference, folder)
     is_file = where.endswith(".py")
     module = guest.already_imported(own_file) if own_file else None
     if module and module not in _modules.values():  # `_run_file` notices an edit to those that it ran
         return module
-    modules = {name: file for name, (file, _) in _find_imports(reference, folder).items()}
+    modules = {name: file for name, (file, _) in find_imports(reference, folder).items()}
     if own_file and not is_file:
         modules[where] = own_file
     with guest.importing_from((folder / where).parent if is_file else folder, modules):
-        return _import(where, folder)
-
-
-def _forget_edited_modules(reference: str, folder: Path) -> None:
-    """Make Python import the code afresh if it was edited since it was last loaded or compiled.
-
-    Otherwise a run would record the new code's digest, but test the old code.
-    """
-    found = _importable_modules(reference, folder)
-    digests = {name: _hash_source(source) for name, (_, source) in found.items()}
-    _imported_by_the_program.update(name for name in found if name in sys.modules and name not in _loaded)
-    if any(_loaded.get(name, now) != now for name, now in digests.items()):
-        _modules.clear()
-        for name in digests:
-            sys.modules.pop(name, None)
-            _imported_by_the_program.discard(name)
-    _loaded.update(digests)
-    for file, _ in found.values():
-        # Python's bytecode cache misses an edit of equal length within one second.
-        compiled = Path(importlib.util.cache_from_source(str(file)))
-        with contextlib.suppress(OSError):
-            if compiled.stat().st_mtime_ns < file.stat().st_mtime_ns:
-                compiled.unlink()
+        return import_module(where, folder)
 
 
 def environment_before_imports() -> dict[str, str]:
@@ -333,7 +188,7 @@ def environment_before_imports() -> dict[str, str]:
     return {name: value for name, value in {**os.environ, **undone}.items() if value is not None}
 
 
-def _import(where: str, folder: Path) -> types.ModuleType:
+def import_module(where: str, folder: Path) -> types.ModuleType:
     """Import a file or a module, and record the environment variables that it changes.
 
     Raises `UsageError` if the import fails.
@@ -386,6 +241,7 @@ def _run_file(path: Path) -> types.ModuleType:
             sys.modules.pop(module.__name__, None)  # As `import` does, so that nothing uses half a module.
             raise
         _modules[name] = module
+        edits.note_loaded({module.__name__: (path, source)})
     return _modules[name]
 
 

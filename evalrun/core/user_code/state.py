@@ -21,9 +21,6 @@ from evalrun.core.user_code.installed import modules_installed_from_folders
 from evalrun.core.user_code.notebook import READS_A_GLOBAL
 
 _DECLARATIONS = ("__doc__", "__annotations__", "__dataclass_fields__", "__pydantic_fields__")
-# A call may change its function's state, as a counter or a client's connections do. This maps each state that
-# a run left behind to the state that it began with, so that the next run sees the same function.
-_before_calls: dict[str, str] = {}
 
 
 def state_digest(function: Any) -> str | None:
@@ -37,13 +34,7 @@ def state_digest(function: Any) -> str | None:
         _StateWriter(SimpleNamespace(write=hashed.update), protocol=4).dump(function)
     except Exception:  # Reading the user's objects can raise any error.
         return None
-    return _before_calls.get(hashed.hexdigest(), hashed.hexdigest())
-
-
-def ignore_own_changes(function: Any, before: str) -> None:
-    """Let a function keep the digest `before`, which it had before a run's calls changed its state."""
-    if after := state_digest(function):
-        _before_calls[after] = before
+    return hashed.hexdigest()
 
 
 class _StateWriter(pickle.Pickler):

@@ -16,7 +16,7 @@ from evalrun.core.errors import UsageError
 from evalrun.core.files import portable_key
 from evalrun.core.inline_secrets import with_keys_hidden
 from evalrun.core.jsontext import digest
-from evalrun.core.user_code import loading
+from evalrun.core.user_code import hashing, loading
 from evalrun.engine.planning.row_selection import Selection
 from evalrun.providers import judges
 from evalrun.providers.provider import AnyProvider
@@ -54,7 +54,7 @@ def config_record(
         classifier=with_keys_hidden(classifier),
         dataset=_without_secrets(config.dataset.model_dump()),
         evaluators={path: _evaluator(config, rule) for path, rule in rules.items() if rule},
-        metrics={metric.name: loading.describe_loaded(metric.function, folder) for metric in own_metrics},
+        metrics={metric.name: hashing.describe_loaded(metric.function, folder) for metric in own_metrics},
         repeats=config.run.repeats,
     )
     # The cut-off can be tuned on the holdout, so another value counts as another classifier.
@@ -84,7 +84,7 @@ def _scoring_digests(config: Config) -> dict[str, Digests]:
     folder = config.source.folder
 
     def of_code(reference: loading.CodeReference) -> Digests:
-        return Digests(files=loading.modules_of_loaded(reference, folder))
+        return Digests(files=hashing.modules_of_loaded(reference, folder))
 
     rules = {f"field_overrides.{path}": rule for path, rule in config.evaluators.field_overrides.items()}
     digests = {
@@ -156,7 +156,7 @@ def _evaluator(config: Config, settings: EvaluatorSettings) -> Json:
     if settings.custom:
         # A custom class's options may hold anything, even secrets, so only their digest is stored.
         found["config"] = digest(repr(settings.config))
-        found["class"] = loading.describe_loaded(settings.custom, config.source.folder)
+        found["class"] = hashing.describe_loaded(settings.custom, config.source.folder)
     else:
         found["config"] = _without_secrets(settings.config)
     return with_keys_hidden(_without_secrets(found))
