@@ -156,9 +156,12 @@ def load_config(source: ConfigSource, providers: ProviderKeys, problems: Problem
     blocking = Problems()
     _check_dataset(settings.dataset, source, blocking)
     classifier = settings.classifier
-    schema, model = read_output_schema(classifier, source, blocking)
-    tools = read_tools(classifier, source, blocking)
-    input_schema, input_model = read_schema(classifier.input_schema, ["input_schema"], source, blocking)
+    run = settings.run or RunSettings()
+    schema, model = read_output_schema(classifier, source, blocking, run.timeout)
+    tools = read_tools(classifier, source, blocking, run.timeout)
+    input_schema, input_model = read_schema(
+        classifier.input_schema, ["input_schema"], source, blocking, run.timeout
+    )
     output_spec = None if blocking else resolve_output(classifier, schema, model, tools, source, blocking)
     if input_schema:
         _check_input_schema(input_schema, settings.dataset, source, problems)
@@ -169,7 +172,6 @@ def load_config(source: ConfigSource, providers: ProviderKeys, problems: Problem
         mix = read_mix(settings.dataset.mix, output_spec, source, problems)
         costs = read_costs(settings.costs, output_spec, source, problems)
         accept = read_accept(settings.accept, source, problems)
-        run = settings.run or RunSettings()
         config = Config(source, settings, run, output_spec, input_schema, mix, costs, accept, input_model)
         _check_special_columns(config, blocking)
         _check_files(config, blocking)

@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalrun.core.errors import ExampleError, UsageError, suggest
 from evalrun.core.jsontext import digest, dumps
 from evalrun.core.schemas import Schema, Shape, described_fields
+from evalrun.core.threads import run_in_thread
 from evalrun.core.user_code import guest, hashing, loading, state
 from evalrun.core.user_code.loading import CodeReference
 
@@ -45,6 +47,7 @@ class UserModel:
     reference: CodeReference
     folder: Path
     keeps_instances: bool  # True under `evalrun.load`. A run has no use for them.
+    timeout: float  # seconds for one validation
 
     name: str
     docstring: str
@@ -52,20 +55,28 @@ class UserModel:
     value_schema: Schema  # describes an instance's values. It differs in that a `Decimal` is only a number.
     spellings: list[list[str]]  # the Python name and the aliases of each field that has any
     origin: str  # where the class is defined
+    runs_code: bool  # whether validating calls Python functions, which could block or hang
     validator: Callable[[str, bool], Sequence[Any]]
     descriptions: dict[str, str] = field(default_factory=dict)  # the config's, which `schema` includes
 
     def validate(self, value: Any) -> "Validation":
-        """Run the model's validators on a JSON value. Raises `ExampleError` if its process has ended."""
+        """Run the model's validators on a JSON value.
+
+        Raises `ExampleError` if they time out, or if their process has ended.
+        """
         from evalrun.core.user_code.model_classes import Validation
 
         try:
-            return Validation(*self.validator(json.dumps(value, default=str), self.keeps_instances))
+            work = partial(self.validator, json.dumps(value, default=str), self.keeps_instances)
+            return Validation(*(run_in_thread(work).result(self.timeout) if self.runs_code else work()))
+        except TimeoutError:
+            message = f"{self.name}'s validators did not finish within run.timeout, {self.timeout:g} s"
+            raise ExampleError("timeout", message) from None
         except Exception as error:
             raise ExampleError("exception", loading.describe_exception(error)) from None
 
     def fault_in(self, value: Any) -> str | None:
-        """Return why the model refuses a JSON value, or None. Raises `UsageError` if its process ended."""
+        """Return why the model refuses a JSON value, or None. Raises `UsageError` if it cannot tell."""
         try:
             return self.validate(value).fault
         except ExampleError as error:
@@ -152,7 +163,7 @@ def unlisted_value_in(value: Any, shape: Shape | None) -> str | None:
     return next(filter(None, (unlisted_value_in(*child) for child in children)), None)
 
 
-def load_model(written: Any, folder: Path) -> UserModel | None:
+def load_model(written: Any, folder: Path, timeout: float) -> UserModel | None:
     """Import the Pydantic model that a schema setting names. Returns None if it gives a JSON Schema.
 
     Raises `UsageError` if the import fails, or what it gives is not a model with a JSON Schema.
@@ -166,7 +177,7 @@ def load_model(written: Any, folder: Path) -> UserModel | None:
 
     reference, root = import_names.within_package(named, folder)
     model = UserModel(
-        named, reference, root, guest.is_guest(), **model_classes.load_and_describe(reference, root)
+        named, reference, root, guest.is_guest(), timeout, **model_classes.load_and_describe(reference, root)
     )
     if guest.is_guest():
         import_names.share_with_the_application(reference, root)

@@ -1,12 +1,13 @@
 """What a classifier's answer must look like, and how a value is matched to one of the allowed labels."""
 
+import asyncio
 import copy
 import json
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from evalrun.config.models import TypedOutput, UserModel, unlisted_value_in, with_schema_names
 from evalrun.config.tools import ARGUMENTS, NO_TOOL, TOOL, Tool, answer_schema
@@ -14,8 +15,10 @@ from evalrun.core import schemas
 from evalrun.core.errors import ExampleError
 from evalrun.core.jsontext import as_text, is_number, json_equal
 from evalrun.core.schemas import Schema, Shape
+from evalrun.core.threads import run_in_thread
 from evalrun.records import Json, Prediction
 
+T = TypeVar("T")
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
@@ -221,6 +224,12 @@ class OutputSpec:
         if not rejected and not self._has_listed_label(output) and (fault := self._schema_error(output)):
             raise self._off_schema(fault, value)
         return Prediction(output, rejected=rejected, confidence=self._confidence_in(output))
+
+    async def without_blocking(self, accept: Callable[..., T], *args: Any) -> T:
+        """Call a function that accepts an answer, on another thread if the user's validators could block."""
+        if any(model.runs_code for model in self.models):
+            return await asyncio.wrap_future(run_in_thread(lambda: accept(*args)))
+        return accept(*args)
 
     def _accept_with_model(self, model: UserModel, value: Any, *, loose: bool, validated: bool) -> Prediction:
         """Do as `accept` does, with the Pydantic model as the judge of what fits, as in the vendors' SDKs."""

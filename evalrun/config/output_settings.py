@@ -19,7 +19,7 @@ SchemaAndModel = tuple[Schema | None, UserModel | None]  # a JSON Schema, and th
 
 
 def read_output_schema(
-    classifier: ClassifierSettings, source: ConfigSource, problems: Problems
+    classifier: ClassifierSettings, source: ConfigSource, problems: Problems, timeout: float
 ) -> SchemaAndModel:
     """Return the schema in `classifier.schema`, or None if it is absent or invalid.
 
@@ -30,29 +30,33 @@ def read_output_schema(
         problems.append(
             f"{source.where('classifier')}: needs exactly one of `labels: [a, b]`, `schema:` and `tools:`."
         )
-    return read_schema(classifier.output_schema, ["schema"], source, problems)
+    return read_schema(classifier.output_schema, ["schema"], source, problems, timeout)
 
 
-def read_tools(classifier: ClassifierSettings, source: ConfigSource, problems: Problems) -> list[Tool]:
+def read_tools(
+    classifier: ClassifierSettings, source: ConfigSource, problems: Problems, timeout: float
+) -> list[Tool]:
     """Return the tools in `classifier.tools`, and add their mistakes to `problems`."""
     tools: list[Tool] = []
     for index, written in enumerate(classifier.tools or ()):
-        schema, model = read_schema(written.parameters, ["tools", index, "schema"], source, problems)
+        schema, model = read_schema(written.parameters, ["tools", index, "schema"], source, problems, timeout)
         with problems.collect(source.where("classifier", "tools", index)):
             tools.append(make_tool(written.name, written.description, schema, model, tools))
     return tools
 
 
-def read_schema(written: Any, keys: list[Key], source: ConfigSource, problems: Problems) -> SchemaAndModel:
+def read_schema(
+    written: Any, keys: list[Key], source: ConfigSource, problems: Problems, timeout: float
+) -> SchemaAndModel:
     """Return a validated JSON Schema that is given inline, as a path or as a Pydantic model.
 
-    `keys` is its place beneath `classifier`, for messages. The schema is None if there is none, or if it is
-    invalid, which is added to `problems`.
+    `keys` is its place beneath `classifier`, for messages, and `timeout` limits a model's validators. The
+    schema is None if there is none, or if it is invalid, which is added to `problems`.
     """
     if written is None:
         return None, None
     with problems.collect(source.where("classifier", *keys)):
-        if model := load_model(written, source.folder):
+        if model := load_model(written, source.folder, timeout):
             return model.schema, model
         schema = _schema_file(written, source) if isinstance(written, str) else written
         schemas.check(schema)

@@ -11,10 +11,12 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from evalrun.config.output import OutputSpec
 from evalrun.core.errors import listing
 from evalrun.core.files import home, home_file, write_atomic
-from evalrun.core.jsontext import digest
+from evalrun.core.jsontext import digest, order_independent_key
 from evalrun.data.cells.values import is_blank
 from evalrun.data.escaping import BYTE_ORDER_MARK, escape, is_formula, unescape
 from evalrun.records import Failure, Json
@@ -22,6 +24,8 @@ from evalrun.records import Failure, Json
 PREDICTED = "predicted"  # with several fields, each is in a column such as `predicted.topic`
 CONFIDENCE = "confidence"
 ERROR = "error"
+# Written only if a Pydantic model would change its own answers. See `ValidationMarks`.
+VALIDATED = f"{PREDICTED}._validated"
 # Goes before the name of a row's own column that has one of those names, such as an earlier model's answer.
 OWN_PREFIX = "input."
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -35,6 +39,33 @@ _JSON_LINE = re.compile(rf'\{{.*{LAST_JSON_KEY}(?:null|"(?:[^"\\]|\\.)*+")\}}\r?
 _CSV_HEADER = re.compile(rf'{BYTE_ORDER_MARK}(?:"(?:[^"]|"")*+",)+"{CONFIDENCE}",{ERROR}\r?\n'.encode())
 _HEADER_BYTES = 1_000_000
 _CHECKSUMS = "answers"  # the folder in `.evalrun` with the checksum of each file as it was written
+
+
+class MarkedAnswer(NamedTuple):
+    """A recorded answer, with its cell of the `VALIDATED` column."""
+
+    answer: Any
+    mark: Any
+
+
+class ValidationMarks:
+    """Makes the marks which say that an answer has been through the validators of a config's Pydantic models.
+
+    A validator that converts a value, as from dollars to cents, must not run again when the answer is read
+    back. A mark fits only that answer and that code, so an edit to either has the answer validated.
+    """
+
+    def __init__(self, output: OutputSpec) -> None:
+        self._confidence_field = output.confidence_field
+        self._code = [[model.identity()["source"], model.modules()] for model in output.models]
+
+    def mark_of(self, answer: Json | None) -> str | None:
+        if answer is None:
+            return None
+        # The file's confidence may come from elsewhere, such as the model's logprobs.
+        fields = {name: value for name, value in answer.items() if name != self._confidence_field}
+        # The letter keeps a spreadsheet from taking it for a number.
+        return "v" + digest([self._code, order_independent_key(fields)])
 
 
 def error_cell(failure: Failure) -> str:
@@ -129,6 +160,11 @@ def predicted_among(columns: Sequence[str]) -> dict[str, str]:
     """Return the `columns` that are named as `predict` names its answers, each with its column of errors."""
     matches = filter(None, map(_PREDICTED_COLUMN.fullmatch, columns))
     return {match[0]: match["prefix"] + ERROR for match in matches}
+
+
+def mark_column(predicted: dict[str, str]) -> str | None:
+    """Return the `VALIDATED` column that goes with the columns from `predicted_among`, if there are any."""
+    return next((error.removesuffix(ERROR) + VALIDATED for error in predicted.values()), None)
 
 
 def failure_in(row: Json, predicted: dict[str, str]) -> Failure | None:

@@ -8,7 +8,7 @@ from evalrun.config.output import match_option
 from evalrun.config.settings import DatasetSettings
 from evalrun.core.errors import Problems, UsageError, suggest
 from evalrun.core.jsontext import as_text, dumps
-from evalrun.data.answer_files import predicted_among
+from evalrun.data.answer_files import mark_column, predicted_among
 from evalrun.data.cells.answers import column_label, field_labels
 from evalrun.data.examples import Dataset, read_examples
 from evalrun.data.no_labels import suggesting_a_sample
@@ -167,12 +167,13 @@ def read_options(
     columns += [*settings.slices, *settings.where]
     columns += filter(None, (settings.id, settings.also_accept, settings.group, settings.split_column, costs))
     has_holdout = bool(settings.holdout or settings.split_column)
-    errors = set(predicted_among(columns_of(answer_columns)).values()) - set(columns)
+    predicted = predicted_among(columns_of(answer_columns))
+    added_by_predict = {*predicted.values(), *filter(None, [mark_column(predicted)])} - set(columns)
     return ReadOptions(
         list(dict.fromkeys(columns)),
         settings.columns,
         may_quote=not has_holdout,
-        optional_columns=sorted(errors),
+        optional_columns=sorted(added_by_predict),
     )
 
 

@@ -81,6 +81,7 @@ class RecordedReader:
         self._answers = AnswerReader(config.output, columns, marks, recorded=True, textual=file.all_text)
         self._marks = marks
         self._predicted_columns = answer_files.predicted_among(columns_of(columns))
+        self._mark_column = answer_files.mark_column(self._predicted_columns)
         self._written_by_evalrun = self._predicted_columns if file.is_escaped else ()
         self.cost_column = config.classifier.cost_column_name()
 
@@ -90,8 +91,12 @@ class RecordedReader:
         return [column for column in columns if column not in self._written_by_evalrun]
 
     def answer(self, row: Json) -> Any:
-        """Return the recorded answer, or a `Failure` if `evalrun predict` recorded that the row got none."""
-        return answer_files.failure_in(row, self._predicted_columns) or self._answers.read(row)
+        """Return the recorded answer. From `evalrun predict`, that may be a `Failure` or a `MarkedAnswer`."""
+        if failure := answer_files.failure_in(row, self._predicted_columns):
+            return failure
+        answer = self._answers.read(row)
+        mark = row.get(self._mark_column) if self._mark_column else None
+        return answer_files.MarkedAnswer(answer, mark) if mark else answer
 
     def cost(self, row: Json) -> float | None:
         """Return the answer's cost in dollars. A blank cell gives None, for unknown, and not 0."""

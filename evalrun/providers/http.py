@@ -234,7 +234,8 @@ class Http(Provider[HttpOptions]):
             return Prediction(
                 error=Failure.from_error(answer.error, traceback=False), latency=answer.error.latency
             )
-        return replace(self._api.to_prediction(answer.reply), latency=answer.latency)
+        prediction = await self.output.without_blocking(self._api.to_prediction, answer.reply)
+        return replace(prediction, latency=answer.latency)
 
     def forecast(self, asks: PlannedAttempts, *, batch: bool) -> Forecast:
         requests = [self._request(example, repeat) for example, repeat in asks]

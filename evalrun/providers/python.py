@@ -180,17 +180,19 @@ class Python(Provider[PythonOptions]):
         return client.build_request(body, repeat, files=files_in(*example.input.values()))
 
     async def predict(self, example: Example, repeat: int) -> Prediction:
+        latency: float | None
         if self._client is None:
             self.context.caller.count_local_call()
             try:
                 reply, latency = await self._ask(copy.deepcopy(self._arguments(example)))
             except ExampleError as error:
                 return self._failed(error)
-            return replace(reply.to_prediction(self.output), latency=latency)
-        answer = await self._client.fetch(self._request(self._client, example, repeat))
-        if isinstance(answer, NoAnswer):
-            return self._failed(answer.error)
-        return replace(answer.reply.to_prediction(self.output), latency=answer.latency)
+        else:
+            answer = await self._client.fetch(self._request(self._client, example, repeat))
+            if isinstance(answer, NoAnswer):
+                return self._failed(answer.error)
+            reply, latency = answer.reply, answer.latency
+        return replace(await self.output.without_blocking(reply.to_prediction, self.output), latency=latency)
 
     def _failed(self, error: ExampleError) -> Prediction:
         return Prediction(error=Failure.from_error(error, self.context.traceback), latency=error.latency)

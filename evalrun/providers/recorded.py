@@ -2,14 +2,18 @@
 
 import copy
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from evalrun.config.key_types import AnswerColumns, ExpectedColumns, key
 from evalrun.config.output import OutputSpec
 from evalrun.config.settings import KeyRules, ProviderOptions
+from evalrun.core.errors import ExampleError
 from evalrun.core.jsontext import digest, is_number
 from evalrun.core.schemas import Schema, Shape
+from evalrun.data.answer_files import MarkedAnswer, ValidationMarks
 from evalrun.providers.provider import (
     FEATURES,
     Capabilities,
@@ -78,6 +82,10 @@ class Recorded(Provider[RecordedOptions]):
         answer = self._answers[example.row]
         if isinstance(answer, Failure):
             return Prediction(error=answer)
+        if isinstance(answer, MarkedAnswer):
+            if as_it_is := self._already_validated(*answer):
+                return as_it_is
+            answer = answer.answer
         cache_key = repr(answer)
         prediction = self._predictions.get(cache_key)
         if prediction is None:
@@ -90,6 +98,18 @@ class Recorded(Provider[RecordedOptions]):
             if prediction.error and isinstance(self.options.output, dict) and _is_empty(answer):
                 return _NO_ANSWER
         return prediction
+
+    @cached_property
+    def _marks(self) -> ValidationMarks:
+        return ValidationMarks(self.output)
+
+    def _already_validated(self, answer: Any, mark: Any) -> Prediction | None:
+        """Return an answer as it is, if its mark shows that it came from today's validators."""
+        with suppress(ExampleError):
+            prediction = self.output.accept(self.output.wrap(answer), validated=True)
+            if self._marks.mark_of(prediction.output) == mark:
+                return prediction
+        return None
 
     def _accept(self, answer: Any) -> Prediction:
         """Validate an answer. A confidence in a column of its own is allowed even by a closed schema.

@@ -16,12 +16,15 @@ from evalrun.data.answer_files import (
     LAST_JSON_KEY,
     OWN_PREFIX,
     PREDICTED,
+    VALIDATED,
+    ValidationMarks,
     csv_header,
     error_cell,
 )
 from evalrun.data.escaping import NEGATIVE_NUMBER, BlankText, escape
 from evalrun.data.paths import ABSENT, value_at
 from evalrun.engine.unlabelled import UnlabelledPlan
+from evalrun.providers.provider import prediction_from_cell
 from evalrun.records import Json, Prediction
 from evalrun.reports.formats.spreadsheet import EchoFile
 
@@ -34,6 +37,7 @@ class AnswerTable:
         self._predictions = predictions
         self._output = plan.config.output
         self._fields = _fields_by_column(self._output)
+        self._marks = ValidationMarks(self._output) if _would_change(predictions, self._output) else None
         self._renamed = _new_names([*self._rows.columns, *self._rows.nested_columns])
 
     def notes(self) -> Iterator[str]:
@@ -59,7 +63,7 @@ class AnswerTable:
         paths = sorted(self._rows.nested_columns)
         columns += [path for path in paths if path not in columns]
         own_headings = [self._renamed.get(name, name) for name in columns]
-        yield csv_header([*own_headings, *self._fields])
+        yield csv_header([*own_headings, *self._fields, *([VALIDATED] if self._marks else ())])
         writer = csv.writer(EchoFile(), quoting=csv.QUOTE_ALL)
         for position, prediction in enumerate(self._predictions):
             row = self._rows[position]
@@ -73,9 +77,18 @@ class AnswerTable:
             column: answer if answer is None or field is None else answer.get(field)
             for column, field in self._fields.items()
         }
+        if self._marks:
+            cells[VALIDATED] = self._marks.mark_of(answer)
         cells[CONFIDENCE] = _confidence(prediction, self._output)
         cells[ERROR] = error_cell(prediction.error) if prediction.error else None
         return cells
+
+
+def _would_change(predictions: list[Prediction], output: OutputSpec) -> bool:
+    """Whether a Pydantic model would change or refuse any of its own answers, if it validated them again."""
+    # Equal replies share one output.
+    answers = {id(one.output): one.output for one in predictions if one.output} if output.models else {}
+    return any(prediction_from_cell(answer, output).output != answer for answer in answers.values())
 
 
 def _fields_by_column(output: OutputSpec) -> dict[str, str | None]:

@@ -82,6 +82,7 @@ def describe(model: Any) -> dict[str, Any]:
         "value_schema": value_schema,
         "spellings": list(_spellings(model)),
         "origin": _origin(model),
+        "runs_code": any(map(_calls_a_function, _nodes(model.__pydantic_core_schema__))),
         "validator": functools.partial(validate, model),
     }
 
@@ -160,6 +161,12 @@ def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
     if isinstance(schema, list | tuple):
         for item in schema:
             yield from _nodes(item)
+
+
+def _calls_a_function(node: dict[str, Any]) -> bool:
+    """Whether a node of a core schema has a validator, a default factory, or code for a new instance."""
+    is_validator = str(node.get("type")).startswith("function-")
+    return is_validator or any(map(node.get, ("default_factory", "post_init", "custom_init")))
 
 
 def _spellings(model: type[BaseModel]) -> Iterator[list[str]]:

@@ -107,10 +107,13 @@ class ChatModel(Api[Reply]):
             return Prediction(
                 error=Failure.from_error(error, traceback=False), latency=error.latency, cost=0.0
             )
-        return self._prediction(answer)
+        reply = answer.reply
+        accepted = reply.fault or reply.accepted
+        accepted = accepted or await self._output.without_blocking(self._accept, reply.text, reply.calls)
+        return self._prediction(answer, accepted)
 
-    def _prediction(self, answer: ApiAnswer[Reply]) -> Prediction:
-        """Convert a model's reply to a prediction, with its cost and confidence.
+    def _prediction(self, answer: ApiAnswer[Reply], accepted: Prediction | ExampleError) -> Prediction:
+        """Add a reply's cost and confidence to the answer that was `accepted` from it, or to its error.
 
         This also counts the replies that lack token counts or logprobs, for the report's notes.
         """
@@ -122,7 +125,6 @@ class ChatModel(Api[Reply]):
         if reply.model and len(self.served_models) < MAX_SERVED_MODELS:
             self.served_models.add(reply.model)
         self._has_called |= bool(reply.calls)
-        accepted = reply.fault or reply.accepted or self._accept(reply.text, reply.calls)
         if isinstance(accepted, ExampleError):
             error = Failure.from_error(accepted, traceback=False)
             return Prediction(error=error, latency=answer.latency, usage=usage, cost=cost)
