@@ -4,6 +4,8 @@ In CSV their cells are escaped (see `escaping`), whereas in anyone else's CSV a 
 the header is written in a way that every CSV reader accepts and no other writer produces: after a byte-order
 mark, every heading is in quotes except the last. Once another program has saved the file, only the names of
 the added columns show where it came from.
+
+The dataset that `evalrun audit --dataset` writes is escaped and recognised in the same way.
 """
 
 import hashlib
@@ -26,6 +28,7 @@ CONFIDENCE = "confidence"
 ERROR = "error"
 # Written only if a Pydantic model would change its own answers. See `ValidationMarks`.
 VALIDATED = f"{PREDICTED}._validated"
+QUEUE_KEY = "queue_key"  # the last column of a dataset from `audit`: the key of the row's line in its queue
 # Goes before the name of a row's own column that has one of those names, such as an earlier model's answer.
 OWN_PREFIX = "input."
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -36,7 +39,9 @@ LAST_JSON_KEY = f', "{ERROR}":'
 _PREDICTED_COLUMN = re.compile(rf"(?P<prefix>(?:{re.escape(OWN_PREFIX)})*){PREDICTED}(?:\..*)?", re.DOTALL)
 _ERROR_CELL = re.compile(r"(?P<kind>[a-z_]+): (?P<message>.*)", re.DOTALL)
 _JSON_LINE = re.compile(rf'\{{.*{LAST_JSON_KEY}(?:null|"(?:[^"\\]|\\.)*+")\}}\r?\n'.encode())
-_CSV_HEADER = re.compile(rf'{BYTE_ORDER_MARK}(?:"(?:[^"]|"")*+",)+"{CONFIDENCE}",{ERROR}\r?\n'.encode())
+_QUOTED_HEADINGS = rf'{BYTE_ORDER_MARK}(?:"(?:[^"]|"")*+",)+'
+_CSV_HEADER = re.compile(rf'{_QUOTED_HEADINGS}"{CONFIDENCE}",{ERROR}\r?\n'.encode())
+_DATASET_HEADER = re.compile(rf"{_QUOTED_HEADINGS}{QUEUE_KEY}\r?\n".encode())
 _HEADER_BYTES = 1_000_000
 _CHECKSUMS = "answers"  # the folder in `.evalrun` with the checksum of each file as it was written
 
@@ -73,18 +78,20 @@ def error_cell(failure: Failure) -> str:
     return f"{failure.kind}: {failure.message}"
 
 
-def csv_header(headings: Sequence[str]) -> str:
-    """Return the first line of a CSV file of answers: these headings, and then `confidence` and `error`."""
-    quoted = ['"' + escape(heading).replace('"', '""') + '"' for heading in (*headings, CONFIDENCE)]
-    return BYTE_ORDER_MARK + ",".join([*quoted, ERROR]) + "\r\n"
+def csv_header(headings: Sequence[str], added: Sequence[str] = (CONFIDENCE, ERROR)) -> str:
+    """Return the first line of an escaped CSV file: these headings, and then the `added` ones."""
+    quoted = ['"' + escape(heading).replace('"', '""') + '"' for heading in (*headings, *added[:-1])]
+    return BYTE_ORDER_MARK + ",".join([*quoted, added[-1]]) + "\r\n"
 
 
 def starts_with_csv_header(data: bytes) -> bool:
-    return _CSV_HEADER.match(data) is not None
+    return bool(_CSV_HEADER.match(data) or _DATASET_HEADER.match(data))
 
 
 def has_added_columns(headings: Sequence[str]) -> bool:
-    """Return whether a table has all the columns that `predict` adds."""
+    """Return whether a table has all the columns that `predict` adds, or the one that `audit` adds."""
+    if QUEUE_KEY in headings:
+        return True
     return CONFIDENCE in headings and ERROR in headings and bool(predicted_among(headings))
 
 
@@ -108,13 +115,11 @@ def unescape_resaved(headings: Sequence[str], rows: Sequence[list[str]]) -> list
             cells[index] = unescape(cells[index])
     notes = []
     if removed:
-        notes.append(
-            f"The apostrophes that `evalrun predict` adds, as in '@x, are removed from: {listing(removed)}."
-        )
+        notes.append(f"The apostrophes that evalrun adds, as in '@x, are removed from: {listing(removed)}.")
     if kept:
         notes.append(
             f"Some cells are like '@x and others like @x, so the apostrophes are kept in: {listing(kept)}. "
-            "Delete any that `evalrun predict` added."
+            "Delete any that evalrun added."
         )
     return notes
 
@@ -128,7 +133,7 @@ def is_answer_file(path: Path) -> bool:
     if saved.is_file() and saved.read_text(encoding="ascii", errors="replace") != _checksum(path):
         return False
     with path.open("rb") as file:
-        if starts_with_csv_header(file.read(_HEADER_BYTES)):
+        if _CSV_HEADER.match(file.read(_HEADER_BYTES)):
             return True
         file.seek(0)
         return all(map(_JSON_LINE.fullmatch, file))
