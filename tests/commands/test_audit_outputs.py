@@ -1,7 +1,5 @@
 """Tests of the files that `evalrun audit` writes: its reports, and the labelled rows as a dataset."""
 
-import csv
-import io
 from xml.etree import ElementTree
 
 import pytest
@@ -103,8 +101,8 @@ def test_run_reads_the_dataset_as_it_is_with_the_true_inputs(project, dataset, n
     read = {one["input"]["body"]: one["expected"]["label"] for one in ran.data["examples"]}
     assert (len(read), read.items() <= truth.items()) == (29, True)
     if name.endswith(".csv"):
-        assert {row["body"] for row in csv.DictReader(io.StringIO(project.read(name)))} == read.keys()
-        assert "would run some of its cells as formulas" in outcome.said
+        written = queues.lines_of(project, name)
+        assert not [cell for row in written for cell in row.values() if cell.startswith(tuple("=+-@"))]
 
 
 def test_the_dataset_grows_with_its_queue_but_an_edited_or_other_file_is_kept(project):

@@ -8,14 +8,16 @@ import csv
 import hashlib
 import io
 from pathlib import Path
+from typing import Any
 
 from evalrun.commands.audit.decisions import FilledQueue
 from evalrun.config.load import Config, columns_of
 from evalrun.core.errors import UsageError, count
 from evalrun.core.files import MAX_DATASET_BYTES, display_path, home, home_file, read_bytes, write_atomic
 from evalrun.core.jsontext import as_text, dumps
+from evalrun.data.answer_files import QUEUE_KEY, csv_header
 from evalrun.data.cells.answers import column_label
-from evalrun.data.escaping import escape
+from evalrun.data.escaping import NEGATIVE_NUMBER, escape
 from evalrun.records import Json
 from evalrun.records.pool_sample import PoolSample, QueueLine
 from evalrun.reports import outputs
@@ -42,27 +44,31 @@ def write_labelled_rows(path: Path, queue: FilledQueue, config: Config | None, r
     lines = [line for line in sample.lines if line.key in queue.labels]
     if not lines:
         raise UsageError(f"{place}: no row has a label yet. Fill in the queue's `decision` column first.")
-    rows = [_row(line, queue.labels[line.key], sample, config) for line in lines]
+    rows = [_row(line, queue.labels[line.key], sample, config) | {QUEUE_KEY: line.key} for line in lines]
     text = _as_csv(rows) if path.suffix.lower() == ".csv" else "".join(f"{dumps(row)}\n" for row in rows)
     content = text.encode(errors="backslashreplace")
     existing = read_bytes(path, MAX_DATASET_BYTES) if path.is_file() else b""
-    if existing not in (b"", content) and not (home() / _RECEIPTS / _receipt(sample, existing)).exists():
-        raise UsageError(
-            f"{place}: exists, and has been edited or is not from this queue. Choose another path."
-        )
+    if existing not in (b"", content) and (problem := _why_keep(existing, queue)):
+        raise UsageError(f"{place}: {problem}. Choose another path.")
     try:
         home_file(_RECEIPTS, _receipt(sample, content)).touch()
         write_atomic(path, [text])
     except OSError as error:
         raise UsageError(f"{place}: cannot be written ({error.strerror}). Choose another path.") from None
-    note = (
+    return (
         f"Wrote {count(len(rows), 'labelled row')} to {display_path(path)}. Hard rows are over-represented "
         "in it, so a score on it is not an estimate for production."
     )
-    cells = (cell for row in rows for cell in row.values() if isinstance(cell, str))
-    if path.suffix.lower() == ".csv" and any(escape(cell) != cell for cell in cells):
-        note += " A spreadsheet would run some of its cells as formulas, so import them as text."
-    return note
+
+
+def _why_keep(existing: bytes, queue: FilledQueue) -> str | None:
+    """Return why a dataset with this content must not be replaced, or None if nothing would be lost."""
+    if not (home() / _RECEIPTS / _receipt(queue.sample, existing)).exists():
+        return "exists, and has been edited or is not from this queue"
+    blank = [line.key for line in queue.unlabelled if line.key not in queue.dropped]
+    if lost := sum(key.encode() in existing for key in blank):
+        return f"has labels for {count(lost, 'row')} with no decision in {display_path(queue.path)}"
+    return None
 
 
 def _receipt(sample: PoolSample, content: bytes) -> str:
@@ -92,9 +98,13 @@ def _row(line: QueueLine, label: str, sample: PoolSample, config: Config | None)
 
 
 def _as_csv(rows: list[Json]) -> str:
-    """Return the rows as CSV. No cell is escaped for a spreadsheet, since that would change the inputs."""
-    header = list(dict.fromkeys(name for row in rows for name in row))
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(header)
-    writer.writerows(["" if row.get(name) is None else as_text(row[name]) for name in header] for row in rows)
-    return f"\ufeff{text.getvalue()}"
+    """Return the rows as CSV in which a spreadsheet runs nothing, and whose escapes evalrun removes."""
+    headings = list(dict.fromkeys(name for row in rows for name in row if name != QUEUE_KEY))
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL)
+    writer.writerows([_cell(row.get(name)) for name in (*headings, QUEUE_KEY)] for row in rows)
+    return csv_header(headings, [QUEUE_KEY]) + text.getvalue()
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else as_text(value)
+    return text if NEGATIVE_NUMBER.fullmatch(text) else escape(text)
