@@ -142,6 +142,11 @@ def may_hold_decisions(path: Path) -> bool:
     """
     with suppress(UsageError):
         return bool(read_decisions(path))
+    return may_be_a_queue(path)
+
+
+def may_be_a_queue(path: Path) -> bool:
+    """Return whether a file could be a queue, however damaged: it contains a line's key, or is a workbook."""
     with suppress(UsageError):
         data = read_bytes(path, MAX_DATASET_BYTES)
         return data.startswith(ZIP_SIGNATURE) or bool(_KEY_PATTERN.search(decode(data, errors="replace")))

@@ -115,7 +115,6 @@ class DatasetColumns:
     inputs: tuple[str, ...]
     label: str = "label"
     id: str | None = None
-    also_accept: str | None = None
 
 
 @dataclass(frozen=True)

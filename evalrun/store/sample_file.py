@@ -32,6 +32,10 @@ def path_beside(queue: Path) -> Path:
     return queue.parent / f"{queue.stem}{SUFFIX}"
 
 
+def paths_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"*{SUFFIX}"))
+
+
 def backup_path(sample_id: str) -> Path:
     """Return where a sample file is kept once a redraw has replaced it."""
     return home() / _BACKUPS / f"{sample_id}{SUFFIX}"
@@ -40,9 +44,11 @@ def backup_path(sample_id: str) -> Path:
 def back_up(sample: PoolSample) -> None:
     """Keep a sample that is about to be replaced, since someone may be labelling a copy of its queue.
 
-    Raises `OSError` if that fails.
+    A backup of the same draw with more lines is left in place. Raises `OSError` if the write fails.
     """
-    write_atomic(home_file(_BACKUPS, backup_path(sample.id).name), render(sample))
+    path = backup_path(sample.id)
+    if not any(len(kept.lines) > len(sample.lines) for kept in read_each([path])):
+        write_atomic(home_file(_BACKUPS, path.name), render(sample))
 
 
 def render(sample: PoolSample) -> Iterator[str]:

@@ -19,13 +19,7 @@ def read_queue(path: Path) -> tuple[PoolSample, list[DecisionCell]]:
     A key may be on several lines or on none. Raises `UsageError` if either file cannot be read, if they come
     from different draws, or if a decision has no key of this sample.
     """
-    name = display_path(path)
-    lines = review_queue.read_lines(path)
-    if any(review_queue.is_review_key(line.key) for line in lines):
-        raise UsageError(
-            f"{name}: is a queue from `evalrun review`, whose rows were not drawn at random. "
-            "List it under dataset.corrections, or draw a queue with `evalrun sample`."
-        )
+    lines = _read_lines(path)
     sample = sample_file.read_beside(path)
     stored = sample_file.path_beside(path).name
     keys = {line.key for line in sample.lines}
@@ -44,3 +38,28 @@ def read_queue(path: Path) -> tuple[PoolSample, list[DecisionCell]]:
         problems.append(f"{line.place}: has a decision, but {has}. Restore the line's key from {stored}.")
     problems.raise_if_any()
     return sample, [line for line in lines if line.key in keys]
+
+
+def _read_lines(path: Path) -> list[DecisionCell]:
+    """Read a queue's lines. Raises `UsageError` for another kind of file, or a copy under another name."""
+    name = display_path(path)
+    stored = sample_file.path_beside(path)
+    if path.name.endswith(sample_file.SUFFIX):
+        queue = name.removesuffix(sample_file.SUFFIX)
+        raise UsageError(f"{name}: is the file beside a queue. Name the queue itself, such as {queue}.csv.")
+    if path.is_file() and not stored.exists() and not review_queue.may_be_a_queue(path):
+        raise UsageError(f"{name}: is not a queue. `evalrun sample FILE --csv queue.csv` writes one.")
+    lines = review_queue.read_lines(path)
+    if any(review_queue.is_review_key(line.key) for line in lines):
+        raise UsageError(
+            f"{name}: is a queue from `evalrun review`, whose rows were not drawn at random. "
+            "List it under dataset.corrections, or draw a queue with `evalrun sample`."
+        )
+    draws = {review_queue.prefix_of_key(line.key) for line in lines}
+    for other in () if stored.exists() else sample_file.paths_in(path.parent):
+        if any(sample.id in draws for sample in sample_file.read_each([other])):
+            raise UsageError(
+                f"{name}: has no {stored.name} beside it. Its lines are from {other.name}, so copy that "
+                "file to this name."
+            )
+    return lines

@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalrun.core.errors import Problems, UsageError
-from evalrun.core.files import display_path
 from evalrun.core.jsontext import as_text
 from evalrun.data.cells.values import is_blank
 from evalrun.data.corrections import parse_decision
-from evalrun.data.review_queue import DROP, KEEP, DecisionCell, may_hold_decisions
+from evalrun.data.review_queue import DROP, KEEP, DecisionCell
 from evalrun.records.pool_sample import PoolSample, QueueLine
-from evalrun.store import sample_file, sample_queue
+from evalrun.store import sample_queue
 
 
 class FilledQueue(NamedTuple):
@@ -34,11 +33,6 @@ def read_filled_queue(path: Path) -> FilledQueue:
 
     Raises `UsageError` if the two do not belong together, or if a decision is not one label or `(drop)`.
     """
-    if path.is_file() and not sample_file.path_beside(path).exists() and not may_hold_decisions(path):
-        raise UsageError(
-            f"{display_path(path)}: is not a queue with a {sample_file.path_beside(path).name} beside it. "
-            "`evalrun sample FILE --csv queue.csv` writes the two together."
-        )
     sample, lines = sample_queue.read_queue(path)
     problems = Problems()
     decided: dict[str, str | None] = {}

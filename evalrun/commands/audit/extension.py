@@ -7,6 +7,7 @@ which asks again about the rows whose calls failed.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from evalrun.commands.audit import drawing, queue_file, sample_report
 from evalrun.commands.audit.drawing import OpenSample
@@ -18,7 +19,7 @@ from evalrun.commands.audit.sampled_config import current_classifier, load_sourc
 from evalrun.commands.audit.sides import plan_sides, variant_source
 from evalrun.commands.audit.strata import MIN_DRAWS
 from evalrun.config.load import Config
-from evalrun.config.overrides import BASE
+from evalrun.config.overrides import BASE, Assignment, assigned_values
 from evalrun.config.source import ConfigSource
 from evalrun.core.errors import UsageError, count, listing
 from evalrun.core.files import display_path
@@ -49,18 +50,21 @@ class _Extension:
         self._stored, _ = read_queue(queue)
         command = self._stored.command
         _check_same_arguments(request, options, self._stored)
+        queue_file.check_extendable(queue, self._stored)
         self._options = options._replace(
             overrides=[*command.overrides, *options.overrides], variant=command.variant
         )
-        self._config_path = request.config or queue.parent / command.config
-        self._configs = self._load_configs()
-        self._files = fetch_pool(request.files or [queue.parent / name for name in command.files])
+        self._config_path = request.config or _still_there(queue, command.config, "with --config")
+        self._configs = self._load_configs(options.overrides)
+        paths = request.files or [_still_there(queue, name, "as FILE...") for name in command.files]
+        self._files = fetch_pool(paths)
         readings = [read_unlabelled(self._files, config) for config in self._configs]
         self._pool = Pool(readings[0], command.seed, command.limit)
         if self._pool.digest(readings) != self._stored.pool.digest:
             raise UsageError(
                 f"{readings[0].dataset.name}: its rows or recorded answers have changed since "
-                f"{display_path(queue)} was drawn from it. {_DRAW_AGAIN}"
+                f"{display_path(queue)} was drawn from the {count(self._stored.rows_read, 'row')} of "
+                f"{listing(command.files)}. {_DRAW_AGAIN}"
             )
         self._sample = OpenSample(self._stored, unpack_places(self._stored.pool.places))
         if len(self._sample.places) != len(self._pool.rows) or not self._sample.fits_its_places():
@@ -69,17 +73,24 @@ class _Extension:
         self._holdout = PoolHoldout(self._configs[0], [provider])
         self._columns = stored_columns([*(stage.config for stage in provider.stages), *self._configs])
 
-    def _load_configs(self) -> list[Config]:
-        """Load the sample's config, and that of a variant which it is compared with, and check both."""
+    def _load_configs(self, given: Sequence[Assignment]) -> list[Config]:
+        """Load the sample's config, and that of a variant which it is compared with, and check both.
+
+        They cannot be checked if the first draw had an override that was neither stored nor `given` again.
+        That does no harm, since the answers are the stored ones, and `_ask_again` checks before any call.
+        """
         sample, overrides = self._stored, self._options.overrides
         command = sample.command
         configs = [load_with(self._config_path, overrides, command.variant)]
-        self._check_unchanged(sample.classifier, current_classifier(configs[0], command.variant))
+        pairs = [(sample.classifier, current_classifier(configs[0], command.variant))]
         if sample.earlier and command.against and not GitReference.parse(command.against):
             source = variant_source(ConfigSource.read(self._config_path), overrides, command.against)
             configs.append(load_source(source))
             variant = None if command.against == BASE else command.against
-            self._check_unchanged(sample.earlier, current_classifier(configs[1], variant))
+            pairs.append((sample.earlier, current_classifier(configs[1], variant)))
+        if assigned_values(given).keys() >= set(command.unstored_overrides):
+            for then, now in pairs:
+                self._check_unchanged(then, now)
         return configs
 
     def _check_unchanged(self, then: SampledClassifier, now: SampledClassifier) -> None:
@@ -158,20 +169,23 @@ class _Extension:
 
     def _save(self, sample: PoolSample, answers: PoolAnswers | None) -> int:
         """Add the sample's missing lines to the queue, write both files, and print the report."""
-        added = self._missing_lines(sample)
-        self._check_not_held_out(added)
-        content = queue_file.extended_queue(self._queue, sample, added)
         if self._request.dry_run:
-            console.print_line(f"DRY RUN: {count(len(added), 'line')} would be added, with no call")
+            lines = count(len(self._lines_to_add(sample)), "line")
+            console.print_line(f"DRY RUN: {lines} would be added, with no call")
             return 0
-        if sample is not self._stored:
-            draw = [sample.id, sample.pool.extensions, sample.pool.places]
-            sample = numbered(sample, draw, self._queue, self._pool, self._holdout)
-        queue_file.write_extended_queue(self._queue, content, sample, added)
+        with queue_file.locked(self._queue):
+            added = self._lines_to_add(sample)
+            if sample is not self._stored:
+                draw = [sample.id, sample.pool.extensions, sample.pool.places]
+                sample = numbered(sample, draw, self._queue, self._pool, self._holdout)
+            queue_file.write_extended_queue(self._queue, sample, added)
         report = sample_report.queue_report(sample, self._queue, self._configs[0], answers, added=len(added))
         return console.publish(report._replace(brief=self._request.brief), {}, to_github=False)
 
-    def _check_not_held_out(self, lines: Sequence[QueueLine]) -> None:
+    def _lines_to_add(self, sample: PoolSample) -> list[QueueLine]:
+        """Return the lines that the queue lacks. Raises `UsageError` if they cannot be added to it."""
+        lines = self._missing_lines(sample)
+        queue_file.extended_queue(self._queue, sample, lines)  # so that a draw that is refused is not logged
         rows = self._pool.read.dataset.examples
         concealed = {drawing.key_of(rows[row], self._stored, self._pool) for row in self._holdout.labels}
         if any(line.key in concealed for line in lines):
@@ -179,6 +193,18 @@ class _Extension:
                 f"{display_path(self._queue)}: since it was drawn, the holdout has gained rows that this "
                 "would show. Draw a new queue under another name."
             )
+        return lines
+
+
+def _still_there(queue: Path, name: str, how: str) -> Path:
+    """Return the path of a file that the first draw read, or raise `UsageError` saying `how` to name it."""
+    path = queue.parent / name
+    if not path.exists():
+        raise UsageError(
+            f"{display_path(queue)}: was drawn with {display_path(path)}, which is no longer there. "
+            f"--more needs the config and the pool, so name it {how}."
+        )
+    return path
 
 
 def _check_same_arguments(request: SampleRequest, options: RunOptions, sample: PoolSample) -> None:

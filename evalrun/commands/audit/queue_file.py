@@ -5,18 +5,26 @@ import csv
 import io
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from evalrun.calls.file_locks import FILE, folder_locks
 from evalrun.config.output import fold_text
-from evalrun.core.errors import UsageError, clip
-from evalrun.core.files import MAX_DATASET_BYTES, decode, display_path, read_bytes, replacing, write_atomic
+from evalrun.core.errors import UsageError, clip, count
+from evalrun.core.files import (
+    MAX_DATASET_BYTES,
+    decode,
+    display_path,
+    home,
+    home_file,
+    read_bytes,
+    replacing,
+    write_atomic,
+)
 from evalrun.core.jsontext import as_text
 from evalrun.data import review_queue
 from evalrun.data.escaping import BYTE_ORDER_MARK, escape
-from evalrun.data.readers.grids import HEADER_SEARCH_LINES
 from evalrun.data.review_queue import DECISION, KEY, MAX_CELL_LENGTH
 from evalrun.records.pool_sample import PoolSample, QueueLine
 from evalrun.reports import outputs
@@ -34,6 +42,20 @@ def queue_header(inputs: Sequence[str]) -> list[str]:
     return [KEY, _ID, *map(escape, review_queue.input_headings(inputs, (KEY, _ID, DECISION))), DECISION]
 
 
+@contextmanager
+def locked(queue: Path) -> Iterator[None]:
+    """Keep other commands from writing a queue's two files. Raises `UsageError` if one is doing so."""
+    with _writing(home()):
+        home_file(FILE)  # This creates the folder that the lock needs.
+    locks, name = folder_locks(), str(sample_file.path_beside(queue).resolve())
+    if not locks.try_acquire(name):
+        raise UsageError(f"{display_path(queue)}: another command is writing it. Run this again.")
+    try:
+        yield
+    finally:
+        locks.release(name)
+
+
 def check_new_queue(queue: Path, inputs: Sequence[str], read: Sequence[Path]) -> None:
     """Raise `UsageError` if a new draw must not be written to `queue`.
 
@@ -45,26 +67,42 @@ def check_new_queue(queue: Path, inputs: Sequence[str], read: Sequence[Path]) ->
         raise UsageError(f"{problems[0]} Or add rows to it with --more N.")
     problems.raise_if_any()
     outputs.check([{outputs.SAMPLE_FILE: stored}], lambda: read).problems.raise_if_any()
-    # A queue that was saved under another suffix, such as queue.xlsx, has the same sample file.
-    for other in queue.parent.iterdir() if stored.exists() else ():
-        if other.stem == queue.stem and other.name != queue.name and _has_sample_decisions(other):
+    for other, keys in _decided_in_copies(queue) if stored.exists() else ():
+        if any(map(review_queue.is_sample_key, keys)):
             raise UsageError(
                 f"--csv {display_path(queue)}: a new draw would replace {stored.name}, which the decisions "
                 f"in {other.name} need. Choose another path."
             )
 
 
-def _has_sample_decisions(path: Path) -> bool:
-    try:
-        return path.is_file() and any(
-            review_queue.is_sample_key(line.key) for line in review_queue.read_decisions(path)
+def check_extendable(queue: Path, sample: PoolSample) -> None:
+    """Raise `UsageError` if lines cannot be added to a queue, or if it is being filled in as another file."""
+    if queue.suffix.lower() == ".xlsx":
+        as_csv = queue.with_suffix(".csv")
+        raise UsageError(
+            f"{display_path(queue)}: rows cannot be added to a workbook. Save it as {as_csv.name} "
+            f"(CSV UTF-8), and run this with --csv {display_path(as_csv)}."
         )
-    except UsageError:
-        return False
+    undecided = {line.key for line in sample.lines} - {one.key for one in review_queue.read_decisions(queue)}
+    for other, keys in _decided_in_copies(queue):
+        if lacking := keys & undecided:
+            raise UsageError(
+                f"{display_path(queue)}: lacks {count(len(lacking), 'decision')} that {other.name} has. Save "
+                f"{other.name} as {queue.name} (CSV UTF-8), or rename it if it is out of date."
+            )
 
 
-def write_new_queue(queue: Path, sample: PoolSample) -> None:
-    """Write a first draw to a path that `check_new_queue` has allowed. Raises `UsageError` if that fails."""
+def _decided_in_copies(queue: Path) -> Iterator[tuple[Path, set[str]]]:
+    """Yield each copy of a queue that shares its sample file, such as queue.xlsx, and its decided keys."""
+    for other in queue.parent.iterdir():
+        if other.stem == queue.stem and other.name != queue.name and other.is_file():
+            with suppress(UsageError):
+                yield other, {line.key for line in review_queue.read_decisions(other)}
+
+
+def write_new_queue(queue: Path, sample: PoolSample, read: Sequence[Path]) -> None:
+    """Write a first draw. Raises `UsageError` if that fails, or as `check_new_queue` does."""
+    check_new_queue(queue, sample.columns.inputs, read)  # It may have been filled in since the first check.
     header = queue_header(sample.columns.inputs)
     rows = [header, *(_cells(line, sample) for line in sample.lines)]
     stored = sample_file.path_beside(queue)
@@ -78,40 +116,46 @@ def write_new_queue(queue: Path, sample: PoolSample) -> None:
 
 
 def extended_queue(queue: Path, sample: PoolSample, lines: Sequence[QueueLine]) -> bytes:
-    """Return a queue's content with `lines` added at its end. Not a byte of what it has is changed.
+    """Return a queue's content with `lines` added at its end. None of its cells is changed.
 
     The new lines follow the file's own encoding, separator and order of columns, since a spreadsheet may have
     changed them. Raises `UsageError` if they cannot.
     """
     content = read_bytes(queue, MAX_DATASET_BYTES)
     text = decode(content, errors="replace")
+    is_utf_8 = text.count("\ufffd") <= content.count("\ufffd".encode())
     headings = review_queue.read_headings(queue)
-    separator = next((one for one in _SEPARATORS if headings in _first_records(text, one)), None)
+    separator = next((one for one in _SEPARATORS if headings in _records(text, one)), None)
     if separator is None:
         raise UsageError(f"{display_path(queue)}: rows can be added only to a CSV file. {_SAVE_AS_CSV}")
     rows = _under_headings(lines, sample, headings, queue)
+    if is_utf_8 and all(name.startswith(" ") for name in headings[1:]):
+        # The file is spaced, as in `a, b`. New lines cannot be, since a spreadsheet would miss their quotes.
+        rows = [*_records(text, separator, spaced=True), *rows]
+        return (BYTE_ORDER_MARK + _as_csv(rows, separator, "\r\n")).encode(errors="backslashreplace")
     ending = "\n" if "\r" not in text else "\r\n"
     added = ("" if text.endswith(("\n", "\r")) else ending) + _as_csv(rows, separator, ending)
     if encoding := _WIDE_ENCODINGS.get(content[:2]):
         return content + added.encode(encoding, "backslashreplace")
     if added.isascii():
         return content + added.encode()
-    if text.count("\ufffd") > content.count("\ufffd".encode()):
+    if not is_utf_8:
         raise UsageError(f"{display_path(queue)}: is not UTF-8, which the new rows need. {_SAVE_AS_CSV}")
     mark = BYTE_ORDER_MARK.encode() if content.isascii() else b""
     return mark + content + added.encode(errors="backslashreplace")
 
 
-def write_extended_queue(queue: Path, content: bytes, sample: PoolSample, added: Sequence[QueueLine]) -> None:
-    """Replace a queue with its `content` from `extended_queue`, and its sample file with `sample`.
+def write_extended_queue(queue: Path, sample: PoolSample, added: Sequence[QueueLine]) -> None:
+    """Add lines to a queue as it is on disk now, and replace its sample file with `sample`.
 
     The sample file is written first. After a crash between the two, the new rows only count as blank, and
     the next `--more` puts them in. Raises `UsageError` if a write fails, or if the queue would read
     differently.
     """
+    before = read_bytes(queue, MAX_DATASET_BYTES)
     expected = [line[:2] for line in review_queue.read_lines(queue)]
     with _writing(queue), replacing(queue) as draft:
-        draft.write_bytes(content)
+        draft.write_bytes(extended_queue(queue, sample, added))
         shutil.copymode(queue, draft)
         if _keys_and_decisions(draft) != [*expected, *((line.key, "") for line in added)]:
             raise UsageError(
@@ -119,6 +163,8 @@ def write_extended_queue(queue: Path, content: bytes, sample: PoolSample, added:
             )
         with _writing(stored := sample_file.path_beside(queue)):
             write_atomic(stored, sample_file.render(sample))
+        if queue.read_bytes() != before:
+            raise UsageError(f"{display_path(queue)}: has just been saved again. Run this again.")
 
 
 def _keys_and_decisions(queue: Path) -> list[tuple[str, Any]] | None:
@@ -138,11 +184,9 @@ def _writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _first_records(text: str, separator: str) -> list[list[str]]:
+def _records(text: str, separator: str, *, spaced: bool = False) -> list[list[str]]:
     try:
-        return list(
-            islice(csv.reader(io.StringIO(text, newline=""), delimiter=separator), HEADER_SEARCH_LINES)
-        )
+        return list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced))
     except csv.Error:
         return []
 

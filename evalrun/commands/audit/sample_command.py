@@ -73,9 +73,9 @@ def draw_sample(request: SampleRequest, config_path: Path, options: RunOptions) 
     counted = drawing.with_answers(OpenSample(empty, [0] * len(pool.rows)), answers.rows, command.size)
     columns = stored_columns(stage.config for side in sides for stage in side.plan.provider.stages)
     sample = drawing.with_draws(_identified(counted), pool, command.size, columns).closed()
-    queue_file.check_new_queue(request.queue, config.dataset.input, read)  # It may have been filled in since.
-    sample = numbered(sample, [sample.id, command.files, pool.order_digest], request.queue, pool, holdout)
-    queue_file.write_new_queue(request.queue, sample)
+    with queue_file.locked(request.queue):
+        sample = numbered(sample, [sample.id, command.files, pool.order_digest], request.queue, pool, holdout)
+        queue_file.write_new_queue(request.queue, sample, read)
     report = sample_report.queue_report(sample, request.queue, config, answers)
     return console.publish(report._replace(brief=request.brief), {}, to_github=False)
 
@@ -87,7 +87,7 @@ def numbered(sample: PoolSample, draw: object, queue: Path, pool: Pool, holdout:
     """
     name = digest([draw, portable_key(queue)])
     hashes = pool.cell_hashes(holdout.labels)
-    beside = sample_file.read_each(sorted(queue.parent.glob(f"*{sample_file.SUFFIX}")))
+    beside = sample_file.read_each(sample_file.paths_in(queue.parent))
     draws = draw_log.record_draw(name, hashes, (other.pool for other in beside), sample.pool.draws)
     record = replace(sample.pool, sketch=draw_log.sketch_of(hashes), draws=draws)
     return replace(sample, number=draws[name], pool=record)
@@ -137,7 +137,7 @@ def _empty_sample(command: SampleCommand, sides: Sequence[Side], pool: Pool) -> 
         classifier=current.sampled,
         task=sample_task(config),
         options=config.output.options,
-        columns=DatasetColumns(tuple(dataset.input), label, dataset.id, dataset.also_accept),
+        columns=DatasetColumns(tuple(dataset.input), label, dataset.id),
         strata=(),
         lines=(),
         earlier=others[0].sampled if others else None,

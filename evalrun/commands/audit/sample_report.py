@@ -177,5 +177,6 @@ def _next_steps(sample: PoolSample, queue: Path, config: Config) -> Iterator[str
         return
     yield f"Under `{DECISION}`, write each row's label, or {DROP} if it has none. Then run: {audit}"
     if config.dataset.files:
-        yield f"The files that it names are in {display_path(config.source.folder / config.dataset.files)}."
+        folder = display_path(config.source.folder / config.dataset.files)
+        yield f"Whoever labels also needs the files that it names, from the folder {folder}/"
     yield f"Keep {stored} beside the queue. It has the model's answers, so whoever labels should not open it."

@@ -17,7 +17,7 @@ from evalrun.engine.planning.unprepared import classifier_record
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import ConfigRecord, Task, Threshold
 from evalrun.records.keys import SLICES, MeasureKey
-from evalrun.records.pool_sample import PoolSample, SampledClassifier
+from evalrun.records.pool_sample import SampledClassifier
 
 # The config keys whose values may hold a credential, or the text of rows.
 _PRIVATE_KEYS = {"url", "base_url", "headers", "api_key_env", "examples", "config", *FREE_FORM_SETTINGS}
@@ -34,15 +34,6 @@ def load_source(source: ConfigSource) -> Config:
     config = load_config(source, PROVIDER_KEYS, problems)
     problems.raise_if_any()
     return config
-
-
-def sampled_config(sample: PoolSample, queue: Path) -> Config:
-    """Load a sample's config as it is today, with the sample's variant and stored overrides.
-
-    Raises `UsageError` if it is gone or invalid.
-    """
-    command = sample.command
-    return load_with(queue.parent / command.config, command.overrides, command.variant)
 
 
 def check_one_label(config: Config) -> None:
