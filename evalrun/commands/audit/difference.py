@@ -26,8 +26,6 @@ _GUARD_ALPHA = 0.025  # shared by the tests that a label lost right answers
 # A label that lost half its answers is unharmed only if its net loss of right answers is shown to be under
 # this share of those lost.
 _TOLERATED_LOSS = 0.25
-# The rows that kept a label are never labelled. This share of them is taken to be right.
-_ASSUMED_PRECISION = 0.5
 
 
 class LabelLoss(NamedTuple):
@@ -58,7 +56,7 @@ def needs_no_labels(evidence: AuditEvidence, margin: float) -> bool:
     z = evidence.z(HEADLINE_ALPHA)
     if any(_DISAGREEMENT.bound(one, HIGH, z) >= margin * _in_scope(one) for one in evidence.variants):
         return False
-    losses = lost_answers(evidence.sample.counts).values()
+    losses = lost_answers(evidence.sample).values()
     group_size = evidence.sample.group_size
     return all(wilson(lost / earlier, earlier / group_size, z)[HIGH] < margin for lost, earlier in losses)
 
@@ -122,7 +120,7 @@ def label_losses(evidence: AuditEvidence, require: str) -> list[LabelLoss]:
     Under `within:M`, a significant loss must be over M times the label's earlier answers.
     """
     margin = margin_of(require) or 0.0
-    answers = lost_answers(evidence.sample.counts)
+    answers = lost_answers(evidence.sample)
     lowest = {label: _smallest_possible_p(evidence, label) for label, (lost, _) in answers.items() if lost}
     # A smaller level would make a pass easier, so this one is not divided for later draws.
     level = tarone_level(list(lowest.values()), _GUARD_ALPHA)
@@ -163,7 +161,9 @@ def _is_harmless(evidence: AuditEvidence, loss: LabelLoss, margin: float, z: flo
         effects = effects._replace(draws=effects.draws * evidence.growth)
         if z and stratified_mean(strata) < allowed and score_upper_bound(strata, z, 1, effects) < allowed:
             return outcome
-        if loss.halved and _recall_halves(strata, kept=loss.earlier - loss.lost):
+        # The rows that kept the label are never drawn, so all of them may be right, or none.
+        kept_right = loss.earlier - loss.lost if end == HIGH else 0
+        if loss.halved and _recall_halves(strata, kept_right):
             has_enough_rows = _labelled_losses(evidence, loss.label) >= min(MIN_DRAWS, loss.lost)
             return outcome if has_enough_rows else None
     if not loss.halved:
@@ -181,11 +181,10 @@ def _labelled_losses(evidence: AuditEvidence, label: str) -> float:
     return sum(count for row, count in rows if row.earlier == label and row.gold is not None)
 
 
-def _recall_halves(strata: list[StratumValues], kept: int) -> bool:
+def _recall_halves(strata: list[StratumValues], kept_right: int) -> bool:
     """Whether a label's estimated number of right answers fell by half or more."""
     lost, gained = (sum(one.stratum.weight * one.counts.get(value, 0) for one in strata) for value in (-1, 1))
-    unchanged = _ASSUMED_PRECISION * kept
-    return lost > 0 and 2 * (unchanged + gained) <= unchanged + lost
+    return lost > 0 and 2 * (kept_right + gained) <= kept_right + lost
 
 
 def _gains(evidence: AuditEvidence) -> MeanMeasure:

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from evalrun.core.errors import listing
 from evalrun.records import MeasureKey
-from evalrun.records.pool_sample import AnswerCount, PoolSample, PoolStratum, RowAnswers
+from evalrun.records.pool_sample import PoolSample, PoolStratum, RowAnswers
 from evalrun.records.setup import Threshold
 from evalrun.stats.allocation import apportion, quotas
 
@@ -46,33 +46,38 @@ def precision_labels(thresholds: Iterable[Threshold]) -> set[str]:
     return {key.member for key in keys if key.family == "precision" and key.member is not None}
 
 
-def lost_answers(counts: Iterable[AnswerCount]) -> dict[str, tuple[int, int]]:
+def lost_answers(sample: PoolSample) -> dict[str, tuple[int, int]]:
     """Return (lost, earlier) for each label: the rows that no longer get it, out of those that did.
 
-    A failed call is taken at its worst, as a row that had the label and lost it.
+    A failed call is taken at its worst, as a row that had the label and lost it. That goes for a label that
+    no answer has too, since the calls may have failed on all of its rows.
     """
     earlier: Counter[str] = Counter()
     lost: Counter[str] = Counter()
     unknown: Counter[Label] = Counter()  # the rows with no earlier answer, by their later one
-    for count in counts:
+    for count in sample.counts:
         answers = count.answers
         if answers.earlier_failed:
             unknown[answers.answer] += count.rows
         elif answers.earlier is not None:
             earlier[answers.earlier] += count.rows
             lost[answers.earlier] += count.rows * (answers.answer != answers.earlier)
-    doubtful = {label: unknown.total() - unknown[label] for label in earlier}
-    return {label: (lost[label] + rows, earlier[label] + rows) for label, rows in sorted(doubtful.items())}
+    doubtful = {label: unknown.total() - unknown[label] for label in {*earlier, *sample.task.all_labels}}
+    return {
+        label: (lost[label] + rows, earlier[label] + rows)
+        for label, rows in sorted(doubtful.items())
+        if earlier[label] + rows
+    }
 
 
-def halved_labels(counts: Iterable[AnswerCount]) -> set[str]:
-    """Return the labels that lost at least half their earlier answers, given the counts of a whole pool."""
-    return {label for label, (lost, earlier) in lost_answers(counts).items() if 2 * lost >= earlier}
+def halved_labels(sample: PoolSample) -> set[str]:
+    """Return the labels that lost at least half their earlier answers."""
+    return {label for label, (lost, earlier) in lost_answers(sample).items() if 2 * lost >= earlier}
 
 
 def focus_labels(sample: PoolSample) -> set[str]:
     """Return the labels that get draws of their own in this sample."""
-    return halved_labels(sample.counts) if sample.earlier else precision_labels(sample.thresholds)
+    return halved_labels(sample) if sample.earlier else precision_labels(sample.thresholds)
 
 
 def label_of(answers: RowAnswers, *, compares: bool) -> Label:
