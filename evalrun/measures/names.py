@@ -8,7 +8,7 @@ from evalrun.core.errors import Problems, UsageError, suggest
 from evalrun.data.profile import DatasetProfile
 from evalrun.measures import catalog
 from evalrun.measures.evidence import RunFacts
-from evalrun.records import MeasureKey
+from evalrun.records.keys import SHARES, MeasureKey
 
 
 class MeasureNames:
@@ -39,6 +39,10 @@ class MeasureNames:
         alike = [other for other in known if fold_text(other) == fold_text(name)]
         if len(alike) == 1:
             return alike[0]
+        if family == SHARES.family:
+            raise UsageError(
+                "only `evalrun audit` measures a true share. Remove this, and audit with --set instead."
+            )
         need = catalog.spec_of(name).needs.description
         if need and family not in known:
             raise UsageError(f"'{family}' needs {need}.")

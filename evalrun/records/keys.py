@@ -33,5 +33,7 @@ class MeasureKey(NamedTuple):
 # The family of the slice measures. It is here because the dataset reader names each row's slices, and cannot
 # import the measures.
 SLICES = MeasureKey("slice")
+# The family of the labels' true shares, which only `evalrun audit` estimates.
+SHARES = MeasureKey("share")
 # The member for the share of examples that pass a custom metric, as in `dishes.pass_rate`.
 PASS_RATE = "pass_rate"

@@ -30,7 +30,7 @@ def resolve_thresholds(config: Config, names: MeasureNames | None, problems: Pro
         is_known = name is not None
         name = name or written
         with problems.collect(place):
-            low, high = _parse_limits(name, limit, is_known=is_known)
+            low, high = parse_limits(catalog.spec_of(name), name, limit, is_known=is_known)
             metrics, own_specificity = _measures_covered(name, names)
             for metric in metrics:
                 if specificity.get(metric) == own_specificity:
@@ -54,9 +54,10 @@ def _measures_covered(name: str, names: MeasureNames | None) -> tuple[list[str],
     return members, len(name)
 
 
-def _parse_limits(name: str, limit: Any, *, is_known: bool) -> tuple[float | None, float | None]:
+def parse_limits(
+    spec: MeasureSpec, name: str, limit: Any, *, is_known: bool = True
+) -> tuple[float | None, float | None]:
     """Return a threshold's (min, max). A bare number is a minimum, unless lower values are better."""
-    spec = catalog.spec_of(name)
     if not isinstance(limit, dict):
         if spec.better is None and is_known:
             number = _parse_number(limit, spec)

@@ -243,3 +243,15 @@ def test_todays_thresholds_apply_and_without_the_config_those_of_the_draw(projec
     assert audit(project, options=["--config", "moved.yaml"]).code == 1
     assert audit(project, options=["--config", "typo.yaml"]).refused("typo.yaml")
     assert audit(project, options=["--require", "better"]).refused("drawn for one classifier")
+
+
+def test_a_queue_that_was_moved_to_another_folder_still_meets_the_projects_config(project):
+    draw(set_up(project, thresholds={"accuracy": 0.5}))
+    (project.folder / "done").mkdir()
+    for name in ("queue.csv", "queue.sample.json"):
+        (project.folder / name).rename(project.folder / "done" / name)
+    for sections, code in [
+        ({"thresholds": {"accuracy": 0.99}}, 1),
+        ({"thresholds": {"accuracy": 0.5}, "classifier": {"output": "old"}}, 3),
+    ]:
+        assert set_up(project, **sections).cli("audit", "done/queue.csv").code == code

@@ -6,6 +6,7 @@ import pytest
 import yaml
 from support import logs
 from support.logs import draw, fill, set_up, true_label
+from support.repository import Repository
 
 LABELS = ["a", "b", "c"]
 
@@ -19,6 +20,11 @@ def pool(fixed=0, broken=0, lost=0, agreed=2000):
         broken // 2
     )
     kinds += [("c", "c", "a")] * lost + [("a", "a", "a"), ("b", "b", "b")] * (agreed // 2)
+    return rows_of(kinds)
+
+
+def rows_of(kinds):
+    """Return a row for each (gold label, earlier answer, later answer)."""
     return [
         {"id": f"r{at}", "text": f"{gold} ticket {at}", "old": old, "prediction": new, "confidence": 0.9}
         for at, (gold, old, new) in enumerate(kinds)
@@ -73,6 +79,7 @@ def test_within_needs_labels_if_one_labels_answers_change(project):
     compare(project, pool(lost=6), decide=lambda line: "")
     outcome = project.cli("audit", "queue.csv", "--require", "within:0.02")
     assert (outcome.code, outcome.last.endswith("label the 6 lines that have no label")) == (3, True)
+    assert "but some label could lose more than the margin" in outcome.last
     fill(project, decide=lambda line: "a")  # The earlier answers were wrong, so losing them does no harm.
     assert codes(project, "within:0.02") == [0]
 
@@ -116,6 +123,60 @@ def test_a_label_that_loses_its_answers_blocks_until_accept_names_it_for_this_ch
     assert stale.code == 3
     paste_accept(project, stale)
     assert project.cli("audit", "later.csv").code == 0
+
+
+def test_the_rows_that_kept_a_label_are_not_taken_to_be_right(project):
+    """The recall of `c` falls from 1 to 0, since all the rows that still get that answer are wrong."""
+    kinds = [("c", "c", "a")] * 3 + [("a", "c", "a")] * 77 + [("a", "c", "c")] * 60
+    compare(project, rows_of(kinds + [("a", "a", "a")] * 500))
+    for rule in ("better", "within:0.02"):
+        outcome = project.json("audit", "queue.csv", "--require", rule)
+        assert (outcome.code, outcome.data["losses"][0]["harmless"]) == (3, None)
+
+
+def test_a_label_whose_earlier_calls_all_failed_cannot_vanish_unseen(project):
+    set_up(project, rows_of([("c", "", "a")] * 10 + [("a", "a", "a"), ("b", "b", "b")] * 2000), LABELS)
+    project.cli("sample", "logs.csv", "--csv", "queue.csv", "--against", "old")
+    outcome = project.cli("audit", "queue.csv", "--require", "within:0.02")
+    assert (outcome.code, "recorded answers that are missing in 10 rows" in outcome.last) == (3, True)
+    assert "--more" not in outcome.said
+
+
+def test_a_new_limit_of_0_on_a_recall_accepts_the_loss_and_any_other_is_explained(project):
+    rows = pool(fixed=120, lost=20)
+    compare(project, rows)
+    unknown = project.cli("audit", "queue.csv", "--set", "accept={recall.c: 0.2}")
+    assert (unknown.code, "has recall.c, but a recall is unknown here" in unknown.said) == (3, True)
+    set_up(project, rows, LABELS, accept={"recall.c": 0})
+    passed = project.cli("audit", "queue.csv")
+    assert (passed.code, passed.last.endswith("accepted: recall.c")) == (0, True)
+    draw(project, "--against", "old", name="later.csv")
+    stale = project.cli("audit", "later.csv")
+    assert (stale.code, "has recall.c, but that may be left from another change" in stale.said) == (3, True)
+
+
+@pytest.mark.parametrize(("committed", "code"), [({}, 0), ({"recall.c": 0}, 3)])
+def test_against_a_commit_a_limit_on_a_recall_counts_unless_the_commit_has_it(project, api, committed, code):
+    rows = pool(fixed=20, lost=10, agreed=20)
+    by_text = {row["text"]: row for row in rows}
+    api.answer = lambda call: by_text[call.text]["old" if "Old." in str(call.body) else "prediction"]
+    project.write("logs.csv", rows)
+
+    def configure(system, accept):
+        classifier = {"labels": LABELS, "system": system}
+        project.setup(None, "openai", dataset={"path": None}, classifier=classifier, accept=accept)
+
+    repository = Repository(project)
+    configure("Old.", committed)
+    repository.commit()
+    configure("New.", {"recall.c": 0})
+    draw(project, "--against", "git:HEAD")
+    assert codes(project, "within:0.2") == [code]
+
+
+def test_two_classifiers_that_are_as_good_are_pointed_to_a_margin(project):
+    compare(project, pool(50, 50))
+    assert "--require within:0.02" in project.cli("audit", "queue.csv").said
 
 
 def test_accept_excuses_no_loss_in_accuracy(project):

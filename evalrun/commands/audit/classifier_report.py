@@ -9,6 +9,7 @@ from evalrun.commands.audit.config_today import ConfigToday
 from evalrun.commands.audit.decisions import FilledQueue
 from evalrun.commands.audit.next_step import NextStep, next_step
 from evalrun.commands.audit.report import AuditFindings
+from evalrun.commands.audit.strata import precision_labels
 from evalrun.commands.audit.verdicts import ClassifierAudit
 from evalrun.core.errors import listing
 from evalrun.core.jsontext import dumps
@@ -45,7 +46,7 @@ def classifier_findings(audit: ClassifierAudit, queue: FilledQueue, today: Confi
     """Describe the audit of one classifier, for `audit_report`."""
     sample = queue.sample
     step = next_step(audit.obstacle, queue, today) if audit.obstacle else None
-    decision = Verdict(None, False, audit.outcomes, None, [], _why_undecided(audit, step))
+    decision = Verdict(None, False, audit.outcomes, None, [], _why_undecided(audit, step, sample))
     accuracy = audit.metrics[_ACCURACY]
     status = decision.status
     verdict = describe_verdict(decision, _with_interval(_ACCURACY, accuracy))
@@ -79,7 +80,7 @@ def _with_interval(name: str, measure: Measure) -> str:
     return f"{name} {format_number(measure.value)} (95%: {format_interval(measure)})"
 
 
-def _why_undecided(audit: ClassifierAudit, step: NextStep | None) -> str | None:
+def _why_undecided(audit: ClassifierAudit, step: NextStep | None, sample: PoolSample) -> str | None:
     """Say why some thresholds neither hold nor fail, or return None if all are decided."""
     clauses = []
     if audit.inestimable:
@@ -87,7 +88,14 @@ def _why_undecided(audit: ClassifierAudit, step: NextStep | None) -> str | None:
             f"a sample cannot estimate {listing(audit.inestimable, 2)}, so more labels will not help. "
             "Gate that with `evalrun run`, and leave it out here"
         )
-    if step:
+    answered = {one.answers.answer for one in sample.counts}
+    unused = sorted(precision_labels(one.threshold for one in audit.outcomes) - answered)
+    if step and unused and not sample.failed:
+        clauses.append(
+            f"no row got the answer {listing(unused, 2)}, so no labels would give it a precision. "
+            "Gate only the other labels, or sample another pool"
+        )
+    elif step:
         names = [one.metric for one in audit.outcomes if one.passed is None and one.metric in audit.metrics]
         clauses.append(f"{listing(names, 2)} could go either way: {step.clause}")
     return "; ".join(clauses) or None

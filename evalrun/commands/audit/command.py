@@ -43,7 +43,7 @@ def audit_queue(path: Path, options: AuditOptions, files: Outputs) -> int:
     if queue.sample.earlier:
         findings = comparison_findings(audit_comparison(queue, require, today.accept), queue, today)
     else:
-        findings = classifier_findings(audit_classifier(queue, today.thresholds), queue, today)
+        findings = classifier_findings(audit_classifier(queue, today), queue, today)
     written = [write_labelled_rows(options.dataset, queue, today.config, files)] if options.dataset else []
     report = audit_report(findings, queue, today, written)
     return console.publish(report._replace(brief=not options.everything), files)

@@ -1,6 +1,7 @@
 """The report of an audit of two classifiers: the difference in accuracy, and the labels that lose answers."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from evalrun.commands.audit.config_today import ConfigToday
@@ -8,7 +9,7 @@ from evalrun.commands.audit.decisions import FilledQueue
 from evalrun.commands.audit.difference import LabelLoss
 from evalrun.commands.audit.next_step import NextStep, next_step
 from evalrun.commands.audit.report import AuditFindings
-from evalrun.commands.audit.verdicts import STATUSES, ComparisonAudit
+from evalrun.commands.audit.verdicts import RECALL, STATUSES, ComparisonAudit
 from evalrun.core.errors import listing
 from evalrun.measures.values import Change
 from evalrun.records import MeasureKey
@@ -30,6 +31,10 @@ from evalrun.reports.sections.measures import Figure, KeyFigures
 from evalrun.verdict.compare.requirements import DEFAULT, margin_of
 
 _WORDS = {True: "PASSED", False: "FAILED", None: "NO VERDICT"}
+_ON_NOT_WORSE = (
+    "A sample passes `not-worse` only with a gain. To show that the two are about as good, add a margin, "
+    "such as --require within:0.02."
+)
 _HARM = {True: "none", False: "shown", None: "possible"}
 _TONES: dict[bool | None, Tone] = {True: "", False: "bad", None: "warn"}
 
@@ -49,10 +54,12 @@ def comparison_findings(audit: ComparisonAudit, queue: FilledQueue, today: Confi
         check = check._replace(state="passed" if audit.passed else "failure")
     sections = [
         _headline(audit, queue, sample.earlier.name),
-        Section("comparison", "Comparison", _losses(audit)),
+        Section("comparison", "Comparison", _losses(audit, queue)),
         Section("breakdown", "Disagreements", _disagreements(queue)),
         _accept(audit, today),
     ]
+    if audit.require == DEFAULT and audit.headline_passed is None:
+        sections.append(Section("notes", "Notes", [Paragraph(_ON_NOT_WORSE, "dim", gap=True)]))
     data = {
         "against": sample.earlier.name,
         "require": audit.require,
@@ -76,21 +83,25 @@ def _labels_named(keys: dict[str, float | str]) -> list[str]:
     return [MeasureKey.parse(key).member or "" for key in keys]
 
 
+def _finding(audit: ComparisonAudit) -> str:
+    """Say what the difference in accuracy shows."""
+    margin = margin_of(audit.require)
+    if margin is None:
+        failure = "no gain" if audit.require == "better" else "a drop beyond noise"
+        return {True: "a gain beyond noise", None: "no gain is shown", False: failure}[audit.headline_passed]
+    if audit.headline_passed is not None:
+        return "any loss is under the margin" if audit.headline_passed else "a drop of more than the margin"
+    if audit.change.value is None and (audit.disagreement.high or 1) < margin:
+        return "but some label could lose more than the margin"
+    return "the loss could be over the margin"
+
+
 def _reason(audit: ComparisonAudit, step: NextStep | None) -> str:
     """Return the last line without its first word: the figure, what it shows, and any next step."""
-    has_margin = margin_of(audit.require) is not None
-    if audit.headline_passed:
-        finding = "any loss is under the margin" if has_margin else "a gain beyond noise"
-    elif audit.headline_passed is None:
-        finding = "the loss could be over the margin" if has_margin else "no gain is shown"
-    elif has_margin:
-        finding = "a drop of more than the margin"
-    else:
-        finding = "no gain" if audit.require == "better" else "a drop beyond noise"
     figure = _describe_change(audit.change)
     if audit.needs_no_labels:
         figure = f"they disagree on at most {audit.disagreement.high:.2%} of rows"
-    clauses = [f"{figure}, {finding}"]
+    clauses = [f"{figure}, {_finding(audit)}"]
     if blocking := _labels_named(audit.to_accept):
         verb = "loses" if len(blocking) == 1 else "lose"
         is_harmed = any(loss.harmless is False and loss.label in blocking for loss in audit.losses)
@@ -124,7 +135,7 @@ def _headline(audit: ComparisonAudit, queue: FilledQueue, earlier: str) -> Secti
     return Section("overview", "", [PerFormat([KeyFigures(figures), ChangeTable(table, [change])], text)])
 
 
-def _losses(audit: ComparisonAudit) -> list[Table]:
+def _losses(audit: ComparisonAudit, queue: FilledQueue) -> list[Table]:
     """Return a table of the labels that the guard has caught, or no table if there are none."""
     accepted = _labels_named(audit.accepted)
 
@@ -138,6 +149,8 @@ def _losses(audit: ComparisonAudit) -> list[Table]:
     header = ["label", "had", "lost", "harm"]
     tones: list[Tone] = ["" if loss.label in accepted else _TONES[loss.harmless] for loss in losses]
     title = "Labels that lose earlier answers"
+    if queue.sample.failed:
+        title += ", with each failed call as a loss"
     return [Table(title, header, list(map(row, losses)), tones, (0, 3), essential=True)] if losses else []
 
 
@@ -163,5 +176,16 @@ def _accept(audit: ComparisonAudit, today: ConfigToday) -> Section:
     if not audit.to_accept:
         return Section("accept", "Accept", [])
     lines = lines_to_paste(audit.to_accept, today.accept, today.file)
+    reasons = [Paragraph(line, "warn", gap=True) for line in _why_not_accepted(audit, today)]
     warning = Paragraph("That is not enough to pass: the accuracy must also be settled.", "warn", gap=True)
-    return Section("accept", "Accept", [lines] if audit.headline_passed else [lines, warning])
+    return Section("accept", "Accept", [*reasons, lines, *([] if audit.headline_passed else [warning])])
+
+
+def _why_not_accepted(audit: ComparisonAudit, today: ConfigToday) -> Iterator[str]:
+    """Yield a line on each kind of `accept` entry that names a blocking label, and yet does not excuse it."""
+    recalls = [RECALL.with_member(label).name for label in _labels_named(audit.to_accept)]
+    if limits := [key for key in recalls if today.accept.get(key, 0) != 0]:
+        yield f"`accept` has {listing(limits, 2)}, but a recall is unknown here, so only 0 would do."
+    stale = [key for key in audit.to_accept if key in today.accept]
+    if stale := stale + [key for key in recalls if today.accept.get(key) == 0]:
+        yield f"`accept` has {listing(stale, 2)}, but that may be left from another change."

@@ -31,7 +31,8 @@ class ConfigToday(NamedTuple):
     config: Config | None  # None if the file was not found
     thresholds: Sequence[Threshold]
     accept: AcceptEntries
-    given: bool = False  # The command line named the file.
+    score_is_accuracy: bool  # A run's `score` would depend only on whether the label is right.
+    options: Sequence[str] = ()  # those with which `sample --more` would find this file and these thresholds
     changed: bool = False  # A classifier has changed since the draw.
     unchecked: str = ""  # why it is not known whether one has
 
@@ -44,13 +45,20 @@ def read_config_today(queue: FilledQueue, given: Path | None, overrides: Sequenc
     """
     sample = queue.sample
     command = sample.command
-    path = given or Path(os.path.normpath(queue.path.parent.resolve() / command.config))
+    stored = Path(os.path.normpath(queue.path.parent.resolve() / command.config))
+    # A queue that was moved to another folder of the project must still meet the project's config.
+    path = given or next(filter(os.path.lexists, [stored, Path(stored.name)]), stored)
     file = display_path(path)
     if not (given or overrides or os.path.lexists(path)):
-        return ConfigToday(file, None, sample.thresholds, sample.accept, unchecked=f"{file} was not found")
+        as_drawn = ConfigToday(file, None, sample.thresholds, sample.accept, not sample.task.beyond_label)
+        return as_drawn._replace(unchecked=f"{file} was not found")
     config = load_with(path, [*command.overrides, *overrides], command.variant)
     thresholds = [] if sample.earlier else sample_thresholds(config, command.variant)
-    today = ConfigToday(file, config, thresholds, config.accept, given is not None)
+    options = [] if path == stored else ["--config", file]
+    options += [word for one in overrides if one.startswith("thresholds") for word in ("--set", one)]
+    today = ConfigToday(
+        file, config, thresholds, config.accept, not sample_task(config).beyond_label, options
+    )
     set_again = {override.partition("=")[0].strip() for override in overrides}
     if missing := [key for key in command.unstored_overrides if key not in set_again]:
         return today._replace(unchecked=f"the draw's --set {listing(missing, 2)} was not stored")

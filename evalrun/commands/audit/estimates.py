@@ -21,6 +21,7 @@ from evalrun.commands.audit.evidence import (
 from evalrun.commands.audit.row_values import HIT, MISS
 from evalrun.measures.values import MeasureBounds
 from evalrun.records import MeasureKey, Task
+from evalrun.records.keys import SHARES
 from evalrun.records.setup import Threshold
 from evalrun.stats.basic import Interval, Z, ratio, wilson
 from evalrun.stats.sample_intervals import rescaled_wilson_lower_bound
@@ -233,13 +234,15 @@ _BY_LABEL: dict[str, Callable[[str], AuditMeasure]] = {
     "precision": lambda label: _Proportion(RowMeasure.of_label(row_values.precision, label)),
     "recall": lambda label: _Proportion(RowMeasure.of_label(row_values.recall, label)),
     "f1": lambda label: _Proportion(RowMeasure.of_label(row_values.jaccard, label), hits_count_twice=True),
-    "share": _TrueShare,
+    SHARES.family: _TrueShare,
 }
 _MACRO_AVERAGES = {"macro_precision": "precision", "macro_recall": "recall", "macro_f1": "f1"}
 
 
 def _measure(task: Task, name: str) -> AuditMeasure | None:
     family, label = MeasureKey.parse(name)
+    if family in task.metrics:
+        return None  # A user's own metric may be called `share`.
     if label is not None:
         return _BY_LABEL[family](label) if family in _BY_LABEL else None
     if name in _MACRO_AVERAGES:
@@ -252,6 +255,8 @@ def _overall_measures(task: Task) -> dict[str, AuditMeasure]:
         "accuracy": MeanMeasure(RowMeasure(row_values.accuracy)),
         "error_rate": PoolRate(row_values.error),
     }
+    if not task.beyond_label:
+        measures["score"] = measures["pass_rate"] = measures["accuracy"]
     # In a cascade these two describe the first model's answers, and the sample has only the final ones.
     if task.min_confidence is not None and not task.cascade:
         measures["coverage"] = PoolRate(row_values.coverage)

@@ -15,7 +15,7 @@ from evalrun.reports.blocks import Block, Cases, Code, Paragraph
 SHOWN_LENGTH = 60  # characters of a row's input
 _WHAT_CANNOT_BE_DONE = {
     "small_pool": "the pool has too few rows to settle it. Sample a larger pool",
-    "too_close": "the rows are too rare, or too near the limit, for more labels to settle it",
+    "too_close": "more labels are unlikely to settle it, as the rows are too rare or too near the limit",
 }
 
 
@@ -42,15 +42,27 @@ def next_step(obstacle: Obstacle, queue: FilledQueue, today: ConfigToday) -> Nex
         clause += f", as well as the {blanks:,} still missing" if blanks else ""
         return NextStep(clause, [command], {"reason": reason, "labels": rows, "command": command.text})
     if reason == "failed_calls":
-        command = _more(queue, today, 0, "To repeat only the failed calls, and keep your labels")
-        clause = f"rerun the {count(sum(one.rows for one in sample.failed), 'call')} that failed"
-        otherwise = Paragraph("If the fault is in the rows themselves, fix the pool and draw a new queue.")
-        return NextStep(clause, [command, otherwise], {"reason": reason, "command": command.text})
+        return _for_failed_calls(queue, today)
     if obstacle.by_examples:
         leaked = count(sum(one.rows for one in sample.examples), "row")
         clause = f"it depends on the {leaked} among the few-shot examples. Sample a pool without them"
         return NextStep(clause, [], {"reason": "examples"})
     return NextStep(_WHAT_CANNOT_BE_DONE[reason], [], {"reason": reason})
+
+
+def _for_failed_calls(queue: FilledQueue, today: ConfigToday) -> NextStep:
+    """Advise repeating the failed calls, unless the answers are recorded ones that the pool lacks."""
+    sample = queue.sample
+    rows = sum(one.rows for one in sample.failed)
+    if all(side.title == "recorded" for side in (sample.classifier, sample.earlier) if side):
+        clause = (
+            f"fill in the recorded answers that are missing in {count(rows, 'row')}, and draw a new queue"
+        )
+        return NextStep(clause, [], {"reason": "missing_answers"})
+    command = _more(queue, today, 0, "To repeat only the failed calls, and keep your labels")
+    otherwise = Paragraph("If the fault is in the rows themselves, fix the pool and draw a new queue.")
+    data = {"reason": "failed_calls", "command": command.text}
+    return NextStep(f"rerun the {count(rows, 'call')} that failed", [command, otherwise], data)
 
 
 def _more(queue: FilledQueue, today: ConfigToday, rows: int, purpose: str) -> Code:
@@ -60,8 +72,9 @@ def _more(queue: FilledQueue, today: ConfigToday, rows: int, purpose: str) -> Co
     if path.suffix.lower() == ".xlsx":
         path = path.with_suffix(".csv")
         first = f", save {queue.path.name} as {path.name} (CSV UTF-8) and run"
-    config = ["--config", today.file] if today.given else []
-    command = shlex.join(["evalrun", "sample", "--more", str(rows), "--csv", display_path(path), *config])
+    command = shlex.join(
+        ["evalrun", "sample", "--more", str(rows), "--csv", display_path(path), *today.options]
+    )
     return Code(f"{purpose}{first}:", command, folded=False)
 
 

@@ -8,12 +8,14 @@ from functools import partial
 from typing import NamedTuple
 
 from evalrun.commands.audit import difference, estimates
+from evalrun.commands.audit.config_today import ConfigToday
 from evalrun.commands.audit.decisions import FilledQueue
 from evalrun.commands.audit.difference import LabelLoss
 from evalrun.commands.audit.evidence import AuditEvidence, all_hold
 from evalrun.commands.audit.labels_needed import LabelsNeeded, SampleCheck, labels_needed
 from evalrun.config.accept import ANSWERS
 from evalrun.core.jsontext import digest
+from evalrun.engine.planning.git_reference import GitReference
 from evalrun.measures.values import UNDEFINED, Change, Measure
 from evalrun.records import MeasureKey, Threshold
 from evalrun.records.pool_sample import PoolSample
@@ -22,6 +24,7 @@ from evalrun.verdict.compare.requirements import margin_of
 from evalrun.verdict.outcomes import Status, ThresholdOutcome
 
 STATUSES: dict[bool | None, Status] = {True: "passed", False: "failed", None: "incomplete"}
+RECALL = MeasureKey("recall")
 _ID_DIGITS = 8
 
 
@@ -56,8 +59,12 @@ class ComparisonAudit(NamedTuple):
     obstacle: Obstacle | None  # None if there is a verdict, or if only `accept` could give one
 
 
-def audit_classifier(queue: FilledQueue, thresholds: Sequence[Threshold]) -> ClassifierAudit:
+def audit_classifier(queue: FilledQueue, today: ConfigToday) -> ClassifierAudit:
     """Estimate one classifier's measures from the queue's labels, and check each threshold."""
+    thresholds = tuple(today.thresholds)
+    # Today's thresholds decide which labels a further draw would favour.
+    task = replace(queue.sample.task, beyond_label=not today.score_is_accuracy)
+    queue = queue._replace(sample=replace(queue.sample, task=task, thresholds=thresholds))
     evidence = _evidence(queue.sample, queue)
     found = estimates.estimate_all(evidence, queue.sample.task.all_labels)
     for name in (one.metric for one in thresholds if one.metric not in found):
@@ -93,13 +100,14 @@ def audit_comparison(queue: FilledQueue, require: str, accept: AcceptEntries) ->
     evidence = _evidence(queue.sample, queue)
     losses = difference.label_losses(evidence, require)
     change_id = _change_id(queue.sample)
-    doubtful = {ANSWERS.with_member(one.label).name: one for one in losses if not one.harmless}
-    # An entry may go on to give the user's reason.
-    accepted = {key: accept[key] for key in doubtful if re.match(rf"{change_id}\b", str(accept.get(key)))}
-    blocking = {key: loss for key, loss in doubtful.items() if key not in accepted}
+    doubtful = [loss for loss in losses if not loss.harmless]
+    excuses = {
+        loss.label: key for loss in doubtful if (key := _excuse(loss.label, accept, queue.sample, change_id))
+    }
+    blocking = {ANSWERS.with_member(one.label).name: one for one in doubtful if one.label not in excuses}
 
     def check(one: AuditEvidence) -> bool | None:
-        return difference.check_comparison(one, require, [doubtful[key].label for key in accepted])
+        return difference.check_comparison(one, require, excuses)
 
     passed = check(evidence)
     headline_passed = difference.check_difference(evidence, require)
@@ -119,10 +127,23 @@ def audit_comparison(queue: FilledQueue, require: str, accept: AcceptEntries) ->
         disagreement=Measure(*difference.disagreement(evidence)),
         needs_no_labels=margin is not None and difference.needs_no_labels(evidence, margin),
         losses=losses,
-        accepted=accepted,
+        accepted={key: accept[key] for key in excuses.values()},
         to_accept={} if passed is False else dict.fromkeys(blocking, change_id),
         obstacle=obstacle,
     )
+
+
+def _excuse(label: str, accept: AcceptEntries, sample: PoolSample, change_id: str) -> str | None:
+    """Return the key of the `accept` entry that lets a label lose its answers in this change, if any does.
+
+    Rows on which the two agree are never labelled, so 0 is the only limit that a recall is sure to meet. As
+    in a run, such an entry must be new: since `git:REF`, or else since the draw.
+    """
+    answers, recall = (family.with_member(label).name for family in (ANSWERS, RECALL))
+    if re.match(rf"{change_id}\b", str(accept.get(answers))):  # A reason may follow the id.
+        return answers
+    earlier = sample.earlier_accept if GitReference.parse(sample.command.against) else sample.accept
+    return recall if accept.get(recall) == 0 != earlier.get(recall) else None
 
 
 def _evidence(sample: PoolSample, queue: FilledQueue) -> AuditEvidence:
