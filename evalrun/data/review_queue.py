@@ -82,6 +82,7 @@ def is_review_key(key: str) -> bool:
 
 def _open_queue(path: Path, wanted: ReadOptions, problems: Problems) -> DataFile:
     settings = DatasetSettings(path=path.name)
+    wanted = wanted._replace(missing_column_fix="Put back the heading that evalrun wrote.")
     return open_rows(fetch(settings, path.parent), settings, wanted, problems, lossy=True)
 
 

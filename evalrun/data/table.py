@@ -33,6 +33,7 @@ class ReadOptions(NamedTuple):
     optional_columns: Sequence[str] = ()  # further columns to read, if the file has them
     # If set, it is given every column of each row, just before the row is yielded. No row is then left out.
     keep_whole_row: Callable[[Json], None] | None = None
+    missing_column_fix: str = "Name the right one in the config."  # ends the error for a missing column
 
 
 @dataclass
@@ -72,7 +73,7 @@ def find_names(column: str, names: Iterable[str]) -> list[str]:
 def missing_column_message(
     column: str,
     names: Iterable[str],
-    fix: str = " Name the right one in the config.",
+    fix: str,
     *,
     listed: Iterable[str] | None = None,
 ) -> str:
@@ -88,7 +89,7 @@ def missing_column_message(
     columns = (
         f"The columns are: {quoted}." if quoted else "The columns are not listed: they may be holdout text."
     )
-    return f"no column '{column}'. {guess}{columns}{fix}"
+    return f"no column '{column}'. {guess}{columns} {fix}"
 
 
 def is_header(cells: Sequence[str], names: Sequence[str]) -> bool:

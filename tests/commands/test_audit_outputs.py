@@ -133,3 +133,9 @@ def test_the_dataset_holds_no_holdout_row(project):
     written = queues.ids(queues.lines_of(project, "labelled.csv"))
     assert project.run("--set", "dataset.path=labelled.csv").data["counts"]["examples"] == 30
     assert sorted(written) == sorted(row["id"] for row in [rows[0], *rows[11:]])
+
+
+def test_a_renamed_decision_column_is_refused_with_advice_for_a_queue(project):
+    draw(set_up(project))
+    project.write("queue.csv", project.read("queue.csv").replace("decision", "verdict", 1))
+    assert project.cli("audit", "queue.csv").refused("no column 'decision'", "Put back the heading")

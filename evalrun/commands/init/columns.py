@@ -114,6 +114,6 @@ class ColumnTable:
             return by_path[spellings[0]]
         values = [value_at(row, path) for row in self.rows]
         if all(value is ABSENT for value in values):
-            fix = " If the file has no header, name its cells with --columns."
+            fix = "If the file has no header, name its cells with --columns."
             raise UsageError(f"{flag}: {missing_column_message(path, by_path, fix)}")
         return Column(path, [None if value is ABSENT else value for value in values], is_own=False)

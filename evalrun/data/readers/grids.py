@@ -165,7 +165,7 @@ def _column_indexes(file: DataFile, header: Header, wanted: ReadOptions) -> dict
     """Return each wanted column's index in the header. Raises UsageError if one is missing or repeated."""
     columns = wanted.columns or [name.strip() for name in header.names if name.strip()]
     where = file.where(header.number) if header.number else f"{file.name}, in dataset.columns"
-    fix = " Name the right one in the config."
+    fix = wanted.missing_column_fix
     may_be_a_row = header.number and not header.fit.named_columns
     listed = () if may_be_a_row and not wanted.may_quote else None
     if may_be_a_row:

@@ -114,9 +114,10 @@ def _rows(
         # Keys may be holdout text. With a holdout, only top-level keys are listed, and only if one of
         # them matched a column, which shows that they are column names.
         listed = names if wanted.may_quote else all_keys if len(absent) < len(columns) else []
+        fix = wanted.missing_column_fix
         raise UsageError(
             *(
-                f"{file.name}: {missing_column_message(column_name, names, listed=listed)}"
+                f"{file.name}: {missing_column_message(column_name, names, fix, listed=listed)}"
                 for column_name in absent
             )
         )

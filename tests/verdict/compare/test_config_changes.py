@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.project import ROOT, rows
 
-from evalrun.config.output import _label_schema, labels_from_schema
+from evalrun.config.output import label_schema, labels_from_schema
 
 FILLER = "and so on " * 20
 
@@ -108,7 +108,7 @@ def test_a_released_file_differs_from_itself_in_nothing(project):
 
 @given(st.dictionaries(st.text("ab", min_size=1, max_size=3), st.text("xy: \n", max_size=8), min_size=1))
 def test_the_labels_are_read_back_from_their_schema(meanings):
-    assert labels_from_schema(_label_schema(meanings)) == meanings
+    assert labels_from_schema(label_schema(meanings)) == meanings
 
 
 @pytest.mark.parametrize(
