@@ -145,7 +145,7 @@ class PoolSample:
     strata: tuple[PoolStratum, ...]
     lines: tuple[QueueLine, ...]  # in the order in which they were written
     earlier: SampledClassifier | None = None  # the classifier that `--against` names
-    thresholds: tuple[Threshold, ...] = ()  # as the config had them at the first draw
+    thresholds: tuple[Threshold, ...] = ()  # as the config had them at the latest draw
     accept: dict[str, float | str] = field(default_factory=dict)
     earlier_accept: dict[str, float | str] = field(default_factory=dict)  # the same section at `git:REF`
     # The rows that cannot be drawn. A row is in the first of these that describes it.

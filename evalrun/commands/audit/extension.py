@@ -15,7 +15,12 @@ from evalrun.commands.audit.known_rows import PoolHoldout
 from evalrun.commands.audit.pool import Pool, fetch_pool, unpack_places
 from evalrun.commands.audit.pool_answers import PoolAnswers, answer_rows
 from evalrun.commands.audit.sample_command import SampleRequest, numbered, stored_columns
-from evalrun.commands.audit.sampled_config import current_classifier, load_source, load_with
+from evalrun.commands.audit.sampled_config import (
+    current_classifier,
+    load_source,
+    load_with,
+    sample_thresholds,
+)
 from evalrun.commands.audit.sides import plan_sides, variant_source
 from evalrun.commands.audit.strata import MIN_DRAWS
 from evalrun.config.load import Config
@@ -121,7 +126,10 @@ class _Extension:
                 f"{display_path(self._queue)}: already has every row that can be drawn. "
                 f"Draw a new queue with {fix}."
             )
-        return self._draw(drawing.with_split_strata(self._sample, more), more, more, None)
+        # A label that has been given a precision threshold since the first draw gets strata of its own now.
+        thresholds = sample_thresholds(self._configs[0], sample.command.variant)
+        before = self._sample._replace(sample=replace(sample, thresholds=tuple(thresholds)))
+        return self._draw(drawing.with_split_strata(before, more), more, more, None)
 
     def _ask_again(self) -> int:
         """Ask about the rows whose calls failed, and draw from those now answered as from the others."""

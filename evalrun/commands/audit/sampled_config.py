@@ -8,16 +8,19 @@ from evalrun.config.load import Config, load_config
 from evalrun.config.overrides import Assignment, apply_overrides, assigned_values
 from evalrun.config.source import ConfigSource
 from evalrun.core import secrets
-from evalrun.core.errors import Problems, UsageError, listing
+from evalrun.core.errors import Problems, UsageError, listing, suggest
 from evalrun.core.inline_secrets import FREE_FORM_SETTINGS, keys_in
 from evalrun.data.examples import Dataset
 from evalrun.data.profile import DatasetProfile, profile_from_schema
 from evalrun.engine.planning.requested_measures import resolve_requested_measures
 from evalrun.engine.planning.unprepared import classifier_record
+from evalrun.measures import catalog
+from evalrun.measures.spec import RATE
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import ConfigRecord, Task, Threshold
-from evalrun.records.keys import SLICES, MeasureKey
+from evalrun.records.keys import SHARES, SLICES, MeasureKey
 from evalrun.records.pool_sample import SampledClassifier
+from evalrun.verdict.thresholds import parse_limits
 
 # The config keys whose values may hold a credential, or the text of rows.
 _PRIVATE_KEYS = {"url", "base_url", "headers", "api_key_env", "examples", "config", *FREE_FORM_SETTINGS}
@@ -64,9 +67,13 @@ def check_one_label(config: Config) -> None:
 
 
 def sample_task(config: Config) -> Task:
-    """Return the task of a sample: the label alone, in the mix that the pool itself has."""
+    """Return the task of a sample: the label alone, in the mix that the pool itself has.
+
+    Its `beyond_label` says whether a run's `score` could depend on more than the label being right.
+    """
     task = profile_from_schema(config).task
-    return replace(task, fields=[task.label_field or ""], beyond_label=False, repeats=1, mix=None)
+    beyond_label = task.beyond_label or config.settings.evaluators is not None
+    return replace(task, fields=[task.label_field or ""], beyond_label=beyond_label, repeats=1, mix=None)
 
 
 def sample_thresholds(config: Config, variant: str | None = None) -> list[Threshold]:
@@ -76,10 +83,15 @@ def sample_thresholds(config: Config, variant: str | None = None) -> list[Thresh
     """
     profile = profile_from_schema(config)
     problems = Problems()
+    lines = config.settings.thresholds
     # Slices are named after a dataset's rows, so without any a line such as `slice: 0.7` is kept as written.
-    on_slices = {name: limit for name, limit in config.settings.thresholds.items() if _is_on_slices(name)}
-    others = {name: limit for name, limit in config.settings.thresholds.items() if name not in on_slices}
+    on_slices = {name: limit for name, limit in lines.items() if _is_on_slices(name)}
+    on_shares = {name: limit for name, limit in lines.items() if _is_share(name, profile)}
+    others = {name: limit for name, limit in lines.items() if name not in on_slices | on_shares}
     thresholds = _resolve(config, others, [], variant, profile, problems)
+    for name, limit in on_shares.items():
+        with problems.collect(config.source.where("thresholds", name)):
+            thresholds.append(_share_threshold(name, limit, profile.task))
     if on_slices:
         thresholds += _resolve(config, on_slices, config.dataset.slices, variant, profile, problems)
     problems.raise_if_any()
@@ -88,6 +100,20 @@ def sample_thresholds(config: Config, variant: str | None = None) -> list[Thresh
 
 def _is_on_slices(name: str) -> bool:
     return MeasureKey.parse(name).family == SLICES.family
+
+
+def _is_share(name: str, profile: DatasetProfile) -> bool:
+    """Return whether this names a label's true share, and not a user's metric that is called `share`."""
+    return MeasureKey.parse(name).family == SHARES.family and SHARES.family not in profile.task.metrics
+
+
+def _share_threshold(name: str, limit: object, task: Task) -> Threshold:
+    """Return the threshold on a true share, which must say whether it is a floor or a ceiling."""
+    names = [SHARES.with_member(label).name for label in task.all_labels]
+    if name not in names:
+        raise UsageError(f"no such measure. {suggest(name, names)}")
+    spec = replace(catalog.spec_of(name), better=None, bounds=RATE)
+    return Threshold(name, *parse_limits(spec, name, limit), line=name)
 
 
 def _resolve(
