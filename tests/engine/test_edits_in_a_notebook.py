@@ -110,3 +110,12 @@ def test_only_the_function_that_the_config_names_keeps_its_version_when_it_is_pa
         function = importlib.import_module(module).classify
         runs = [evalrun.run("evalrun.yaml", classifier=function) for _ in range(2)]
         assert runs[1].counts["cached"] == cached
+
+
+def test_load_gives_the_edited_model_that_the_last_run_tested(desk):
+    set_up(desk, "model's file")
+    assert evalrun.run("evalrun.yaml").passed
+    desk.write("desk/rules.py", RULES.format(0))
+    assert not evalrun.run("evalrun.yaml").passed
+    with evalrun.load("evalrun.yaml") as classify:
+        assert classify(text="b").label == "a"

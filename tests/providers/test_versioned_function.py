@@ -354,3 +354,23 @@ def test_earlier_code_that_missed_an_ignored_file_gets_no_verdict_a_second_time(
         outcome = project.run("--against", "git:HEAD")
         assert outcome.code == 3
         assert "looked for weights" in json.dumps(outcome.data)
+
+
+def test_the_current_side_asks_again_when_the_same_edit_is_made_to_another_commit(project, committed):
+    for mode, accuracy in (("right", 1), ("wrong", 0.5)):
+        project.write("mode.txt", mode)
+        project.write("notes.txt", "As committed.")
+        committed.commit()
+        project.write("notes.txt", "The only edit.")
+        assert project.run("--against", "git:HEAD").values["accuracy"] == accuracy
+
+
+def test_the_current_side_asks_again_for_an_untracked_file_that_its_code_names(project, committed):
+    project.write("user.py", code(f"'a' if __import__('glob').glob('rules/*.txt') else {RIGHT}"))
+    committed.commit()
+    project.run()
+    project.write("rules/new.txt", "")
+    assert project.run("--against", "git:HEAD").code == 1
+    project.write("report.html", "")
+    new_calls(project)
+    assert (project.run("--against", "git:HEAD").code, new_calls(project)) == (1, 0)

@@ -137,7 +137,7 @@ def load(reference: CodeReference, folder: Path) -> Any:
         module = _import_as_a_guest(reference, folder)
     else:
         if edits.forget_outdated(_importable_modules(reference, folder)):
-            _modules.clear()
+            _forget_files()
         module = import_module(where, folder)
     found = getattr(module, name, None)
     if not callable(found):
@@ -243,6 +243,14 @@ def _run_file(path: Path) -> types.ModuleType:
         _modules[name] = module
         edits.note_loaded({module.__name__: (path, source)})
     return _modules[name]
+
+
+def _forget_files() -> None:
+    """Have every file run again, since any of them may hold parts of a module that has been edited."""
+    for module in _modules.values():
+        if sys.modules.get(module.__name__) is module:
+            del sys.modules[module.__name__]
+    _modules.clear()
 
 
 def _imports_as_itself(path: Path) -> bool:

@@ -6,6 +6,7 @@ the code reads. If they shared answers, that change would be compared with itsel
 
 import hashlib
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,10 @@ from evalrun.calls.function_client import CacheScope
 from evalrun.core.export import CommitExport
 from evalrun.core.files import portable_key
 from evalrun.core.user_code.earlier_code import EarlierCode
+from evalrun.engine.merge_base.earlier_config import read_text_or_empty
 from evalrun.engine.merge_base.shared_environment import ComparedPlan, code_files
+
+_PART_OF_A_PATH = re.compile(r"""(?<=["'/])[^"'/\n]+(?=["'/])""")  # in a string of Python code
 
 
 def keep_answers_apart(
@@ -36,17 +40,22 @@ def keep_answers_apart(
     )
     if current.caller.caches_a_function and (edits := _unseen_edits(current, export)):
         place = portable_key(current.config.source.folder)
-        current.caller.set_function_scope(CacheScope(json.dumps([place, edits])))
+        current.caller.set_function_scope(CacheScope(json.dumps([place, export.commit.id, edits])))
 
 
 def _unseen_edits(current: ComparedPlan, export: CommitExport) -> dict[str, str | None]:
     """Return a hash of each changed file but the classifier's code and the dataset, which the keys cover.
 
-    The config and its schema count too, since the function may read them, as through `evalrun.load`.
+    The config and its schema count too, since the function may read them, as through `evalrun.load`. A file
+    that git does not track yet counts only if the code names it or its folder: most are reports or logs.
     """
     dataset = current.config.source.folder / (current.config.dataset.path or "")
-    seen = {export.repository_path(path.resolve()) for path in (dataset, *code_files(current))}
-    return {name: _hash(export.commit.root / name) for name in sorted(export.changed_in_git - seen)}
+    code = code_files(current)
+    seen = {export.repository_path(path.resolve()) for path in (dataset, *code)}
+    named = {name for file in code for name in _PART_OF_A_PATH.findall(read_text_or_empty(file))}
+    mentioned = {name for name in export.changed if not named.isdisjoint(name.split("/"))}
+    edited = (export.changed_in_git | mentioned) - seen
+    return {name: _hash(export.commit.root / name) for name in sorted(edited)}
 
 
 def _hash(path: Path) -> str | None:
