@@ -60,6 +60,17 @@ def test_the_delta_is_the_configs_classifier_less_the_other_laid_out_as_a_compar
     assert project.json("compare", "last", "last").data["delta"]["accuracy"].keys() == delta.keys()
 
 
+def test_the_report_says_what_a_run_would_have_compared_differently(project):
+    compare(project, pool(80, 20), costs={"default": 1, "a": 50})
+    said = project.cli("audit", "queue.csv").said
+    assert "Only the labels are compared. To gate on `costs`, use" in said
+    assert "in scope" not in said
+    draw(project, "--against", "old", "--set", "classifier.reject_label=c", name="other.csv")
+    assert (
+        "all but those that both reject, or that are labelled 'c'" in project.cli("audit", "other.csv").said
+    )
+
+
 def test_strict_and_unknown_requirements_are_refused(project):
     compare(project, pool(8, 2))
     assert project.cli("audit", "queue.csv", "--require", "strict").refused("cannot pass strict")

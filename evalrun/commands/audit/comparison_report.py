@@ -12,7 +12,7 @@ from evalrun.commands.audit.report import AuditFindings
 from evalrun.commands.audit.verdicts import RECALL, STATUSES, ComparisonAudit
 from evalrun.core.errors import listing
 from evalrun.measures.values import Change
-from evalrun.records import MeasureKey
+from evalrun.records import MeasureKey, Task
 from evalrun.reports.blocks import (
     INTERVAL_HEADING,
     JunitCase,
@@ -132,7 +132,20 @@ def _headline(audit: ComparisonAudit, queue: FilledQueue, earlier: str) -> Secti
             f"They disagree on {disagreement.value or 0:.1%} of rows. No other row can change the difference."
         ),
     ]
-    return Section("overview", "", [PerFormat([KeyFigures(figures), ChangeTable(table, [change])], text)])
+    overview = PerFormat([KeyFigures(figures), ChangeTable(table, [change])], text)
+    return Section("overview", "", [overview, *map(Paragraph, _what_is_compared(queue.sample.task))])
+
+
+def _what_is_compared(task: Task) -> Iterator[str]:
+    """Yield a line for each setting that a comparison of two runs would treat differently."""
+    if task.reject_label is not None:
+        yield (
+            "The change is a share of the rows that may be in scope: all but those that both reject, "
+            f"or that are labelled '{task.reject_label}'."
+        )
+    settings = {"`costs`": task.costs, "`min_confidence`": task.min_confidence and not task.cascade}
+    if unused := [name for name, is_set in settings.items() if is_set]:
+        yield f"Only the labels are compared. To gate on {' or '.join(unused)}, use `evalrun run --against`."
 
 
 def _losses(audit: ComparisonAudit, queue: FilledQueue) -> list[Table]:

@@ -193,9 +193,10 @@ def _gains(evidence: AuditEvidence) -> MeanMeasure:
 
 
 def _in_scope(evidence: AuditEvidence) -> float:
-    """Estimate the share of the rows that count in accuracy, which leaves out those that expect a rejection.
+    """Estimate the share of the rows that may be in scope, of which the difference is a share.
 
-    An unknown row is taken to be out of scope, since that makes a loss larger.
+    Rows that both classifiers reject are left out, as are those on which they disagree and that expect a
+    rejection. So is a row whose label is blank, since that makes a loss larger.
     """
     reject_label = evidence.sample.task.reject_label
     if reject_label is None or not evidence.parts:
