@@ -14,7 +14,7 @@ from evalrun.config.overrides import Assignment
 from evalrun.core import yamltext
 from evalrun.core.errors import UsageError
 from evalrun.core.files import MAX_CONFIG_BYTES, decode, read_bytes
-from evalrun.store import reading, sample_file, saved
+from evalrun.store import reading, saved
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _BETWEEN_VALUES = re.compile(r"""['",\[\]{}\n]|:\s|\s- """)
@@ -36,6 +36,8 @@ class InputFiles(NamedTuple):
         assigned = [override.partition("=")[2] for override in self.overrides if isinstance(override, str)]
         configs = list(self.configs)
         for queue in self.queues:
+            from evalrun.store import sample_file  # imported here to keep start-up fast
+
             yield from (queue, sample_file.path_beside(queue))
             with suppress(UsageError):  # the command reports a missing or damaged file itself
                 command = sample_file.read(sample_file.path_beside(queue)).command
