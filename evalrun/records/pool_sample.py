@@ -85,6 +85,7 @@ class SampledClassifier:
     title: str  # the provider, with its model or function
     classifier: str  # as in `ConfigRecord`
     digests: dict[str, Digests] = field(default_factory=dict)
+    is_recorded: bool = False  # Its answers are in the pool's columns, so asking again would add none.
 
     def is_same_as(self, other: "SampledClassifier") -> bool:
         """Whether the two have the same identity, by the rule of `ConfigRecord.has_same_classifier`."""

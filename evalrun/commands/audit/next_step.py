@@ -54,7 +54,7 @@ def _for_failed_calls(queue: FilledQueue, today: ConfigToday) -> NextStep:
     """Advise repeating the failed calls, unless the answers are recorded ones that the pool lacks."""
     sample = queue.sample
     rows = sum(one.rows for one in sample.failed)
-    if all(side.title == "recorded" for side in (sample.classifier, sample.earlier) if side):
+    if all(side.is_recorded for side in (sample.classifier, sample.earlier) if side):
         clause = (
             f"fill in the recorded answers that are missing in {count(rows, 'row')}, and draw a new queue"
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ class Side(NamedTuple):
 
     @property
     def sampled(self) -> SampledClassifier:
-        return as_sampled(self.record, self.name)
+        return replace(as_sampled(self.record, self.name), is_recorded=self.plan.is_recorded)
 
     def label_in(self, prediction: Prediction) -> str | None:
         """Return the label of one of its predictions, or None if that has none."""
