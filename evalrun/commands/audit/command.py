@@ -41,7 +41,7 @@ def audit_queue(path: Path, options: AuditOptions, files: Outputs) -> int:
         )
     today = read_config_today(queue, options.config, options.overrides)
     if queue.sample.earlier:
-        findings = comparison_findings(audit_comparison(queue, require, today.accept), queue, today)
+        findings = comparison_findings(audit_comparison(queue, require, today), queue, today)
     else:
         findings = classifier_findings(audit_classifier(queue, today), queue, today)
     written = [write_labelled_rows(options.dataset, queue, today.config, files)] if options.dataset else []

@@ -67,6 +67,7 @@ def comparison_findings(audit: ComparisonAudit, queue: FilledQueue, today: Confi
         "delta": {"accuracy": asdict(audit.change)},
         "disagreement": asdict(audit.disagreement),
         "losses": [loss._asdict() for loss in audit.losses],
+        "cost_held": audit.cost_held,
         "accepted": audit.accepted,
         "to_accept": audit.to_accept,
     }
@@ -109,6 +110,9 @@ def _reason(audit: ComparisonAudit, step: NextStep | None) -> str:
         # Whatever stands in the way comes first.
         place = 0 if audit.headline_passed else 1
         clauses.insert(place, f"{listing(blocking, 2)} {verb} earlier answers, {harm}")
+    if not audit.cost_held:
+        rise = "mistake_cost may have risen" if audit.cost_held is None else "mistake_cost rose beyond noise"
+        clauses.insert(0 if audit.headline_passed else 1, rise)
     if audit.accepted:
         clauses.append(f"accepted: {listing(audit.accepted, 3)}")
     return "; ".join([*clauses, *([step.clause] if step else [])])
@@ -143,9 +147,8 @@ def _what_is_compared(task: Task) -> Iterator[str]:
             "The change is a share of the rows that may be in scope: all but those that both reject, "
             f"or that are labelled '{task.reject_label}'."
         )
-    settings = {"`costs`": task.costs, "`min_confidence`": task.min_confidence and not task.cascade}
-    if unused := [name for name, is_set in settings.items() if is_set]:
-        yield f"Only the labels are compared. To gate on {' or '.join(unused)}, use `evalrun run --against`."
+    if task.min_confidence and not task.cascade:
+        yield "Every answer counts, whatever its confidence. To gate on that, sample without --against."
 
 
 def _losses(audit: ComparisonAudit, queue: FilledQueue) -> list[Table]:

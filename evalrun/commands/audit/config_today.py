@@ -20,6 +20,7 @@ from evalrun.config.source import ConfigSource
 from evalrun.core.errors import listing
 from evalrun.core.files import display_path
 from evalrun.records import Threshold
+from evalrun.records.costs import Costs
 from evalrun.records.pool_sample import PoolSample
 from evalrun.verdict.compare.accept_entries import AcceptEntries
 
@@ -32,6 +33,7 @@ class ConfigToday(NamedTuple):
     thresholds: Sequence[Threshold]
     accept: AcceptEntries
     score_is_accuracy: bool  # A run's `score` would depend only on whether the label is right.
+    costs: Costs | None
     options: Sequence[str] = ()  # those with which `sample --more` would find this file and these thresholds
     changed: bool = False  # A classifier has changed since the draw.
     unchecked: str = ""  # why it is not known whether one has
@@ -50,15 +52,17 @@ def read_config_today(queue: FilledQueue, given: Path | None, overrides: Sequenc
     path = given or next(filter(os.path.lexists, [stored, Path(stored.name)]), stored)
     file = display_path(path)
     if not (given or overrides or os.path.lexists(path)):
-        as_drawn = ConfigToday(file, None, sample.thresholds, sample.accept, not sample.task.beyond_label)
+        task = sample.task
+        as_drawn = ConfigToday(
+            file, None, sample.thresholds, sample.accept, not task.beyond_label, task.costs
+        )
         return as_drawn._replace(unchecked=f"{file} was not found")
     config = load_with(path, [*command.overrides, *overrides], command.variant)
     thresholds = [] if sample.earlier else sample_thresholds(config, command.variant)
     options = [] if path == stored else ["--config", file]
     options += [word for one in overrides if one.startswith("thresholds") for word in ("--set", one)]
-    today = ConfigToday(
-        file, config, thresholds, config.accept, not sample_task(config).beyond_label, options
-    )
+    task = sample_task(config)
+    today = ConfigToday(file, config, thresholds, config.accept, not task.beyond_label, task.costs, options)
     set_again = {override.partition("=")[0].strip() for override in overrides}
     if missing := [key for key in command.unstored_overrides if key not in set_again]:
         return today._replace(unchecked=f"the draw's --set {listing(missing, 2)} was not stored")

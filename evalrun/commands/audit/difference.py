@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from evalrun.commands.audit import row_values
+from evalrun.commands.audit.cost_guard import check_cost
 from evalrun.commands.audit.estimates import Estimate, MeanMeasure, PoolRate, estimate_of
 from evalrun.commands.audit.evidence import (
     HIGH,
@@ -66,7 +67,7 @@ def check_comparison(evidence: AuditEvidence, require: str, accepted: Collection
 
     `accepted` holds the labels whose losses the config's `accept` allows.
     """
-    holds = check_difference(evidence, require)
+    holds = all_hold([check_difference(evidence, require), check_cost(evidence, margin_of(require) or 0.0)])
     if holds and any(
         not one.harmless and one.label not in accepted for one in label_losses(evidence, require)
     ):

@@ -1,7 +1,7 @@
 """A pool's sample with the labels that people gave it, in the form that the statistics use.
 
-Each measure gives a row the value -1, 0 or 1. Where a label or an answer is unknown, the row has a lowest and
-a highest possible value, and a confidence interval takes the one for its low end and the other for its high.
+Each measure but a cost gives a row the value -1, 0 or 1. Where a label or an answer is unknown, the row has a
+lowest and a highest possible value. A confidence interval takes one for its low end, and one for its high.
 """
 
 from collections import Counter, defaultdict
@@ -16,7 +16,7 @@ from evalrun.stats.sample import ClusteredSample, Observation, Stratum
 from evalrun.stats.stratified import DesignEffects, StratumValues
 from evalrun.stats.student_t import critical_t
 
-Range = tuple[int, int]  # the lowest and the highest value that a row could have
+Range = tuple[float, float]  # the lowest and the highest value that a row could have
 End = Literal[0, 1]  # a position in a `Range`
 LOW: End = 0
 HIGH: End = 1
@@ -284,7 +284,7 @@ class AuditEvidence:
                     counts[measure.values(row)[LOW]] += round(count)
         return counts
 
-    def _value(self, measure: RowMeasure, part: PoolPart, row: AuditedRow, end: End) -> int:
+    def _value(self, measure: RowMeasure, part: PoolPart, row: AuditedRow, end: End) -> float:
         return measure.values(row)[end if self.blanks_at is None or not part.is_drawn else self.blanks_at]
 
     def _design_effect(self, measure: RowMeasure, end: End) -> float:
@@ -317,12 +317,12 @@ class _Imputation:
     """Counts rows by their possible values and their actual value, which is None for a blank row."""
 
     def __init__(self) -> None:
-        self._rows: dict[Range, dict[int | None, float]] = defaultdict(lambda: defaultdict(float))
+        self._rows: dict[Range, dict[float | None, float]] = defaultdict(lambda: defaultdict(float))
 
-    def add(self, possible: Range, value: int | None, rows: float) -> None:
+    def add(self, possible: Range, value: float | None, rows: float) -> None:
         self._rows[possible][value] += rows
 
-    def completed(self) -> Iterator[tuple[Range, int | None, float]]:
+    def completed(self) -> Iterator[tuple[Range, float | None, float]]:
         """Yield the counts, with blank rows shared out among any known rows of their kind."""
         for possible, counts in self._rows.items():
             known = {value: rows for value, rows in counts.items() if value is not None} or counts

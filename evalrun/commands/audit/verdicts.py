@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from evalrun.commands.audit import difference, estimates
 from evalrun.commands.audit.config_today import ConfigToday
+from evalrun.commands.audit.cost_guard import check_cost
 from evalrun.commands.audit.decisions import FilledQueue
 from evalrun.commands.audit.difference import LabelLoss
 from evalrun.commands.audit.evidence import AuditEvidence, all_hold
@@ -50,6 +51,7 @@ class ComparisonAudit(NamedTuple):
     require: str
     passed: bool | None
     headline_passed: bool | None  # by the difference in accuracy alone, without the guard on each label
+    cost_held: bool | None  # whether `mistake_cost` did not rise significantly. True without `costs`.
     change: Change  # in accuracy
     disagreement: Measure
     needs_no_labels: bool  # They disagree too seldom for any loss to reach the margin.
@@ -95,8 +97,10 @@ def audit_classifier(queue: FilledQueue, today: ConfigToday) -> ClassifierAudit:
     return ClassifierAudit(metrics, outcomes, inestimable, _obstacle(queue, check_all, labels))
 
 
-def audit_comparison(queue: FilledQueue, require: str, accept: AcceptEntries) -> ComparisonAudit:
+def audit_comparison(queue: FilledQueue, require: str, today: ConfigToday) -> ComparisonAudit:
     """Estimate the difference between two classifiers from the queue's labels, and apply `require`."""
+    accept = today.accept
+    queue = queue._replace(sample=replace(queue.sample, task=replace(queue.sample.task, costs=today.costs)))
     evidence = _evidence(queue.sample, queue)
     losses = difference.label_losses(evidence, require)
     change_id = _change_id(queue.sample)
@@ -114,7 +118,11 @@ def audit_comparison(queue: FilledQueue, require: str, accept: AcceptEntries) ->
     obstacle = None
     if passed is None and all(loss.harmless is None for loss in blocking.values()):
         obstacle = _obstacle(queue, check, [loss.label for loss in blocking.values()])
-    if headline_passed is None and (obstacle is None or obstacle.needed.reason == "too_close"):
+    if (
+        passed is None
+        and headline_passed is None
+        and (obstacle is None or obstacle.needed.reason == "too_close")
+    ):
         # `accept` can excuse a label's loss, but the accuracy has to be settled either way.
         obstacle = _obstacle(queue, partial(difference.check_difference, require=require), ())
     value, low, high, rows = difference.difference(evidence)
@@ -123,6 +131,7 @@ def audit_comparison(queue: FilledQueue, require: str, accept: AcceptEntries) ->
         require=require,
         passed=passed,
         headline_passed=headline_passed,
+        cost_held=check_cost(evidence, margin or 0.0),
         change=Change(None, None, value, low, high, rows),
         disagreement=Measure(*difference.disagreement(evidence)),
         needs_no_labels=margin is not None and difference.needs_no_labels(evidence, margin),

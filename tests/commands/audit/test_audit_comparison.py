@@ -61,14 +61,36 @@ def test_the_delta_is_the_configs_classifier_less_the_other_laid_out_as_a_compar
 
 
 def test_the_report_says_what_a_run_would_have_compared_differently(project):
-    compare(project, pool(80, 20), costs={"default": 1, "a": 50})
+    compare(project, pool(80, 20), "--set", "classifier.min_confidence=0.5")
     said = project.cli("audit", "queue.csv").said
-    assert "Only the labels are compared. To gate on `costs`, use" in said
+    assert "Every answer counts, whatever its confidence" in said
     assert "in scope" not in said
     draw(project, "--against", "old", "--set", "classifier.reject_label=c", name="other.csv")
-    assert (
-        "all but those that both reject, or that are labelled 'c'" in project.cli("audit", "other.csv").said
-    )
+    said = project.cli("audit", "other.csv").said
+    assert "all but those that both reject, or that are labelled 'c'" in said
+
+
+# Accuracy rises and no label loses a right answer, but one cheap mistake becomes an expensive one.
+MORE_EXPENSIVE = [("b", "a", "b")] * 60 + [("a", "b", "c")] * 40 + [("a", "a", "a"), ("b", "b", "b")] * 1000
+COSTS = "costs={default: 1, a: {c: 50}}"
+
+
+def test_a_rise_in_the_cost_of_mistakes_fails_a_more_accurate_classifier(project):
+    compare(project, rows_of(MORE_EXPENSIVE))
+    assert codes(project, "better") == [0]
+    outcome = project.json("audit", "queue.csv", "--require", "better", "--set", COSTS)
+    assert (outcome.code, outcome.data["cost_held"]) == (1, False)
+    assert outcome.last.startswith("FAILED (better): mistake_cost rose beyond noise; accuracy +0.029")
+    assert project.cli("audit", "queue.csv", "--set", "costs={default: 1, b: 50}").code == 0
+
+
+def test_skipping_the_expensive_mistakes_earns_no_pass(project):
+    compare(project, rows_of(MORE_EXPENSIVE), decide=lambda line: "b" * (true_label(line) == "b"))
+    assert codes(project, "within:0.2") == [0]
+    outcome = project.cli("audit", "queue.csv", "--require", "within:0.2", "--set", COSTS)
+    assert outcome.code == 3
+    assert "mistake_cost may have risen" in outcome.last
+    assert outcome.last.endswith("label the 40 lines that have no label")
 
 
 def test_strict_and_unknown_requirements_are_refused(project):
