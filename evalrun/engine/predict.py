@@ -1,15 +1,13 @@
 """The stage after planning: gets the classifier's prediction for each example, and scores it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from evalrun.core.errors import count, listing
 from evalrun.engine.early_stopping import build_early_verdict, early_stop_notes
 from evalrun.engine.planning.plan import Plan
 from evalrun.engine.run_log import build_counts, record_holdout_use
 from evalrun.engine.workers import Workers, WorkOutcome
-from evalrun.providers.provider import rejection_prediction
-from evalrun.records import Example, Prediction, Results, RunLog, Sample
+from evalrun.records import Example, Results, RunLog, Sample
 from evalrun.verdict.early import gate
 from evalrun.verdict.early.comparison import in_early_order
 
@@ -21,12 +19,6 @@ def predict_and_score(plan: Plan) -> Results:
     why.
     """
     provider = plan.provider
-    rejection = replace(rejection_prediction(plan.config.output), unasked=True)
-
-    async def predict(example: Example, repeat: int) -> Prediction:
-        if example.row in plan.rejected_rows:
-            return rejection
-        return await provider.predict(example, repeat)
 
     async def run_batch(progress: Callable[[int, int], None]) -> None:
         await provider.run_batch(planned_attempts(plan), progress)
@@ -41,7 +33,9 @@ def predict_and_score(plan: Plan) -> Results:
         stop_rule = build_early_verdict(plan)
         examples = in_early_order(examples, plan.setup)
     batch = run_batch if plan.options.batch else None
-    work = Workers(plan, examples, plan.selection.set_aside, predict, stop_rule, batch).run()
+    work = Workers(
+        plan, examples, plan.selection.set_aside, provider.predict_or_reject, stop_rule, batch
+    ).run()
 
     if provider.capabilities.opaque and work.stop is None:
         holdout = record_holdout_use(plan, work.results)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from evalrun.calls.account import Account
@@ -19,7 +18,7 @@ from evalrun.engine.options import RunOptions
 from evalrun.engine.planning import checks, classifier
 from evalrun.engine.planning.plan import build_caller
 from evalrun.engine.worker_pool import Predict, RunBatch, WorkerPool
-from evalrun.providers.provider import AnyProvider, rejection_prediction
+from evalrun.providers.provider import AnyProvider
 from evalrun.providers.registry import PROVIDER_KEYS
 from evalrun.records import Example, Failure, Prediction, Spend, Stop
 from evalrun.records.rows import MODEL_ERROR_KINDS
@@ -135,12 +134,6 @@ def predict_unlabelled(plan: UnlabelledPlan) -> PredictedRows:
     that says why. Call `plan.caller.mark_run_finished()` once the command has nothing left to resume.
     """
     provider = plan.provider
-    rejection = replace(rejection_prediction(plan.config.output), unasked=True)
-
-    async def predict(example: Example, repeat: int) -> Prediction:
-        if example.row in provider.context.rejected_rows:
-            return rejection
-        return await provider.predict(example, repeat)
 
     async def run_batch(progress: Callable[[int, int], None]) -> None:
         await provider.run_batch(plan.attempts(), progress)
@@ -149,7 +142,8 @@ def predict_unlabelled(plan: UnlabelledPlan) -> PredictedRows:
         provider.warn_of_open_batches()
     unsendable = plan.rows.unsendable
     sendable = [example for example in plan.examples if example.row not in unsendable]
-    workers = _PredictionWorkers(plan, sendable, predict, run_batch if plan.options.batch else None)
+    batch = run_batch if plan.options.batch else None
+    workers = _PredictionWorkers(plan, sendable, provider.predict_or_reject, batch)
     answered, stop = workers.run()
     not_asked = Prediction(error=Failure(NOT_ASKED, stop.message if stop else ""))
 

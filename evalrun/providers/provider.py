@@ -5,6 +5,7 @@ Other layers use only this interface. They never check a provider's name or type
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast
 
@@ -210,6 +211,12 @@ class Provider(ABC, Generic[O]):
         An error that affects only this example is returned in the prediction. An error that must stop the
         whole run is raised as `StopRun`.
         """
+
+    async def predict_or_reject(self, example: Example, repeat: int) -> Prediction:
+        """Classify one of the dataset's rows, or reject it without a call if it fails the input schema."""
+        if example.row in self.context.rejected_rows:
+            return replace(rejection_prediction(self.output), unasked=True)
+        return await self.predict(example, repeat)
 
     @property
     def price(self) -> Price | None:
